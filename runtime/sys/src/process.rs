@@ -1,0 +1,138 @@
+//! Creating processes, and emptying them of what they inherited.
+
+use std::ffi::{CStr, CString};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigHandler, Signal};
+use rustix::io::{Errno, Result};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
+
+use crate::check;
+
+/// Only the pages that a child touches are ever backed.
+const STACK_BYTES: usize = 1 << 20;
+const PANICKED: u8 = 125;
+
+/// A child that has not been waited for.
+pub struct Child {
+    pub pid: Pid,
+    pub pidfd: OwnedFd,
+}
+
+impl Child {
+    /// Waits for the child's end. Returns its exit status, or 128 plus the signal that ended it.
+    pub fn wait(&self) -> Result<i32> {
+        use std::os::fd::AsFd;
+        let status = rustix::io::retry_on_intr(|| waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED))?;
+        let status = status.ok_or(Errno::CHILD)?;
+        Ok(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(0))
+    }
+
+    pub fn kill(&self) -> Result<()> {
+        rustix::process::pidfd_send_signal(&self.pidfd, rustix::process::Signal::KILL)
+    }
+}
+
+/// Runs `body` in a copy of this process, in new `namespaces`, and exits with what it returns.
+///
+/// The process must have one thread: a lock that another thread held would never be released in the copy.
+/// The copy never returns to the caller's frames, so it drops nothing that they own.
+pub fn fork_into(namespaces: CloneFlags, mut body: impl FnMut() -> u8) -> Result<Child> {
+    assert!(!namespaces.contains(CloneFlags::CLONE_VM));
+    let mut pidfd: RawFd = -1;
+    let pid = clone(namespaces.bits() | libc::CLONE_PIDFD, &mut body, &mut pidfd)?;
+    // SAFETY: CLONE_PIDFD stored a new descriptor, which nothing else owns.
+    Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } })
+}
+
+/// Runs `body` in a child that shares this process's memory and descriptors, which spares copying them.
+/// Returns once the child has executed a program or exited. The process must have one thread.
+pub fn vfork(mut body: impl FnMut() -> u8) -> Result<Pid> {
+    clone(libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES, &mut body, &mut -1)
+}
+
+fn clone(flags: libc::c_int, mut body: &mut dyn FnMut() -> u8, pidfd: &mut RawFd) -> Result<Pid> {
+    extern "C" fn enter(body: *mut libc::c_void) -> libc::c_int {
+        // SAFETY: `body` points into the frame of `clone` below, which the child has a copy of, or which
+        // stays suspended for as long as the child shares it.
+        let body = unsafe { &mut *body.cast::<&mut dyn FnMut() -> u8>() };
+        catch_unwind(AssertUnwindSafe(body)).unwrap_or(PANICKED).into()
+    }
+    let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    let pidfd: *mut RawFd = pidfd;
+    // SAFETY: the child runs on `stack`, which is aligned and otherwise unused. Either it has its own copy
+    // of all memory, or CLONE_VFORK holds this thread, and with it the stack, until it has left ours.
+    let pid = check(unsafe { libc::clone(enter, top.cast(), flags | libc::SIGCHLD, (&raw mut body).cast(), pidfd) })?;
+    Pid::from_raw(pid as i32).ok_or(Errno::CHILD)
+}
+
+/// A null-terminated array of C strings, built ahead so that [`execute`] does not allocate.
+pub struct StringArray {
+    _strings: Vec<CString>,
+    pointers: Vec<*const libc::c_char>,
+}
+
+impl StringArray {
+    pub fn new(strings: Vec<CString>) -> Self {
+        let pointers = strings.iter().map(|string| string.as_ptr()).chain([std::ptr::null()]).collect();
+        Self { _strings: strings, pointers }
+    }
+}
+
+/// Replaces this process's program, or returns why it could not.
+pub fn execute(program: &CStr, arguments: &StringArray, environment: &StringArray) -> Errno {
+    // SAFETY: both arrays end in a null pointer and own the strings that they point to.
+    let result = unsafe { libc::execve(program.as_ptr(), arguments.pointers.as_ptr(), environment.pointers.as_ptr()) };
+    check(result).err().unwrap_or(Errno::INVAL)
+}
+
+/// Closes every descriptor from `first` up, apart from `keep`.
+///
+/// For a child of [`fork_into`], whose inherited descriptors belong to frames that it never returns to.
+/// It must keep each descriptor that it will use or drop later.
+pub fn close_inherited(first: u32, keep: &[BorrowedFd<'_>]) -> Result<()> {
+    let mut keep: Vec<u32> = keep.iter().map(|fd| fd.as_raw_fd() as u32).collect();
+    keep.sort_unstable();
+    let mut next = first;
+    for kept in keep.into_iter().chain([u32::MAX]) {
+        if next < kept {
+            // SAFETY: the call touches no memory, and by this function's contract no live value owns
+            // a descriptor in the range.
+            check(unsafe { libc::syscall(libc::SYS_close_range, next, kept - 1, 0) })?;
+        }
+        next = next.max(kept.saturating_add(1));
+    }
+    Ok(())
+}
+
+/// Overwrites the inherited environment, so that no later fault in this process can disclose it.
+/// The process must have one thread.
+pub fn erase_environment() {
+    unsafe extern "C" {
+        static environ: *const *mut libc::c_char;
+    }
+    // SAFETY: `environ` is a null-terminated array of writable C strings. No other thread reads it, and
+    // Rust's own accessors return copies, so nothing borrows the strings.
+    unsafe {
+        let mut entry = environ;
+        while !entry.is_null() && !(*entry).is_null() {
+            (*entry).write_bytes(0, libc::strlen(*entry));
+            entry = entry.add(1);
+        }
+    }
+}
+
+/// Gives `signal` its default action. An ignored signal stays ignored across `execve`.
+pub fn reset_signal(signal: Signal) -> nix::Result<()> {
+    // SAFETY: the default action runs no code in this process.
+    unsafe { nix::sys::signal::signal(signal, SigHandler::SigDfl) }.map(drop)
+}
+
+/// Sends any signal, real-time ones included, with the meaning that `kill` gives to `target`.
+pub fn send_signal(target: i32, signal: i32) -> Result<()> {
+    // SAFETY: the call touches no memory.
+    check(unsafe { libc::kill(target, signal) }).map(drop)
+}

@@ -1,0 +1,115 @@
+//! Paths inside a folder that may be hostile. Every operation resolves under the folder's descriptor,
+//! as if it were `/`, and acts on the resulting descriptor, so no link or race leads outside.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
+use rustix::io::{Errno, Result};
+
+/// The kernel's own limit on links in one path.
+const MAX_LINKS: u32 = 40;
+/// `openat2` gives up on `..` when any rename or mount on the machine races with it.
+const MAX_RETRIES: u32 = 1024;
+
+pub struct Root(OwnedFd);
+
+impl Root {
+    /// Opens the folder at `path`, which is trusted.
+    pub fn open(path: &Path) -> Result<Self> {
+        fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map(Self)
+    }
+
+    /// Opens `path`, following links as a process confined to this root would.
+    pub fn resolve(&self, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+        self.open_with(path, flags, ResolveFlags::NO_MAGICLINKS)
+    }
+
+    /// Opens `path`, and fails with `ELOOP` at any link. `O_PATH | O_NOFOLLOW` opens a final link itself.
+    pub fn resolve_without_links(&self, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+        self.open_with(path, flags, ResolveFlags::NO_SYMLINKS)
+    }
+
+    fn open_with(&self, path: &Path, flags: OFlags, resolve: ResolveFlags) -> Result<OwnedFd> {
+        let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+        let (flags, resolve) = (flags | OFlags::CLOEXEC, resolve | ResolveFlags::IN_ROOT);
+        (0..MAX_RETRIES)
+            .map(|_| fs::openat2(&self.0, path, flags, Mode::empty(), resolve))
+            .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
+            .unwrap_or(Err(Errno::AGAIN))
+    }
+
+    /// Reads a regular file of at most `limit` bytes. A FIFO or a device is refused without being opened.
+    pub fn read(&self, path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+        let regular = |fd: &OwnedFd| match fs::fstat(fd)? {
+            stat if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile => {
+                Err(io::Error::other("it is not a regular file"))
+            }
+            stat if stat.st_size as u64 > limit => {
+                Err(io::Error::other(format!("it is larger than the limit of {limit} bytes")))
+            }
+            stat => Ok(stat.st_size as usize),
+        };
+        regular(&self.resolve(path, OFlags::PATH)?)?;
+        let file = self.resolve(path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
+        let mut content = Vec::with_capacity(regular(&file)? + 1);
+        File::from(file).take(limit).read_to_end(&mut content)?;
+        Ok(content)
+    }
+
+    /// Returns an `O_PATH` descriptor of the folder at `path`, creating it and its parents as needed.
+    pub fn ensure_dir(&self, path: &Path) -> Result<OwnedFd> {
+        self.ensure(path, FileType::Directory, MAX_LINKS)
+    }
+
+    /// The same for a file, which is created empty.
+    pub fn ensure_file(&self, path: &Path) -> Result<OwnedFd> {
+        self.ensure(path, FileType::RegularFile, MAX_LINKS)
+    }
+
+    /// Ensures the folder that holds `path`, and returns it with the last component's name.
+    pub fn ensure_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
+        let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
+        Ok((self.ensure_dir(parent)?, name))
+    }
+
+    fn ensure(&self, path: &Path, kind: FileType, links_left: u32) -> Result<OwnedFd> {
+        let is_dir = kind == FileType::Directory;
+        let flags = if is_dir { OFlags::PATH | OFlags::DIRECTORY } else { OFlags::PATH };
+        match self.resolve(path, flags) {
+            Err(Errno::NOENT) => {}
+            found => return found,
+        }
+        let (parent_path, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
+        let parent = self.ensure(parent_path, FileType::Directory, links_left)?;
+        let created = if is_dir {
+            fs::mkdirat(&parent, name, Mode::from(0o755))
+        } else {
+            fs::mknodat(&parent, name, kind, Mode::from(0o644), 0)
+        };
+        if created != Err(Errno::EXIST) {
+            created?;
+        } else if let Ok(target) = fs::readlinkat(&parent, name, Vec::new()) {
+            // A dangling link: create what it points to, still inside the root.
+            let target = parent_path.join(OsString::from_vec(target.into_bytes()));
+            return self.ensure(&target, kind, links_left.checked_sub(1).ok_or(Errno::LOOP)?);
+        }
+        self.resolve(path, flags)
+    }
+}
+
+impl From<OwnedFd> for Root {
+    fn from(folder: OwnedFd) -> Self {
+        Self(folder)
+    }
+}
+
+impl AsFd for Root {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
+    }
+}
