@@ -1,0 +1,19 @@
+//! What a sandbox may do: the policy model, the built-in profiles and the seccomp compiler.
+
+mod policy;
+mod profile;
+mod quantity;
+pub mod seccomp;
+mod setting;
+
+pub use policy::Policy;
+pub use profile::{HostImage, MAX_FILE_BYTES, Profile, read_text};
+pub use quantity::{Count, Cpus, Size, Timeout};
+pub use setting::{Capability, EnvVar, Image, Network, Share, Tmpfs, TmpfsSize, User, WorkspaceMode};
+
+/// Whether `name` matches `pattern`, in which one `*` stands for any bytes but `/`.
+pub fn matches(pattern: &str, name: &[u8]) -> bool {
+    let Some((start, end)) = pattern.split_once('*') else { return pattern.as_bytes() == name };
+    let middle = name.strip_prefix(start.as_bytes()).and_then(|rest| rest.strip_suffix(end.as_bytes()));
+    middle.is_some_and(|middle| !middle.contains(&b'/'))
+}

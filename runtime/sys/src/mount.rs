@@ -20,7 +20,8 @@ pub fn id_map_tree(tree: BorrowedFd<'_>, user_namespace: BorrowedFd<'_>) -> Resu
 fn set_attributes(mount: BorrowedFd<'_>, attr_set: u64, userns_fd: u64) -> Result<()> {
     // A clone of a shared mount is its peer: left so, mounts made on it would appear on the host.
     #[allow(clippy::useless_conversion, reason = "c_ulong is 32 bits wide on some targets")]
-    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: libc::MS_PRIVATE.into(), userns_fd };
+    let attributes =
+        libc::mount_attr { attr_set, attr_clr: 0, propagation: libc::MS_PRIVATE.into(), userns_fd };
     let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
     // SAFETY: the kernel only reads the empty C string and `size_of_val` bytes of `attributes`, both of
     // which outlive the call.

@@ -25,7 +25,8 @@ impl Child {
     /// Waits for the child's end. Returns its exit status, or 128 plus the signal that ended it.
     pub fn wait(&self) -> Result<i32> {
         use std::os::fd::AsFd;
-        let status = rustix::io::retry_on_intr(|| waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED))?;
+        let status =
+            rustix::io::retry_on_intr(|| waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED))?;
         let status = status.ok_or(Errno::CHILD)?;
         Ok(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(0))
     }
@@ -65,7 +66,9 @@ fn clone(flags: libc::c_int, mut body: &mut dyn FnMut() -> u8, pidfd: &mut RawFd
     let pidfd: *mut RawFd = pidfd;
     // SAFETY: the child runs on `stack`, which is aligned and otherwise unused. Either it has its own copy
     // of all memory, or CLONE_VFORK holds this thread, and with it the stack, until it has left ours.
-    let pid = check(unsafe { libc::clone(enter, top.cast(), flags | libc::SIGCHLD, (&raw mut body).cast(), pidfd) })?;
+    let pid = check(unsafe {
+        libc::clone(enter, top.cast(), flags | libc::SIGCHLD, (&raw mut body).cast(), pidfd)
+    })?;
     Pid::from_raw(pid as i32).ok_or(Errno::CHILD)
 }
 
@@ -85,7 +88,8 @@ impl StringArray {
 /// Replaces this process's program, or returns why it could not.
 pub fn execute(program: &CStr, arguments: &StringArray, environment: &StringArray) -> Errno {
     // SAFETY: both arrays end in a null pointer and own the strings that they point to.
-    let result = unsafe { libc::execve(program.as_ptr(), arguments.pointers.as_ptr(), environment.pointers.as_ptr()) };
+    let result =
+        unsafe { libc::execve(program.as_ptr(), arguments.pointers.as_ptr(), environment.pointers.as_ptr()) };
     check(result).err().unwrap_or(Errno::INVAL)
 }
 

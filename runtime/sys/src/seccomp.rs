@@ -7,14 +7,14 @@ use rustix::io::{Errno, Result};
 use crate::check;
 
 /// Installs `program`, whole `sock_filter` instructions, on the calling thread.
-pub fn install(program: &[u8]) -> Result<()> {
-    load(program, 0).map(drop)
+pub fn install(program: &[u8], flags: u32) -> Result<()> {
+    load(program, flags.into()).map(drop)
 }
 
 /// The same for a program that returns `SECCOMP_RET_USER_NOTIF`. A process tree can have one listener:
 /// a second fails with `EBUSY`.
-pub fn install_with_listener(program: &[u8]) -> Result<Listener> {
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+pub fn install_with_listener(program: &[u8], flags: u32) -> Result<Listener> {
+    let flags = libc::c_ulong::from(flags) | libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
     // From Linux 5.19, a signal cannot abandon a call that the listener is already working on.
     let fd = match load(program, flags | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV) {
         Err(Errno::INVAL) => load(program, flags),
@@ -29,7 +29,9 @@ fn load(program: &[u8], flags: libc::c_ulong) -> Result<i64> {
     let header = libc::sock_fprog { len, filter: program.as_ptr().cast_mut().cast() };
     // SAFETY: `len` instructions lie within `program`. The kernel copies them bytewise, so their
     // alignment does not matter, and it never writes through the pointer.
-    check(unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const header) })
+    check(unsafe {
+        libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const header)
+    })
 }
 
 pub struct Listener(OwnedFd);

@@ -82,7 +82,10 @@ pub mod exact {
     pub mod list {
         use super::*;
 
-        pub fn serialize<S: Serializer>(names: &[impl AsRef<OsStr>], serializer: S) -> Result<S::Ok, S::Error> {
+        pub fn serialize<S: Serializer>(
+            names: &[impl AsRef<OsStr>],
+            serializer: S,
+        ) -> Result<S::Ok, S::Error> {
             serializer.collect_seq(names.iter().map(|name| Name(name.as_ref())))
         }
 

@@ -1,0 +1,33 @@
+//! Compiles the built-in seccomp filters, so that a launch only has to load them.
+
+use std::path::Path;
+use std::{env, fs};
+
+#[allow(dead_code, reason = "shared with the library")]
+#[path = "src/seccomp"]
+mod seccomp {
+    pub mod bpf;
+    pub mod compile;
+    pub mod format;
+    pub mod names;
+}
+
+use seccomp::format::{Machine, Profile};
+
+fn main() -> Result<(), Box<dyn std::error::Error>> {
+    println!("cargo::rerun-if-changed=seccomp");
+    if env::var("CARGO_CFG_TARGET_ARCH")? != env::consts::ARCH {
+        return Err("the seccomp filters must be compiled on the architecture that will run them".into());
+    }
+    let out = env::var("OUT_DIR")?;
+    for name in ["terminal", "shares", "arguments", "allowed"] {
+        let profile: Profile = toml::from_str(&fs::read_to_string(format!("seccomp/{name}.toml"))?)?;
+        let mut rules = profile.resolve(&Machine { capabilities: Vec::new(), kernel: (0, 0) })?;
+        // The first two also stand before the user's filters, which may allow other ABIs.
+        if matches!(name, "terminal" | "shares") {
+            rules.other_abis = seccomp::names::compatible_abis();
+        }
+        fs::write(Path::new(&out).join(name), rules.compile()?)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,197 @@
+//! A profile: one layer of settings, from a TOML file or from the flags.
+
+use std::ffi::OsStr;
+use std::fmt;
+use std::fs::File;
+use std::io::Read;
+use std::marker::PhantomData;
+use std::path::{Path, PathBuf};
+
+use aio_sys::text::escaped;
+use aio_sys::{Context, Error, Result, fail};
+use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
+
+use crate::{
+    Capability, Count, Cpus, EnvVar, Image, Network, Share, Size, Timeout, Tmpfs, User, WorkspaceMode,
+};
+
+/// The limit on a profile and on a seccomp profile.
+pub const MAX_FILE_BYTES: u64 = 1 << 20;
+
+const BUILT_IN: [(&str, &str); 3] = [
+    ("default", include_str!("../builtin/default.toml")),
+    ("strict", include_str!("../builtin/strict.toml")),
+    ("build", include_str!("../builtin/build.toml")),
+];
+
+/// Each key has the name and the syntax of its flag.
+#[derive(Clone, Debug, Default, serde::Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct Profile {
+    /// A built-in profile to apply first.
+    pub extends: Option<String>,
+    pub image: Option<Image>,
+    pub workspace: Option<WorkspaceMode>,
+    #[serde(deserialize_with = "list")]
+    pub mount: Vec<Share>,
+    #[serde(deserialize_with = "list")]
+    pub tmpfs: Vec<Tmpfs>,
+    pub read_only: Option<bool>,
+    #[serde(deserialize_with = "list")]
+    pub env: Vec<EnvVar>,
+    pub user: Option<User>,
+    #[serde(deserialize_with = "list")]
+    pub cap_add: Vec<Capability>,
+    pub seccomp: Option<PathBuf>,
+    #[serde(deserialize_with = "list")]
+    pub device: Vec<PathBuf>,
+    pub memory: Option<Size>,
+    pub cpus: Option<Cpus>,
+    pub pids: Option<Count>,
+    pub timeout: Option<Timeout>,
+    pub net: Option<Network>,
+    #[serde(deserialize_with = "list")]
+    pub protect: Vec<String>,
+    pub git_data: Vec<String>,
+    pub host: HostImage,
+}
+
+/// What the `host` image shows of the machine. The default profile explains each list.
+#[derive(Clone, Debug, Default, PartialEq, serde::Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "kebab-case")]
+pub struct HostImage {
+    pub system: Vec<PathBuf>,
+    pub toolchains: Vec<String>,
+    pub credentials: Vec<String>,
+    pub env: Vec<EnvVar>,
+    pub git_config: Vec<String>,
+}
+
+impl Profile {
+    pub fn built_in(name: &str) -> Result<Self> {
+        match BUILT_IN.iter().find(|(known, _)| *known == name) {
+            Some((_, text)) => Self::parse(text),
+            None => fail!("{name:?} is not a built-in profile; those are default, strict and build"),
+        }
+    }
+
+    /// Loads a built-in profile, or else the file of that name.
+    pub fn load(name: &Path, home: &Path) -> Result<Self> {
+        let is_word = name.extension().is_none() && name.parent() == Some(Path::new(""));
+        match Self::built_in(&name.to_string_lossy()) {
+            Err(_) if !is_word || name.exists() => Self::from_file(&read_text(name)?, name, home),
+            built_in => built_in,
+        }
+    }
+
+    /// Parses the `text` of the file at `path`. Its relative paths start from that file's folder.
+    pub fn from_file(text: &str, path: &Path, home: &Path) -> Result<Self> {
+        let mut profile = Self::parse(text).context(|| escaped(path).to_string())?;
+        if let Some(name) = &profile.extends {
+            Self::built_in(name).context(|| format!("{}: extends", escaped(path)))?;
+        }
+        profile.anchor(path.parent().unwrap_or(path), home);
+        Ok(profile)
+    }
+
+    fn parse(text: &str) -> Result<Self> {
+        toml::from_str(text).map_err(|error| {
+            let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
+                return Error::new(error.message());
+            };
+            let number = before.matches('\n').count();
+            let line: String = text.lines().nth(number).unwrap_or_default().trim().chars().take(60).collect();
+            Error::new(format!("line {} ({line}): {}", number + 1, error.message().trim_end()))
+        })
+    }
+
+    /// Every path on the host that the settings with a flag name.
+    pub fn host_paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
+        let image = self.image.iter_mut().filter_map(|image| match image {
+            Image::Host => None,
+            Image::Dir(path) => Some(path),
+        });
+        image
+            .chain(self.mount.iter_mut().map(|share| &mut share.host))
+            .chain(&mut self.seccomp)
+            .chain(&mut self.device)
+    }
+
+    /// Makes host paths start from `base`, and `~` mean `home`.
+    pub fn anchor(&mut self, base: &Path, home: &Path) {
+        for path in self.host_paths() {
+            *path = path.strip_prefix("~").map_or_else(|_| base.join(&path), |rest| home.join(rest));
+        }
+    }
+}
+
+/// Reads a file that the user named, without its byte-order mark. It may be a pipe.
+pub fn read_text(path: &Path) -> Result<String> {
+    let mut text = String::new();
+    let size = File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_string(&mut text))
+        .context(|| format!("cannot read {}", escaped(path)))?;
+    if size as u64 > MAX_FILE_BYTES {
+        fail!("{} is larger than the limit of {}", escaped(path), Size(MAX_FILE_BYTES));
+    }
+    Ok(text.strip_prefix('\u{feff}').map(str::to_owned).unwrap_or(text))
+}
+
+/// Reads a value with its flag's parser, from a string or from a number.
+struct Typed<T>(fn(&str) -> Result<T, String>);
+
+impl<T> Visitor<'_> for Typed<T> {
+    type Value = T;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a value as its flag takes it")
+    }
+
+    fn visit_str<E: de::Error>(self, text: &str) -> Result<T, E> {
+        self.0(text).map_err(E::custom)
+    }
+
+    fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_f64<E: de::Error>(self, number: f64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+}
+
+macro_rules! deserialize_with {
+    ($parse:expr => $($setting:ty),*) => {$(
+        impl<'de> Deserialize<'de> for $setting {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                deserializer.deserialize_any(Typed($parse))
+            }
+        }
+    )*};
+}
+
+deserialize_with!(str::parse => WorkspaceMode, Network, User, Capability, Size, Cpus, Count, Timeout);
+deserialize_with!(|text| Self::parse(OsStr::new(text)) => Image, Share, Tmpfs, EnvVar);
+
+/// Reads a list, or one string as a list of one.
+fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+    struct List<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {
+        type Value = Vec<T>;
+
+        fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+            f.write_str("a list of strings, each as its flag takes it")
+        }
+
+        fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
+            Ok(vec![T::deserialize(de::value::StrDeserializer::new(text))?])
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {
+            Vec::deserialize(de::value::SeqAccessDeserializer::new(items))
+        }
+    }
+
+    deserializer.deserialize_any(List(PhantomData))
+}

@@ -1,0 +1,87 @@
+//! The few pieces of classic BPF that are put around libseccomp's output.
+
+use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
+
+const INSTRUCTION_BYTES: usize = 8;
+const RETURN: u32 = BPF_RET | BPF_K;
+const JUMP: u32 = BPF_JMP | BPF_JA;
+const LOAD: u32 = BPF_LD | BPF_W | BPF_ABS;
+/// Offsets in `struct seccomp_data`.
+const NUMBER: u32 = 0;
+const ARCH: u32 = 4;
+
+/// The kernel's limit on one program.
+pub const MAX_BYTES: usize = 4096 * INSTRUCTION_BYTES;
+
+type Instruction = [u8; INSTRUCTION_BYTES];
+
+fn instruction(code: u32, if_true: u8, if_false: u8, operand: u32) -> Instruction {
+    let ([a, b], [c, d, e, f]) = ((code as u16).to_ne_bytes(), operand.to_ne_bytes());
+    [a, b, if_true, if_false, c, d, e, f]
+}
+
+fn returned(found: &Instruction) -> Option<u32> {
+    let [a, b, _, _, operand @ ..] = *found;
+    (u32::from(u16::from_ne_bytes([a, b])) == RETURN).then_some(u32::from_ne_bytes(operand))
+}
+
+/// Replaces each value that `program` returns.
+pub fn map_results(program: &mut [u8], map: impl Fn(u32) -> u32) {
+    for found in program.as_chunks_mut().0 {
+        if let Some(value) = returned(found) {
+            *found = instruction(RETURN, 0, 0, map(value));
+        }
+    }
+}
+
+/// Appends `next`, which then decides every call that `program` allowed.
+pub fn chain(program: &mut Vec<u8>, next: &[u8]) {
+    for (to_end, found) in (0..).zip(program.as_chunks_mut().0.iter_mut().rev()) {
+        if returned(found) == Some(libc::SECCOMP_RET_ALLOW) {
+            *found = instruction(JUMP, 0, 0, to_end);
+        }
+    }
+    program.extend_from_slice(next);
+}
+
+/// The first call number of a range, and its result. `None` leaves it to the code that follows.
+pub type Range = (u32, Option<u32>);
+
+/// Code that decides calls by binary search: in `native` for the ABI `arch`, and in `foreign` for others.
+///
+/// The kernel runs a new filter once for every call number, so installing it costs in proportion to the
+/// path's length. Neighbouring numbers mostly share a result, which keeps a search over ranges short.
+pub fn dispatch(arch: u32, native: &[Range], foreign: &[Range]) -> Vec<u8> {
+    let mut foreign_code = vec![instruction(LOAD, 0, 0, NUMBER)];
+    foreign_code.extend(search(foreign, 0));
+    let mut native_code = vec![instruction(LOAD, 0, 0, NUMBER)];
+    native_code.extend(search(native, foreign_code.len()));
+    let mut code = vec![
+        instruction(LOAD, 0, 0, ARCH),
+        instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, 0, arch),
+        instruction(JUMP, 0, 0, native_code.len() as u32),
+    ];
+    code.extend(native_code.into_iter().chain(foreign_code));
+    code.into_flattened()
+}
+
+/// `after` counts the instructions between this search and the code that takes undecided calls.
+fn search(ranges: &[Range], after: usize) -> Vec<Instruction> {
+    match ranges {
+        [(_, Some(result))] => vec![instruction(RETURN, 0, 0, *result)],
+        [_] | [] => vec![instruction(JUMP, 0, 0, after as u32)],
+        _ => {
+            let (low, high) = ranges.split_at(ranges.len() / 2);
+            let high_code = search(high, after);
+            let low_code = search(low, after + high_code.len());
+            let at_least =
+                |if_true, if_false| instruction(BPF_JMP | BPF_JGE | BPF_K, if_true, if_false, high[0].0);
+            // A conditional jump spans at most 255 instructions.
+            let branch = match u8::try_from(low_code.len()) {
+                Ok(distance) => vec![at_least(distance, 0)],
+                Err(_) => vec![at_least(0, 1), instruction(JUMP, 0, 0, low_code.len() as u32)],
+            };
+            [branch, low_code, high_code].concat()
+        }
+    }
+}
