@@ -1,0 +1,132 @@
+//! The proportional set size (PSS) of aio-run's own processes while sandboxes run.
+
+use std::fs;
+use std::io::{ErrorKind, Write};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::bench::Bench;
+use crate::{fixtures, report};
+
+const TARGET_KIB: u64 = 2048;
+/// Its echo proves that the launch is over, and it ends when its input does.
+const WORKLOAD: &str = "cat";
+
+/// Mean KiB per sandbox; none where the kernel does not show them to the caller.
+struct Usage {
+    supervisor: Option<u64>,
+    helpers: Option<u64>,
+}
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let mut rows = Vec::new();
+    let mut hidden = false;
+    for sandboxes in [1, 20] {
+        let Usage { supervisor, helpers } = measure(bench, sandboxes)?;
+        let total = supervisor.zip(helpers).map(|(supervisor, helpers)| supervisor + helpers);
+        hidden |= total.is_none();
+        let target = format!("under {TARGET_KIB} KiB");
+        let mut row = vec![sandboxes.to_string()];
+        row.extend(
+            [supervisor, helpers, total].map(|kib| kib.map_or("unreadable".into(), |kib| kib.to_string())),
+        );
+        row.push(match total {
+            Some(total) => report::verdict(&target, total < TARGET_KIB),
+            None => format!("{target}: not measured"),
+        });
+        rows.push(row);
+    }
+    let columns = ["Sandboxes running", "Supervisor KiB", "Pid 1 KiB", "Total KiB", "Target"];
+    report::table("PSS per sandbox", bench.account, &columns, &rows)?;
+    if hidden {
+        report::paragraph("Only root can read the memory of a process that is not dumpable.")?;
+    }
+    Ok(())
+}
+
+fn measure(bench: &Bench, count: usize) -> Result<Usage> {
+    // A project each, so that no sandbox contends for another's pending changes.
+    let jobs = (0..count)
+        .map(|copy| Ok(bench.aio_run(&fixtures::small_project(bench, copy)?).args(["--", WORKLOAD])))
+        .collect::<Result<Vec<_>>>()?;
+    let mut sandboxes = Vec::new();
+    for job in &jobs {
+        let mut sandbox = job.start()?;
+        // A sandbox that failed has closed the pipe, and the next step reports why.
+        let _ = sandbox.child.stdin.as_mut().map(|stdin| stdin.write_all(b"\n"));
+        sandbox.await_output()?;
+        sandboxes.push(sandbox);
+    }
+    let supervisors: Vec<u32> = sandboxes.iter().map(|sandbox| sandbox.child.id()).collect();
+    let usage = bench.account.observe(|| usage(&supervisors))??;
+    sandboxes.iter_mut().try_for_each(|sandbox| sandbox.finish())?;
+    Ok(usage)
+}
+
+/// Everything below a supervisor counts as aio-run's, except the workload.
+fn usage(supervisors: &[u32]) -> Result<Usage> {
+    let processes = processes()?;
+    let (mut helpers, mut workloads) = (Vec::new(), 0);
+    let mut parents = supervisors.to_vec();
+    while let Some(parent) = parents.pop() {
+        for child in processes.iter().filter(|process| process.parent == parent) {
+            if child.name == WORKLOAD {
+                workloads += 1;
+            } else {
+                helpers.push(child.pid);
+                parents.push(child.pid);
+            }
+        }
+    }
+    ensure!(workloads == supervisors.len(), "cannot follow each aio-run down to its command in /proc");
+    let mean = |pids: &[u32]| -> Result<Option<u64>> {
+        let total: Option<u64> = pids.iter().map(|&pid| pss_kib(pid)).sum::<Result<_>>()?;
+        Ok(total.map(|total| total / supervisors.len() as u64))
+    };
+    Ok(Usage { supervisor: mean(supervisors)?, helpers: mean(&helpers)? })
+}
+
+fn pss_kib(pid: u32) -> Result<Option<u64>> {
+    let path = format!("/proc/{pid}/smaps_rollup");
+    let text = match fs::read_to_string(&path) {
+        Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(None),
+        other => other.with_context(|| format!("cannot read {path}"))?,
+    };
+    let kib =
+        text.lines().find_map(|line| line.strip_prefix("Pss:")?.split_whitespace().next()?.parse().ok());
+    kib.map(Some).with_context(|| format!("{path} gives no PSS"))
+}
+
+#[derive(Debug, PartialEq)]
+struct Process {
+    pid: u32,
+    name: String,
+    parent: u32,
+}
+
+fn processes() -> Result<Vec<Process>> {
+    let stats =
+        fs::read_dir("/proc")?.filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stat")).ok());
+    Ok(stats.filter_map(|stat| parse_stat(&stat)).collect())
+}
+
+fn parse_stat(stat: &str) -> Option<Process> {
+    let (pid, rest) = stat.split_once(" (")?;
+    let (name, fields) = rest.rsplit_once(") ")?;
+    Some(Process {
+        pid: pid.parse().ok()?,
+        name: name.into(),
+        parent: fields.split(' ').nth(1)?.parse().ok()?,
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_name_may_hold_brackets_and_spaces() {
+        let expected = Process { pid: 12, name: "a) S 9 (b".into(), parent: 7 };
+        assert_eq!(parse_stat("12 (a) S 9 (b) S 7 12 12 0"), Some(expected));
+    }
+}

@@ -1,0 +1,33 @@
+//! The list of suites.
+
+mod image;
+mod memory;
+mod project;
+mod work;
+
+use anyhow::Result;
+
+use crate::bench::Bench;
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Suite {
+    /// Launch on a small image, beside bubblewrap and the kernel's floor
+    Image,
+    /// Launch with all defaults in a small and a large project, on an idle and a busy disk
+    Project,
+    /// Memory of aio-run's own processes
+    Memory,
+    /// A CPU-bound job, a build and `git status`, beside the same run natively
+    Work,
+}
+
+impl Suite {
+    pub fn run(self, bench: &Bench) -> Result<()> {
+        match self {
+            Self::Image => image::run(bench),
+            Self::Project => project::run(bench),
+            Self::Memory => memory::run(bench),
+            Self::Work => work::run(bench),
+        }
+    }
+}
