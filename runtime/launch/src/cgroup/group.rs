@@ -1,0 +1,177 @@
+//! One folder of a cgroup filesystem: reading it, writing it, and removing it.
+
+use std::fmt::{self, Display};
+use std::fs::{self, File};
+use std::io::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use aio_sys::{Context, Errno, Result, text};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{Access, AtFlags, CWD, Mode};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
+use serde::{Deserialize, Serialize};
+
+use super::layout::Controller;
+
+/// How long killed processes get to leave a group.
+const EXIT_PATIENCE: Duration = Duration::from_secs(2);
+/// How many pidfds are open at once, well under the usual limit of 1,024 descriptors.
+const KILL_BATCH: usize = 128;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Group(#[serde(with = "text::exact")] PathBuf);
+
+impl Group {
+    pub fn at(path: impl Into<PathBuf>) -> Self {
+        Self(path.into())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    pub fn name(&self) -> &[u8] {
+        self.0.file_name().unwrap_or_default().as_bytes()
+    }
+
+    pub fn child(&self, name: &str) -> Self {
+        Self(self.0.join(name))
+    }
+
+    pub fn children(&self) -> impl Iterator<Item = Self> {
+        let entries = fs::read_dir(&self.0).into_iter().flatten().flatten();
+        entries
+            .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
+            .map(|entry| Self(entry.path()))
+    }
+
+    /// The groups above this one, nearest first, as far as the mount shows them.
+    pub fn ancestors(&self) -> impl Iterator<Item = Self> {
+        self.0.ancestors().skip(1).map(Self::at).take_while(|group| group.has("cgroup.procs"))
+    }
+
+    pub fn has(&self, file: &str) -> bool {
+        self.0.join(file).exists()
+    }
+
+    /// Whether this is the machine's topmost v2 group, which the root of a cgroup namespace is not.
+    pub fn is_machine_root(&self) -> bool {
+        !self.has("cgroup.type")
+    }
+
+    /// Whether this process may make groups in this one, and if not, why.
+    pub fn writable(&self) -> Result<(), Errno> {
+        rustix::fs::accessat(CWD, &self.0, Access::WRITE_OK, AtFlags::EACCESS)
+    }
+
+    /// Whether this v2 group has `controller` to pass on.
+    pub fn offers(&self, controller: Controller) -> bool {
+        self.lists("cgroup.controllers", controller)
+    }
+
+    pub fn lists(&self, file: &str, controller: Controller) -> bool {
+        self.read(file).is_some_and(|names| names.split_whitespace().any(|name| name == controller.name()))
+    }
+
+    /// On v2, a process outside this pid namespace is listed as 0.
+    pub fn processes(&self) -> Vec<i32> {
+        self.read("cgroup.procs").unwrap_or_default().lines().filter_map(|line| line.parse().ok()).collect()
+    }
+
+    pub fn number(&self, file: &str) -> Option<u64> {
+        self.read(file)?.trim().parse().ok()
+    }
+
+    /// Reads from a file whose lines are `key number`.
+    pub fn keyed_number(&self, file: &str, key: &str) -> Option<u64> {
+        self.read(file)?.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+    }
+
+    fn read(&self, file: &str) -> Option<String> {
+        fs::read_to_string(self.0.join(file)).ok()
+    }
+
+    pub fn open_to_write(&self, file: &str) -> Result<File> {
+        File::options().write(true).open(self.0.join(file)).context(|| format!("cannot open {self}/{file}"))
+    }
+
+    pub fn write(&self, file: &str, value: impl Display) -> Result<()> {
+        // Each write is a whole command to the kernel, so the value is formatted first.
+        let written = self.open_to_write(file)?.write_all(value.to_string().as_bytes());
+        written.context(|| format!("cannot write \"{value}\" to {self}/{file}"))
+    }
+
+    pub fn create(&self) -> Result<()> {
+        let created = rustix::fs::mkdir(&self.0, Mode::from_raw_mode(0o755));
+        created.context(|| format!("cannot create the cgroup {self}")).map_err(|error| match error.errno() {
+            Some(Errno::AGAIN) => {
+                error.with_remedy("raise cgroup.max.descendants or cgroup.max.depth above it")
+            }
+            _ => error,
+        })
+    }
+
+    /// Removes the group, the groups in it and their processes. One that is already gone is no error.
+    pub fn remove(&self) -> Result<()> {
+        self.remove_by(Instant::now() + EXIT_PATIENCE)
+    }
+
+    pub fn remove_if_empty(&self) -> Result<()> {
+        self.remove_by(Instant::now())
+    }
+
+    fn remove_by(&self, deadline: Instant) -> Result<()> {
+        loop {
+            match rustix::fs::rmdir(&self.0) {
+                Ok(()) | Err(Errno::NOENT | Errno::NODEV) => return Ok(()),
+                Err(Errno::BUSY) if Instant::now() < deadline => {}
+                failure => return failure.context(|| format!("cannot remove the cgroup {self}")),
+            }
+            match File::open(self.0.join("cgroup.events")) {
+                Ok(events) => self.kill_v2(&events, deadline),
+                Err(_) => self.kill_v1(deadline),
+            }
+            self.children().try_for_each(|child| child.remove_by(deadline))?;
+            // A process that has exited can hold its group until it has left its CPU, with no event on v1.
+            std::thread::yield_now();
+        }
+    }
+
+    fn kill_v2(&self, events: &File, deadline: Instant) {
+        let _ = self.write("cgroup.kill", 1);
+        let mut text = [0; 128];
+        // Reading arms the notification, so a change between the read and the wait is not lost.
+        while rustix::io::pread(events, &mut text, 0).is_ok()
+            && text.starts_with(b"populated 1")
+            && wait(PollFd::new(events, PollFlags::PRI), deadline)
+        {}
+    }
+
+    fn kill_v1(&self, deadline: Instant) {
+        let open = |pid| Some((pid, pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?));
+        let mut victims: Vec<_> = self.processes().into_iter().filter_map(open).take(KILL_BATCH).collect();
+        // A pid may have been reused before it was opened. If it is still listed, its pidfd is either a
+        // member's or a dead process's.
+        let members = self.processes();
+        victims
+            .retain(|(pid, pidfd)| members.contains(pid) && pidfd_send_signal(pidfd, Signal::KILL).is_ok());
+        for (_, pidfd) in &victims {
+            wait(PollFd::new(pidfd, PollFlags::IN), deadline);
+        }
+    }
+}
+
+/// Waits for `event`, and returns whether there is time left.
+fn wait(event: PollFd<'_>, deadline: Instant) -> bool {
+    let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).unwrap_or_default();
+    let _ = poll(&mut [event], Some(&left));
+    Instant::now() < deadline
+}
+
+impl Display for Group {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        text::escaped(&self.0).fmt(f)
+    }
+}
