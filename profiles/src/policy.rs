@@ -19,6 +19,8 @@ pub struct Policy {
     pub tmpfs: Vec<Tmpfs>,
     pub read_only: bool,
     pub env: Vec<EnvVar>,
+    /// How many of `env` are the default profile's, which names nothing secret.
+    pub default_env_count: usize,
     pub user: Option<User>,
     pub capabilities: Vec<Capability>,
     pub seccomp: Option<PathBuf>,
@@ -40,7 +42,7 @@ impl Policy {
     pub fn new() -> Result<Self> {
         let mut policy = Self::default();
         policy.apply(Profile::built_in("default")?)?;
-        Ok(Self { pids_requested: false, ..policy })
+        Ok(Self { pids_requested: false, default_env_count: policy.env.len(), ..policy })
     }
 
     /// Layers `profile` on top: its values replace the present ones, and its lists add to them.

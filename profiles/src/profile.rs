@@ -76,10 +76,10 @@ impl Profile {
     }
 
     /// Loads a built-in profile, or else the file of that name.
-    pub fn load(name: &Path, home: &Path) -> Result<Self> {
+    pub fn load(name: &Path, cwd: &Path, home: &Path) -> Result<Self> {
         let is_word = name.extension().is_none() && name.parent() == Some(Path::new(""));
         match Self::built_in(&name.to_string_lossy()) {
-            Err(_) if !is_word || name.exists() => Self::from_file(&read_text(name)?, name, home),
+            Err(_) if !is_word || name.exists() => Self::from_file(&read_text(name)?, &cwd.join(name), home),
             built_in => built_in,
         }
     }

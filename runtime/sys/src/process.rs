@@ -112,6 +112,12 @@ pub fn close_inherited(first: u32, keep: &[BorrowedFd<'_>]) -> Result<()> {
     Ok(())
 }
 
+/// Closes descriptors 0 to 2. The process must not print afterwards: they will be reused.
+pub fn close_standard_streams() -> Result<()> {
+    // SAFETY: the call touches no memory, and no value owns the standard streams.
+    check(unsafe { libc::syscall(libc::SYS_close_range, 0, 2, 0) }).map(drop)
+}
+
 /// Overwrites the inherited environment, so that no later fault in this process can disclose it.
 /// The process must have one thread.
 pub fn erase_environment() {

@@ -1,0 +1,150 @@
+//! The socket pair between the caller and the sandbox's first process, and every message on it.
+
+use std::io::{IoSlice, IoSliceMut};
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+
+use aio_sys::text::exact;
+use aio_sys::{Context, Errno, Error, Result, fail};
+use rustix::io::retry_on_intr;
+use rustix::net::{
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recv, recvmsg, sendmsg, socketpair,
+};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+/// From the caller.
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    /// The ids are mapped and the id-mapped mounts are ready. Sent only when the caller maps the ids.
+    Mapped,
+    /// For [`Step::MaskPrivate`](crate::plan::Step::MaskPrivate): one path to mask.
+    Private(#[serde(with = "exact")] PathBuf),
+    /// There are no more of those.
+    EndOfPrivate,
+    /// Deliver a signal to the command, or to the whole foreground job.
+    Signal { number: i32, whole_job: bool },
+}
+
+/// From the sandbox.
+#[derive(Serialize, Deserialize)]
+pub enum Report {
+    Failed(Error),
+    /// The command has been executed. It carries the terminal's master, if there is one.
+    Started,
+    Event(Event),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Event {
+    /// The command was stopped by this signal.
+    Stopped(i32),
+    /// The command has ended, and so has every other process but pid 1.
+    Ended(Outcome),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Outcome {
+    pub status: Status,
+    pub timed_out: bool,
+    pub findings: Findings,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Status {
+    Exited(i32),
+    Killed(i32),
+}
+
+/// The traces that the sandbox's restrictions left.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Findings {
+    /// The numbers of the system calls that the listener refused.
+    pub refused_calls: Vec<u32>,
+    /// Something tried an address, or a name server, beyond the network namespace.
+    pub tried_network: bool,
+    /// The memory-backed mounts that have no room left.
+    #[serde(with = "exact::list")]
+    pub full: Vec<PathBuf>,
+    pub tasks_started: u64,
+    /// The processes that outlived the command and were killed.
+    pub processes_left: u64,
+}
+
+/// One end of the pair, which sends `S` and receives `R`.
+pub struct Channel<S, R> {
+    socket: OwnedFd,
+    messages: PhantomData<(S, R)>,
+}
+
+pub type CallerEnd = Channel<Request, Report>;
+pub type SandboxEnd = Channel<Report, Request>;
+
+pub fn pair() -> Result<(CallerEnd, SandboxEnd)> {
+    let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
+        .context(|| "cannot make a socket pair")?;
+    Ok((Channel { socket: ours, messages: PhantomData }, Channel { socket: theirs, messages: PhantomData }))
+}
+
+impl<S: Serialize, R: DeserializeOwned> Channel<S, R> {
+    /// A peer that has gone is not an error here: the next [`receive`](Self::receive) tells why it went.
+    pub fn send(&self, message: &S, fd: Option<BorrowedFd<'_>>) -> Result<()> {
+        let bytes = serde_json::to_vec(message).map_err(|error| Error::new(error.to_string()))?;
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = SendAncillaryBuffer::new(&mut space);
+        if fd.is_some() {
+            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+        }
+        match retry_on_intr(|| {
+            sendmsg(&self.socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)
+        }) {
+            Ok(_) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
+            Err(errno) => Err(errno).context(|| "cannot talk to the sandbox"),
+        }
+    }
+
+    /// Waits for the next message. `None` means that the peer has gone.
+    pub fn receive(&self) -> Result<Option<(R, Option<OwnedFd>)>> {
+        let length = loop {
+            match recv(&self.socket, &mut [0; 0], RecvFlags::PEEK | RecvFlags::TRUNC) {
+                // A peer that left messages unread resets the connection, once, ahead of its own.
+                Err(Errno::INTR | Errno::CONNRESET) => {}
+                peeked => break peeked.context(|| "cannot hear from the sandbox")?.1,
+            }
+        };
+        if length == 0 {
+            return Ok(None);
+        }
+        let mut bytes = vec![0; length];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        loop {
+            match recvmsg(
+                &self.socket,
+                &mut [IoSliceMut::new(&mut bytes)],
+                &mut control,
+                RecvFlags::CMSG_CLOEXEC,
+            ) {
+                Err(Errno::INTR | Errno::CONNRESET) => {}
+                received => break received.map(drop).context(|| "cannot hear from the sandbox")?,
+            }
+        }
+        let fd = control.drain().find_map(|message| match message {
+            RecvAncillaryMessage::ScmRights(mut fds) => fds.next(),
+            _ => None,
+        });
+        match serde_json::from_slice(&bytes) {
+            Ok(message) => Ok(Some((message, fd))),
+            Err(error) => fail!("the sandbox sent a malformed message: {error}"),
+        }
+    }
+}
+
+impl<S, R> AsFd for Channel<S, R> {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}

@@ -1,0 +1,126 @@
+//! Finding and executing the command, under its filter.
+
+use std::ffi::{CString, OsStr, OsString};
+use std::os::fd::BorrowedFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use aio_sys::process::{StringArray, execute, reset_signal, vfork};
+use aio_sys::seccomp::{self, Listener};
+use aio_sys::text::escaped;
+use aio_sys::{Cause, Context, Errno, Error, Kind, Result, fail};
+use nix::sys::signal::{SigSet, Signal};
+use rustix::fs::{Access, FileType, access, stat};
+use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, setpgid, setrlimit};
+
+use crate::plan::Process;
+
+pub struct Command {
+    pub pid: Pid,
+    pub listener: Option<Listener>,
+}
+
+/// Makes `fd` standard stream `number`.
+pub fn set_stream(number: usize, fd: BorrowedFd<'_>) -> Result<()> {
+    match number {
+        0 => rustix::stdio::dup2_stdin(fd),
+        1 => rustix::stdio::dup2_stdout(fd),
+        _ => rustix::stdio::dup2_stderr(fd),
+    }
+    .context(|| "cannot connect a standard stream")
+}
+
+/// Starts the command as a job of its own, in the foreground of `terminal`.
+pub fn spawn(process: &Process, terminal: Option<BorrowedFd<'_>>) -> Result<Command> {
+    let Some(name) = process.argv.first() else { fail!("there is no command to run") };
+    let program = c_string(find(name, &process.env)?.as_os_str())?;
+    let array = |strings: &[OsString]| {
+        strings.iter().map(|text| c_string(text)).collect::<Result<_>>().map(StringArray::new)
+    };
+    let (arguments, environment) = (array(&process.argv)?, array(&process.env)?);
+
+    // The child shares this process's memory and descriptors, so it reports through these variables.
+    let (mut listener, mut prepared, mut execute_errno) = (None, Ok(()), None);
+    let pid = vfork(|| {
+        prepared = prepare(process, terminal).map(|installed| listener = installed);
+        if prepared.is_ok() {
+            execute_errno = Some(execute(&program, &arguments, &environment));
+        }
+        1
+    })
+    .context(|| "cannot start the command's process")?;
+    prepared?;
+    execute_errno.map_or(Ok(Command { pid, listener }), |errno| Err(not_executable(name, errno)))
+}
+
+fn prepare(process: &Process, terminal: Option<BorrowedFd<'_>>) -> Result<Option<Listener>> {
+    setpgid(None, None).context(|| "cannot make a process group")?;
+    if let Some(terminal) = terminal {
+        // SIGTTOU is still blocked, so a background group may do this.
+        rustix::termios::tcsetpgrp(terminal, getpid()).context(|| "cannot take the terminal's foreground")?;
+    }
+    // Rust ignores SIGPIPE in its own programs.
+    reset_signal(Signal::SIGPIPE)
+        .and_then(|()| SigSet::empty().thread_set_mask())
+        .context(|| "cannot reset signals")?;
+    if let Some(wanted) = process.max_tasks {
+        let present = getrlimit(Resource::Nproc).maximum;
+        let limit = Some(present.map_or(wanted, |present| present.min(wanted)));
+        setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })
+            .context(|| "cannot limit processes")?;
+    }
+    let listening = process.seccomp_with_listener.as_ref();
+    match listening.map(|filter| seccomp::install_with_listener(&filter.program, filter.flags)) {
+        None | Some(Err(Errno::BUSY)) => {
+            seccomp::install(&process.seccomp.program, process.seccomp.flags).map(|()| None)
+        }
+        Some(installed) => installed.map(Some),
+    }
+    .context(|| "cannot install the seccomp filter")
+}
+
+fn c_string(text: &OsStr) -> Result<CString> {
+    CString::new(text.as_bytes()).map_err(|_| Error::new(format!("{} holds a NUL byte", escaped(text))))
+}
+
+/// Searches the command's `PATH` as a shell does, passing over what cannot be executed.
+fn find(name: &OsStr, env: &[OsString]) -> Result<PathBuf> {
+    let candidates = if name.as_bytes().contains(&b'/') || name.is_empty() {
+        vec![PathBuf::from(name)]
+    } else {
+        let path = env.iter().find_map(|variable| variable.as_bytes().strip_prefix(b"PATH="));
+        std::env::split_paths(OsStr::from_bytes(path.unwrap_or(b"/usr/bin:/bin")))
+            .map(|dir| dir.join(name))
+            .collect()
+    };
+    let mut refusal = None;
+    for candidate in candidates {
+        let named_exactly = candidate == Path::new(name);
+        match stat(&candidate).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
+            Ok(FileType::Directory) if named_exactly => refusal = Some(Errno::ISDIR),
+            Ok(FileType::Directory) | Err(Errno::NOENT | Errno::NOTDIR) => {}
+            Ok(_) => match access(&candidate, Access::EXEC_OK) {
+                Ok(()) => return Ok(candidate),
+                Err(errno) => refusal = refusal.or(Some(errno)),
+            },
+            Err(errno) => refusal = refusal.or(named_exactly.then_some(errno)),
+        }
+    }
+    let missing =
+        || Error::new(format!("{}: command not found", escaped(name))).with_kind(Kind::CommandNotFound);
+    Err(refusal.map_or_else(missing, |errno| not_executable(name, errno)))
+}
+
+fn not_executable(name: &OsStr, errno: Errno) -> Error {
+    let what = format!("cannot execute {}", escaped(name));
+    match errno {
+        Errno::NOENT => {
+            Error::new(format!("{what}: the interpreter or loader that it names is not in the sandbox"))
+        }
+        Errno::NOEXEC => {
+            Error::new(format!("{what}: it is not a program for this machine, and has no #! line"))
+        }
+        _ => errno.explain(what),
+    }
+    .with_kind(Kind::CommandNotExecutable)
+}

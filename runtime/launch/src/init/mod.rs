@@ -1,0 +1,124 @@
+//! The sandbox's pid 1: it reaps, delivers signals, keeps the time limit, and ends with the command.
+
+mod listener;
+mod survey;
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::{Duration, Instant};
+
+use aio_sys::process::{close_standard_streams, reset_signal, send_signal};
+use aio_sys::{Context, Errno, Result, seccomp};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, WaitOptions, wait};
+
+use crate::channel::{Event, Findings, Outcome, Report, Request, SandboxEnd, Status};
+use crate::command::Command;
+use crate::plan::Plan;
+
+pub struct Init<'a> {
+    plan: &'a Plan,
+    channel: &'a SandboxEnd,
+    children: SignalFd,
+    findings: Findings,
+}
+
+impl<'a> Init<'a> {
+    /// Call before the command starts, so that its end cannot be missed.
+    pub fn prepare(plan: &'a Plan, channel: &'a SandboxEnd) -> Result<Self> {
+        // Every other signal stays blocked and unread: the workload cannot make pid 1 do anything.
+        let children = reset_signal(Signal::SIGCHLD)
+            .and_then(|()| SigSet::all().thread_set_mask())
+            .and_then(|()| SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC))
+            .context(|| "cannot watch for children")?;
+        Ok(Self { plan, channel, children, findings: Findings::default() })
+    }
+
+    pub fn supervise(mut self, mut command: Command, terminal: Option<OwnedFd>) -> Result<()> {
+        // The other end of a pipe should see it close when the command closes it.
+        close_standard_streams().context(|| "cannot close the standard streams")?;
+        let filter = &self.plan.init.seccomp;
+        seccomp::install(&filter.program, filter.flags).context(|| "cannot install the seccomp filter")?;
+        let deadline =
+            self.plan.init.time_limit_ms.map(|limit| Instant::now() + Duration::from_millis(limit));
+        let (status, timed_out) = loop {
+            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+            if left == Some(Duration::ZERO) {
+                break (Status::Killed(libc::SIGKILL), true);
+            }
+            let [child_changed, request, call] = self.wait(&command, left)?;
+            if !child_changed.is_empty()
+                && let Some(status) = self.reap(command.pid)?
+            {
+                break (status, false);
+            }
+            if !request.is_empty() {
+                let Some((Request::Signal { number, whole_job }, _)) = self.channel.receive()? else {
+                    return Ok(());
+                };
+                deliver(number, whole_job, command.pid, terminal.as_ref());
+            }
+            match &command.listener {
+                Some(calls) if call.contains(PollFlags::IN) => listener::serve(calls, &mut self.findings),
+                _ if !call.is_empty() => command.listener = None,
+                _ => {}
+            }
+        };
+        self.findings.processes_left = end_all_others();
+        if status != Status::Exited(0) || self.plan.init.always_survey {
+            survey::complete(&mut self.findings, self.plan);
+        }
+        let outcome = Outcome { status, timed_out, findings: self.findings };
+        self.channel.send(&Report::Event(Event::Ended(outcome)), None)
+    }
+
+    fn wait(&self, command: &Command, at_most: Option<Duration>) -> Result<[PollFlags; 3]> {
+        let watched = [self.children.as_fd(), self.channel.as_fd()]
+            .into_iter()
+            .chain(command.listener.as_ref().map(AsFd::as_fd));
+        let mut fds: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        match poll(&mut fds, at_most.and_then(|time| Timespec::try_from(time).ok()).as_ref()) {
+            Ok(_) | Err(Errno::INTR) => {
+                Ok([0, 1, 2].map(|at| fds.get(at).map_or(PollFlags::empty(), PollFd::revents)))
+            }
+            Err(errno) => Err(errno).context(|| "cannot wait for the command"),
+        }
+    }
+
+    /// Collects every child that has ended. Returns the command's status once it is among them.
+    fn reap(&self, command: Pid) -> Result<Option<Status>> {
+        self.children.read_signal().context(|| "cannot watch for children")?;
+        while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+            if pid != command {
+                continue;
+            }
+            match status.stopping_signal() {
+                Some(signal) => self.channel.send(&Report::Event(Event::Stopped(signal)), None)?,
+                None => {
+                    return Ok(status
+                        .exit_status()
+                        .map(Status::Exited)
+                        .or(status.terminating_signal().map(Status::Killed)));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
+
+fn deliver(signal: i32, whole_job: bool, command: Pid, terminal: Option<&OwnedFd>) {
+    let foreground = || terminal.and_then(|terminal| rustix::termios::tcgetpgrp(terminal).ok());
+    // Group 1 is this process's, and to `kill` -1 means everyone.
+    let job = || foreground().filter(|group| !group.is_init()).unwrap_or(command);
+    let target = if whole_job { -job().as_raw_pid() } else { command.as_raw_pid() };
+    // The target may have ended just now.
+    let _ = send_signal(target, signal);
+}
+
+/// Kills and reaps every other process in the namespace, and counts them.
+fn end_all_others() -> u64 {
+    // The kernel signals them all under one lock, so none escapes by forking.
+    let _ = send_signal(-1, libc::SIGKILL);
+    std::iter::from_fn(|| wait(WaitOptions::empty()).ok()).count() as u64
+}
