@@ -1,1 +1,41 @@
-fn main() {}
+//! `aio-run`: runs a command in a sandbox, and reviews what it changed.
+
+mod args;
+mod changes;
+mod output;
+mod report;
+mod run;
+mod setup;
+
+use std::process::ExitCode;
+
+use aio_sandbox::caller::Caller;
+use aio_sys::{Error, Kind, Result};
+use args::{Action, Args};
+
+fn main() -> ExitCode {
+    let status = args::parse().and_then(|args| args.map_or(Ok(0), dispatch));
+    ExitCode::from(status.unwrap_or_else(|error| {
+        output::say(&error);
+        status_of(&error)
+    }))
+}
+
+fn dispatch(Args { action, run }: Args) -> Result<u8> {
+    let caller = Caller::detect()?;
+    match action {
+        None => run::run(&caller, run),
+        Some(Action::Diff(args)) => changes::diff(&caller, &args),
+        Some(Action::Discard(target)) => changes::discard(&caller, &target),
+        Some(Action::Trust { revoke }) => setup::trust(&caller, revoke),
+        Some(Action::Doctor { json }) => setup::doctor(&caller, json),
+    }
+}
+
+fn status_of(error: &Error) -> u8 {
+    match error.kind {
+        Kind::CommandNotFound => 127,
+        Kind::CommandNotExecutable => 126,
+        _ => 125,
+    }
+}

@@ -1,0 +1,25 @@
+//! Links the program statically, which saves the dynamic loader's time on every launch.
+//!
+//! `+crt-static` would need flags from outside the package, which `cargo install` does not read. So the
+//! linker is instead given a folder in which each library that rustc names is a script for its archive.
+
+use std::path::Path;
+use std::{env, fs, io};
+
+const LIBC: &str = "GROUP(-l:libc.a -l:libgcc.a -l:libgcc_eh.a)";
+
+fn main() -> io::Result<()> {
+    println!("cargo::rerun-if-changed=build.rs");
+    if env::var("CARGO_CFG_TARGET_ENV").as_deref() != Ok("gnu") {
+        return Ok(());
+    }
+    let out = env::var("OUT_DIR").map_err(io::Error::other)?;
+    for (library, script) in
+        [("c", LIBC), ("gcc_s", LIBC), ("m", "INPUT(-l:libm.a)"), ("seccomp", "INPUT(-l:libseccomp.a)")]
+    {
+        fs::write(Path::new(&out).join(format!("lib{library}.so")), script)?;
+    }
+    println!("cargo::rustc-link-arg-bins=-L{out}");
+    println!("cargo::rustc-link-arg-bins=-static-pie");
+    Ok(())
+}

@@ -1,0 +1,184 @@
+//! The command line.
+
+use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
+
+use aio_profiles::{
+    Capability, Count, Cpus, EnvVar, Image, Network, Profile, Share, Size, Timeout, Tmpfs, User,
+    WorkspaceMode,
+};
+use aio_sys::{Error, Result};
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::error::{ContextKind, ErrorKind};
+use clap::{Parser, Subcommand};
+
+/// Run a command in a sandbox. Changes to the project are kept for review.
+#[derive(Parser)]
+#[command(name = "aio-run", version, args_conflicts_with_subcommands = true, args_override_self = true)]
+#[command(subcommand_value_name = "ACTION", subcommand_help_heading = "Actions")]
+#[command(
+    after_help = "Exit status: the command's own, 124 time-out, 125 the sandbox failed, 126 cannot execute, \
+                        127 not found, 128+n signal n."
+)]
+pub struct Args {
+    #[command(subcommand)]
+    pub action: Option<Action>,
+    #[command(flatten)]
+    pub run: RunArgs,
+}
+
+#[derive(Subcommand)]
+pub enum Action {
+    /// Show the pending changes
+    Diff(DiffArgs),
+    /// Drop pending changes
+    Discard(Target),
+    /// Let the project's aio.toml, as it is now, widen the policy
+    Trust {
+        /// Withdraw the trust
+        #[arg(long)]
+        revoke: bool,
+    },
+    /// Check this machine, and give the fix for each problem
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// Which set of changes [default: this project's]
+    pub name: Option<String>,
+    /// Only this file or folder (repeatable)
+    #[arg(long)]
+    pub path: Vec<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct DiffArgs {
+    #[command(flatten)]
+    pub target: Target,
+    /// List the files
+    #[arg(long)]
+    pub stat: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    /// The root filesystem: this machine's software, or a folder [default: host]
+    #[arg(long, value_name = "host|DIR", value_parser = bytes(Image::parse))]
+    image: Option<Image>,
+    /// What happens to writes to the project [default: review]
+    #[arg(long, value_name = "review|write|read|none")]
+    workspace: Option<WorkspaceMode>,
+    /// Settings to start from: default, strict, build or a TOML file
+    #[arg(long, value_name = "NAME|FILE")]
+    pub profile: Option<PathBuf>,
+    /// Share a host path, read-only unless it ends in :rw (repeatable)
+    #[arg(short = 'v', long, value_name = "HOST[:GUEST][:ro|rw]", value_parser = bytes(Share::parse))]
+    mount: Vec<Share>,
+    /// Add or resize a folder in memory (repeatable)
+    #[arg(long, value_name = "PATH[:SIZE]", value_parser = bytes(Tmpfs::parse))]
+    tmpfs: Vec<Tmpfs>,
+    /// Make the root filesystem read-only
+    #[arg(long)]
+    read_only: bool,
+    /// Set a variable, or pass on the caller's (repeatable)
+    #[arg(short, long, value_name = "NAME[=VALUE]", value_parser = bytes(EnvVar::parse))]
+    env: Vec<EnvVar>,
+    /// The ids inside [default: the caller's]
+    #[arg(long, value_name = "UID[:GID]", allow_hyphen_values = true)]
+    user: Option<User>,
+    /// Grant a capability inside the sandbox (repeatable)
+    #[arg(long, value_name = "CAP")]
+    cap_add: Vec<Capability>,
+    /// Replace the system call filter with a profile in Docker's format
+    #[arg(long, value_name = "FILE")]
+    seccomp: Option<PathBuf>,
+    /// Share a device, or a folder of them such as /dev/dri (repeatable)
+    #[arg(long, value_name = "PATH")]
+    device: Vec<PathBuf>,
+    /// Limit memory, such as 512M
+    #[arg(long, value_name = "SIZE", allow_hyphen_values = true)]
+    memory: Option<Size>,
+    /// Limit CPU time to this many CPUs, such as 1.5
+    #[arg(long, value_name = "NUMBER", allow_hyphen_values = true)]
+    cpus: Option<Cpus>,
+    /// Limit processes and threads [default: 4096]
+    #[arg(long, value_name = "NUMBER", allow_hyphen_values = true)]
+    pids: Option<Count>,
+    /// Kill everything after this time, such as 30s
+    #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
+    timeout: Option<Timeout>,
+    /// The network: loopback only, or the host's own [default: none]
+    #[arg(long, value_name = "none|host")]
+    net: Option<Network>,
+    /// Start from the host's files, and keep the changes under a name of their own
+    #[arg(long)]
+    pub fresh: bool,
+    /// Write the outcome to a file, as JSON
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
+    /// Print the plan as JSON, and run nothing
+    #[arg(long)]
+    pub dry_run: bool,
+    /// The command and its arguments [default: a shell]
+    #[arg(trailing_var_arg = true)]
+    pub command: Vec<OsString>,
+}
+
+/// A parser for a value that need not be UTF-8.
+fn bytes<T: Clone + Send + Sync + 'static>(
+    parse: fn(&OsStr) -> Result<T, String>,
+) -> impl TypedValueParser<Value = T> {
+    OsStringValueParser::new().try_map(move |text| parse(&text))
+}
+
+impl RunArgs {
+    /// The flags that a profile could have said.
+    pub fn settings(&self) -> Profile {
+        Profile {
+            image: self.image.clone(),
+            workspace: self.workspace,
+            mount: self.mount.clone(),
+            tmpfs: self.tmpfs.clone(),
+            read_only: self.read_only.then_some(true),
+            env: self.env.clone(),
+            user: self.user,
+            cap_add: self.cap_add.clone(),
+            seccomp: self.seccomp.clone(),
+            device: self.device.clone(),
+            memory: self.memory,
+            cpus: self.cpus,
+            pids: self.pids,
+            timeout: self.timeout,
+            net: self.net,
+            ..Profile::default()
+        }
+    }
+}
+
+/// `None` once help or the version has been printed.
+pub fn parse() -> Result<Option<Args>> {
+    match Args::try_parse() {
+        Ok(args) => Ok(Some(args)),
+        Err(error) if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) => {
+            let _ = error.print();
+            Ok(None)
+        }
+        Err(error) => Err(one_line(&error)),
+    }
+}
+
+fn one_line(error: &clap::Error) -> Error {
+    let text = error.to_string();
+    let problem = text.strip_prefix("error: ").unwrap_or(&text).split("\n\n").next().unwrap_or_default();
+    let problem = Error::new(problem.trim_end().replace("\n  ", " "));
+    match error.get(ContextKind::SuggestedArg) {
+        Some(flag) => problem.with_remedy(format!("did you mean {flag}?")),
+        None if error.kind() == ErrorKind::ValueValidation => problem,
+        None => problem.with_remedy("see \"aio-run --help\""),
+    }
+}

@@ -1,0 +1,130 @@
+//! Running a command: layering the policy, and telling the user how it went.
+
+use aio_launch::Status;
+use aio_profiles::{Policy, Profile, WorkspaceMode};
+use aio_sandbox::caller::Caller;
+use aio_sandbox::count;
+use aio_sandbox::project::Project;
+use aio_sandbox::run::{Finished, Run, Streams};
+use aio_sandbox::trust::ProjectProfile;
+use aio_sys::Result;
+use aio_sys::text::escaped;
+
+use crate::args::RunArgs;
+use crate::changes::say_clashes;
+use crate::output::{print_json, say};
+use crate::report::Report;
+
+const TIMED_OUT: u8 = 124;
+
+pub fn run(caller: &Caller, args: RunArgs) -> Result<u8> {
+    let report = args.report.as_deref().filter(|_| !args.dry_run).map(Report::create).transpose()?;
+    let finished = start(caller, &args);
+    let status = match &finished {
+        Ok(finished) => finished.as_ref().map_or(0, status_of),
+        Err(error) => crate::status_of(error),
+    };
+    report.map_or(Ok(()), |report| report.write(status, finished.as_ref().map(Option::as_ref)))?;
+    finished.map(|_| status)
+}
+
+/// `None` for a dry run.
+fn start(caller: &Caller, args: &RunArgs) -> Result<Option<Finished>> {
+    let found = Project::find(caller);
+    let policy = layer_policy(caller, args, found.as_ref().ok())?;
+    let project = match (found, policy.workspace) {
+        (_, Some(WorkspaceMode::None)) => None,
+        (Ok(project), _) => Some(project),
+        (Err(why), _) if args.settings().workspace.is_some() => {
+            return Err(why.with_remedy("go to a project's folder, or use --workspace none"));
+        }
+        (Err(why), _) => {
+            say(why.with_remedy("the command runs without one"));
+            None
+        }
+    };
+    if let Some(repository) = project.as_ref().and_then(|project| project.foreign_repository.as_ref()) {
+        let word = aio_sandbox::shell_word(repository);
+        say(format_args!(
+            "{} is not shared, as it does not name this work tree as its own; --mount {word} shares it",
+            escaped(repository)
+        ));
+    }
+    let (command, thorough) = (&args.command, args.report.is_some());
+    let run = Run {
+        caller,
+        policy: &policy,
+        project: project.as_ref(),
+        command,
+        fresh: args.fresh,
+        thorough,
+        warn: &|text| say(text),
+    };
+    if args.dry_run {
+        return print_json(&run.plan()?).map(|()| None);
+    }
+    let finished = run.execute(Streams::inherit(caller.is_root)?)?;
+    tell(&finished, &policy, args.fresh);
+    Ok(Some(finished))
+}
+
+/// The default profile, `--profile`, the project's `aio.toml`, and the flags, each over those before it.
+fn layer_policy(caller: &Caller, args: &RunArgs, project: Option<&Project>) -> Result<Policy> {
+    let mut policy = Policy::new()?;
+    let chosen =
+        args.profile.as_deref().map(|name| Profile::load(name, &caller.cwd, &caller.home)).transpose()?;
+    chosen.clone().map_or(Ok(()), |profile| policy.apply(profile))?;
+    if let Some(own) = project.map(|project| ProjectProfile::read(project, caller)).transpose()?.flatten() {
+        let untrusted = own.apply(&mut policy, caller)?;
+        if !untrusted.is_empty() {
+            say(format_args!(
+                "ignoring {} in aio.toml, which would widen the sandbox; read the file, then run \"aio-run trust\"",
+                untrusted.join(", ")
+            ));
+        }
+        // Trust in a project does not loosen a profile that was asked for by name.
+        chosen.map_or(Ok(Vec::new()), |profile| policy.tighten(profile))?;
+    }
+    let mut flags = args.settings();
+    flags.anchor(&caller.cwd, &caller.home);
+    policy.apply(flags).map(|()| policy)
+}
+
+fn status_of(finished: &Finished) -> u8 {
+    match finished.outcome.status {
+        _ if finished.outcome.timed_out => TIMED_OUT,
+        Status::Exited(status) => status as u8,
+        Status::Killed(signal) => 128 + signal as u8,
+    }
+}
+
+fn tell(finished: &Finished, policy: &Policy, fresh: bool) {
+    if let (true, Some(limit)) = (finished.outcome.timed_out, policy.timeout) {
+        say(format_args!("timed out after {limit} (--timeout), and every process was killed"));
+    }
+    if let Some(kills @ 1..) = finished.usage.oom_kills {
+        let limit = policy.memory.map_or_else(
+            || "the machine has no more".into(),
+            |limit| format!("the limit is {limit} (--memory)"),
+        );
+        say(format_args!(
+            "out of memory: {limit}, and {} killed",
+            if kills == 1 { "a process was" } else { "processes were" }
+        ));
+    }
+    finished.hints.iter().for_each(|hint| say(format_args!("hint: {hint}")));
+    for path in &finished.new_protected {
+        say(format_args!(
+            "warning: the command created {}, which can make the host run code; read it first",
+            escaped(path)
+        ));
+    }
+    say_clashes(&finished.clashes);
+    if let Some(changed @ 1..) = finished.changed_files.as_ref().map(Vec::len) {
+        let name = if fresh { format!(" {}", finished.set_name) } else { String::new() };
+        let files = count(changed, "file");
+        say(format_args!(
+            "{files} changed in the sandbox and kept for review; see \"aio-run diff --stat{name}\""
+        ));
+    }
+}

@@ -1,0 +1,6 @@
+//! Reading git's files without running git, which would cost a launch milliseconds and obey hostile settings.
+
+pub mod config;
+pub mod ignore;
+pub mod index;
+pub mod layout;

@@ -1,0 +1,250 @@
+//! When a command fails: which of the sandbox's settings may be the reason.
+
+use std::collections::VecDeque;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::{env, fs};
+
+use aio_launch::cgroup::Usage;
+use aio_launch::mountinfo::MountTable;
+use aio_launch::plan::{EntryKind, Source, Step};
+use aio_launch::{Outcome, Plan, Status};
+use aio_profiles::seccomp::call_name;
+use aio_profiles::{Image, WorkspaceMode};
+use aio_sys::text::escaped;
+use aio_sys::{Errno, Error, Kind};
+use rustix::fs::{Access, Stat, access, lstat};
+
+use crate::caller::Caller;
+use crate::paths::{self, normalize};
+use crate::run::Run;
+use crate::shell_word;
+
+/// How much of a project is searched for a file that an overlay cannot write to.
+const MAX_OWNERS_CHECKED: usize = 2000;
+/// The calls that are refused only for a setuid or setgid bit, or a device, in a writable share.
+const SHARE_CALLS: [&str; 9] =
+    ["chmod", "fchmod", "fchmodat", "creat", "open", "openat", "mknod", "mknodat", "renameat2"];
+/// The kernel refuses these as an overlay's upper layer.
+const NOT_UPPER: [&str; 9] = ["overlay", "nfs", "nfs4", "cifs", "smb3", "9p", "vfat", "exfat", "ecryptfs"];
+
+pub fn denied(outcome: &Outcome) -> Vec<String> {
+    let calls = outcome.findings.refused_calls.iter().map(|number| format!("syscall {}", call_name(*number)));
+    outcome.findings.tried_network.then(|| "network".to_owned()).into_iter().chain(calls).collect()
+}
+
+pub fn after_failure(run: &Run<'_>, plan: &Plan, outcome: &Outcome, usage: &Usage) -> Vec<String> {
+    let (policy, findings, mut hints) = (run.policy, &outcome.findings, Vec::new());
+    if outcome.status == Status::Exited(0) {
+        return hints;
+    }
+    if findings.tried_network {
+        hints.push("the command tried to reach the network, which is off; --net host turns it on".into());
+    }
+    let (share_calls, other_calls): (Vec<_>, Vec<_>) = findings
+        .refused_calls
+        .iter()
+        .map(|number| call_name(*number))
+        .partition(|name| SHARE_CALLS.contains(&name.as_str()));
+    if !share_calls.is_empty() {
+        hints.push("setuid and setgid files and devices cannot be made while a host folder is writable (--workspace write, :rw)".into());
+    }
+    if !other_calls.is_empty() {
+        hints.push(format!(
+            "the system call filter refused {}; --seccomp FILE replaces it",
+            other_calls.join(", ")
+        ));
+    }
+    if let (Some(filter), Status::Killed(libc::SIGSYS) | Status::Exited(159)) =
+        (&policy.seccomp, outcome.status)
+    {
+        hints.push(format!("SIGSYS is how the filter of --seccomp {} ends a process", shell_word(filter)));
+    }
+    for path in &findings.full {
+        hints.push(match policy.tmpfs.iter().any(|tmpfs| tmpfs.path == *path) {
+            true => format!("{} is full; --tmpfs {}:SIZE sets its size", escaped(path), shell_word(path)),
+            false => format!(
+                "{} is full, and is kept in memory; write large files to the project or to a :rw mount",
+                escaped(path)
+            ),
+        });
+    }
+    if let Some(limit) = policy.pids.map(|count| u64::from(count.0)) {
+        let could_be = findings.tasks_started >= limit
+            && (policy.pids_requested || findings.processes_left * 2 >= limit);
+        if usage.tasks_refused.map_or(could_be, |refused| refused > 0) {
+            hints.push(format!(
+                "the command may have reached the limit of {limit} processes and threads; --pids raises it"
+            ));
+        }
+    }
+    if let Status::Exited(status) = outcome.status
+        && hints.is_empty()
+        && usage.oom_kills.is_none_or(|kills| kills == 0)
+    {
+        hints.extend(about_files(run, plan, status));
+    }
+    hints
+}
+
+/// Nothing records a refused or missing file, so these go by the command line and the settings.
+fn about_files(run: &Run<'_>, plan: &Plan, status: i32) -> Option<String> {
+    let words = run
+        .command
+        .iter()
+        .skip(1)
+        .flat_map(|argument| argument.as_bytes().split(|byte| b" \t\n=;<>|&'\"".contains(byte)));
+    let mut words = words.map(|word| Path::new(OsStr::from_bytes(word))).take(256);
+    let named = |word: &Path| match word.strip_prefix("~") {
+        Ok(rest) => Some(run.caller.home.join(rest)),
+        Err(_) => {
+            (word.is_absolute() || word.starts_with("..")).then(|| normalize(&run.caller.cwd.join(word)))
+        }
+    };
+    if run.policy.image == Image::Host {
+        if let Some(path) = words
+            .clone()
+            .filter_map(named)
+            .find(|path| path.parent().is_some() && path.exists() && !is_shared(plan, run, path))
+        {
+            return Some(format!(
+                "{} is on the host and not in the sandbox; --mount {} shares it",
+                escaped(&path),
+                shell_word(&path)
+            ));
+        }
+        if let Some(hint) =
+            words.find(|_| status == 127).and_then(|name| unshared_program(run, plan, name.as_os_str()))
+        {
+            return Some(hint);
+        }
+    }
+    let project = run.project?;
+    match run.policy.workspace.unwrap_or_default() {
+        WorkspaceMode::Read => {
+            Some("the project is read-only here; --workspace review lets the command write to it".into())
+        }
+        WorkspaceMode::Review if !run.caller.is_root => {
+            let (path, stat) = find_foreign_file(run.caller, &project.root)?;
+            let remedy = own_it(run.caller, &project.root, &stat);
+            let cause = format!(
+                "writing to {} fails as \"value too large\": {}",
+                escaped(&path),
+                foreign_owner(&stat)
+            );
+            Some(format!("{cause}; {remedy}, or use --workspace write"))
+        }
+        _ => None,
+    }
+}
+
+/// Adds a remedy to an error from the launch, where one can be found.
+pub fn explain(error: Error, run: &Run<'_>, plan: &Plan, mounts: &MountTable) -> Error {
+    let state = run.caller.state.path();
+    let keeps_changes = plan.mounts().any(|mount| matches!(&mount.source, Source::Overlay(overlay) if matches!(overlay.upper, aio_launch::plan::Upper::Disk(_))));
+    let unfit = mounts
+        .containing(state)
+        .map(|mount| mount.fs_type)
+        .filter(|kind| NOT_UPPER.contains(kind) || kind.starts_with("fuse"));
+    let remedy = match (&error.kind, error.errno(), unfit) {
+        (Kind::CommandNotFound, ..) if run.policy.image == Image::Host => {
+            unshared_program(run, plan, &plan.process.argv[0])
+        }
+        (Kind::Failed, Some(Errno::INVAL), Some(kind)) if keeps_changes => Some(format!(
+            "changes cannot be kept on {kind}, where {} is: set AIO_HOME to a folder on ext4, XFS or Btrfs",
+            escaped(state)
+        )),
+        (Kind::Failed, Some(Errno::NODEV), _) => {
+            Some("load the overlay module with \"sudo modprobe overlay\"".into())
+        }
+        _ => None,
+    };
+    remedy.into_iter().fold(error, Error::with_remedy)
+}
+
+fn unshared_program(run: &Run<'_>, plan: &Plan, name: &OsStr) -> Option<String> {
+    let folders = if name.as_bytes().contains(&b'/') {
+        vec![run.caller.cwd.clone()]
+    } else {
+        env::split_paths(&env::var_os("PATH")?).collect()
+    };
+    let found = folders
+        .into_iter()
+        .map(|folder| normalize(&run.caller.cwd.join(folder).join(name)))
+        .find(|path| path.is_file())?;
+    let hidden = [paths::real(&found).ok()?.0, found].into_iter().find(|path| !is_shared(plan, run, path))?;
+    let folder = hidden
+        .parent()
+        .filter(|folder| *folder != run.caller.home && folder.parent().is_some())
+        .unwrap_or(&hidden);
+    Some(format!(
+        "the host has {}, which the sandbox does not see: --mount {} shares it",
+        escaped(&hidden),
+        shell_word(folder)
+    ))
+}
+
+/// Whether the sandbox has something at the host's `path`.
+fn is_shared(plan: &Plan, run: &Run<'_>, path: &Path) -> bool {
+    path == run.caller.home
+        || plan.filesystem.iter().any(|step| match step {
+            Step::Mount(mount) if matches!(mount.source, Source::Tmpfs { .. }) => {
+                mount.target.starts_with(path)
+            }
+            Step::Mount(mount) => path.starts_with(&mount.target) || mount.target.starts_with(path),
+            Step::Create(entry) => {
+                entry.path == path
+                    || matches!(entry.kind, EntryKind::Link(_)) && path.starts_with(&entry.path)
+            }
+            _ => false,
+        })
+}
+
+pub fn is_writable(path: &Path) -> bool {
+    access(path, Access::WRITE_OK).is_ok()
+}
+
+pub fn foreign_owner(stat: &Stat) -> String {
+    format!(
+        "it belongs to {}:{}, and without root only your own user and group can be mapped",
+        stat.st_uid, stat.st_gid
+    )
+}
+
+pub fn own_it(caller: &Caller, root: &Path, stat: &Stat) -> String {
+    match stat.st_uid == caller.uid {
+        true => format!("run \"chgrp -R {} {}\"", caller.gid, shell_word(root)),
+        false => format!("run \"sudo chown -R {}:{} {}\"", caller.uid, caller.gid, shell_word(root)),
+    }
+}
+
+/// A file near the project's top that the caller may write to on the host, and cannot in an overlay.
+fn find_foreign_file(caller: &Caller, root: &Path) -> Option<(PathBuf, Stat)> {
+    let is_foreign = |stat: &Stat| (stat.st_uid, stat.st_gid) != (caller.uid, caller.gid);
+    // A project that is foreign at its top has been copied, and a user with one group has no such files.
+    if lstat(root).is_ok_and(|stat| is_foreign(&stat))
+        || rustix::process::getgroups().ok()?.iter().all(|group| group.as_raw() == caller.gid)
+    {
+        return None;
+    }
+    let mut queue = VecDeque::from([root.to_path_buf()]);
+    for _ in 0..MAX_OWNERS_CHECKED {
+        let path = queue.pop_front()?;
+        let Ok(stat) = lstat(&path) else { continue };
+        if is_foreign(&stat) && is_writable(&path) {
+            return Some((path, stat));
+        }
+        if paths::kind(&stat).is_dir() && queue.len() < MAX_OWNERS_CHECKED {
+            queue.extend(
+                fs::read_dir(&path)
+                    .into_iter()
+                    .flatten()
+                    .flatten()
+                    .take(MAX_OWNERS_CHECKED)
+                    .map(|found| found.path()),
+            );
+        }
+    }
+    None
+}

@@ -1,0 +1,296 @@
+//! Compares each record with the host as it is now.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::{FileType, Stat};
+
+use super::files::{Node, is_dir};
+use super::host::HostNode;
+use super::part::{GitFile, Part, git_file};
+use super::places::{Place, above};
+use super::stack::Found;
+use super::state::{Base, Record, Stamp};
+
+/// A path that the sandbox has changed.
+#[derive(Clone)]
+pub struct Change {
+    /// Which of the project's folders `path` is relative to.
+    pub part: usize,
+    pub path: PathBuf,
+    pub old: Option<Stat>,
+    pub new: Option<Stat>,
+    pub place: Place,
+    /// What the host has done to the path since: "edited", "deleted" or "added".
+    pub conflict: Option<&'static str>,
+    /// A folder that only comes or goes with the changes below it.
+    pub implied: bool,
+}
+
+#[derive(Default)]
+pub struct Assessment {
+    /// Sorted by path.
+    pub changes: Vec<Change>,
+    /// Paths at which the layers should give way to the host, the deepest first.
+    pub obsolete: Vec<PathBuf>,
+    pub watch: BTreeMap<OsString, Option<Stamp>>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    All,
+    /// Without looking at ignored files, which cannot stop a run and can be very many.
+    Launch,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Verdict {
+    Changed,
+    Conflict,
+    /// The layers hold the same as the host, but have a reason to: a newer time, or what is below it.
+    Copy,
+    Obsolete,
+}
+
+/// The records that have been kept below a path, of all and of those that are changes.
+#[derive(Clone, Copy)]
+struct Below {
+    any: bool,
+    changes: bool,
+}
+
+impl Part {
+    pub fn assess(&mut self, part: usize, scope: Scope) -> io::Result<Assessment> {
+        self.record_host_additions(scope)?;
+        let (mut result, mut rebased) = (Assessment::default(), Vec::new());
+        // In reverse order, what is below a folder comes directly before it.
+        let (mut last_kept, mut last_change) = (None::<&Path>, None::<&Path>);
+        for (path, record) in self.records.iter().rev() {
+            if scope == Scope::Launch && self.is_surely_ignored(path, record)? {
+                last_kept = Some(path);
+                last_change = if record.unaltered { last_change } else { Some(path) };
+                continue;
+            }
+            let is_below = |last: Option<&Path>| last.is_some_and(|last| last.starts_with(path));
+            let below = Below { any: is_below(last_kept), changes: is_below(last_change) };
+            let (found, old) = (self.stack.get(path)?, self.host.get(path)?);
+            let (new_stat, old_stat) = (found.node().map(|new| new.stat), old.as_ref().map(|old| old.stat));
+            let place = self.place_of(path, new_stat.as_ref(), old_stat.as_ref())?;
+            let verdict = match found {
+                Found::Host => Verdict::Obsolete,
+                Found::Node(new) if is_dir(&new.stat) => {
+                    self.judge_folder(path, place, record, &new.stat, old.as_ref(), below)?
+                }
+                _ => self.judge(path, place, record, found.node(), old.as_ref())?,
+            };
+            if verdict == Verdict::Obsolete {
+                result.obsolete.push(path.clone());
+                if !below.any {
+                    continue;
+                }
+            }
+            last_kept = Some(path);
+            let is_passage = verdict != Verdict::Changed
+                && new_stat.as_ref().is_some_and(is_dir)
+                && self.stack.shows_host_in(path)?;
+            if place.ignored.is_none()
+                && git_file(path, place) != Some(GitFile::Object)
+                && (verdict == Verdict::Conflict || !is_passage)
+            {
+                self.watch(
+                    path,
+                    place,
+                    old_stat.filter(|_| verdict != Verdict::Conflict),
+                    verdict,
+                    &mut result.watch,
+                )?;
+            }
+            let is_stale = record.base.stamp != old_stat.map(|stat| Stamp::of(&stat))
+                || record.base.mode != old_stat.map_or(0, |stat| stat.st_mode);
+            if verdict != Verdict::Conflict && is_stale {
+                rebased.push((path.clone(), self.base(path, place, old.as_ref())?));
+            }
+            if matches!(verdict, Verdict::Changed | Verdict::Conflict) {
+                last_change = Some(path);
+                let only_folder = new_stat.iter().chain(&old_stat).all(is_dir)
+                    && (new_stat.is_none() || old_stat.is_none());
+                let conflict =
+                    (verdict == Verdict::Conflict).then(|| host_action(&record.base, old_stat.is_some()));
+                let implied = only_folder && below.changes && conflict.is_none();
+                result.changes.push(Change {
+                    part,
+                    path: path.clone(),
+                    old: old_stat,
+                    new: new_stat,
+                    place,
+                    conflict,
+                    implied,
+                });
+            }
+        }
+        for (path, base) in rebased {
+            self.records.entry(path).and_modify(|record| record.base = base);
+        }
+        let sources = self.places.sources.borrow();
+        result.watch.extend(
+            sources
+                .iter()
+                .map(|file| (file.into(), rustix::fs::lstat(file).ok().as_ref().and_then(Stamp::settled))),
+        );
+        result.changes.reverse();
+        Ok(result)
+    }
+
+    /// Without a look at the disk, for most paths. What replaces a folder is looked at.
+    fn is_surely_ignored(&self, path: &Path, record: &Record) -> io::Result<bool> {
+        Ok(!FileType::from_raw_mode(record.base.mode).is_dir() && self.place(path, false)?.ignored.is_some())
+    }
+
+    /// Gives a record to what the host has since added in a folder that the layers hide.
+    fn record_host_additions(&mut self, scope: Scope) -> io::Result<()> {
+        let mut additions = Vec::new();
+        for (folder, _) in
+            self.records.iter().filter(|(path, _)| !super::is_too_deep(path)).filter(|(path, record)| {
+                FileType::from_raw_mode(record.base.mode).is_dir()
+                    || record.base.mode == 0 && self.records_below(path).next().is_some()
+            })
+        {
+            if self.stack.shows_host_in(folder)?
+                || scope == Scope::Launch && self.place(folder, true)?.ignored.is_some()
+            {
+                continue;
+            }
+            let mut found: Vec<_> = self
+                .host
+                .children(folder)?
+                .into_iter()
+                .filter(|path| !self.records.contains_key(path))
+                .collect();
+            if found.is_empty() {
+                continue;
+            }
+            for path in found.clone() {
+                self.host.descendants(&path, &mut found)?;
+            }
+            // A folder that was made anew with the same content, as by a rename there and back, is not removed.
+            let is_folder = self.stack.get(folder)?.node().is_some_and(|new| is_dir(&new.stat));
+            let unaltered = is_folder && self.records_below(folder).all(|(_, record)| record.unaltered);
+            additions.extend(
+                found
+                    .into_iter()
+                    .map(|path| (path, Record { base: Base::default(), generation: 0, unaltered })),
+            );
+        }
+        for (path, record) in additions {
+            self.records.entry(path).or_insert(record);
+        }
+        Ok(())
+    }
+
+    /// Judges a path at which the layers have a file or nothing.
+    fn judge(
+        &self,
+        path: &Path,
+        place: Place,
+        record: &Record,
+        new: Option<Node<'_>>,
+        old: Option<&HostNode<'_>>,
+    ) -> io::Result<Verdict> {
+        let kind = git_file(path, place);
+        let is_socket = new.is_some_and(|new| crate::paths::kind(&new.stat) == FileType::Socket);
+        if new.is_none() && old.is_none()
+            || (is_socket || kind == Some(GitFile::Lock)) && record.base.mode == 0
+        {
+            return Ok(Verdict::Obsolete);
+        }
+        let holds = self.base_holds(path, place, &record.base, old)?;
+        let was_folder = FileType::from_raw_mode(record.base.mode).is_dir();
+        Ok(if record.unaltered {
+            let modified = |stat: &Stat| Stamp::of(stat).modified_ns;
+            let is_newer = place.git.is_none()
+                && new.map(|new| modified(&new.stat)) != old.map(|old| modified(&old.stat));
+            let is_needed = is_newer || !self.stack.shows_host_in(path.parent().unwrap_or(path))?;
+            if holds && is_needed { Verdict::Copy } else { Verdict::Obsolete }
+        } else if holds || was_folder && old.is_none_or(|old| is_dir(&old.stat)) {
+            // What is in a removed folder has records of its own.
+            Verdict::Changed
+        } else if new.is_none()
+            && old.is_some_and(|old| is_dir(&old.stat))
+            && self.records_below(path).next().is_some()
+            && record.base.mode == 0
+        {
+            Verdict::Changed
+        } else if kind == Some(GitFile::Object) || self.same(path, place, new, old.map(HostNode::node))? {
+            Verdict::Obsolete
+        } else {
+            Verdict::Conflict
+        })
+    }
+
+    /// Judges a path at which the layers have a folder.
+    fn judge_folder(
+        &self,
+        path: &Path,
+        place: Place,
+        record: &Record,
+        new: &Stat,
+        old: Option<&HostNode<'_>>,
+        below: Below,
+    ) -> io::Result<Verdict> {
+        let was_folder = FileType::from_raw_mode(record.base.mode).is_dir();
+        let only_passed = new.st_mode == record.base.mode;
+        Ok(match old {
+            Some(old) if is_dir(&old.stat) => match old.stat.st_mode {
+                mode if mode == new.st_mode && below.any => Verdict::Copy,
+                mode if mode == new.st_mode || only_passed || !was_folder => Verdict::Obsolete,
+                mode if mode == record.base.mode => Verdict::Changed,
+                _ => Verdict::Conflict,
+            },
+            _ if only_passed && !below.changes => Verdict::Obsolete,
+            None => Verdict::Changed,
+            Some(_) if self.base_holds(path, place, &record.base, old)? => Verdict::Changed,
+            Some(_) => Verdict::Conflict,
+        })
+    }
+
+    /// Watches `path` on the host, or else the nearest folder, in which it would have to appear.
+    fn watch(
+        &self,
+        path: &Path,
+        place: Place,
+        old: Option<Stat>,
+        verdict: Verdict,
+        watch: &mut BTreeMap<OsString, Option<Stamp>>,
+    ) -> io::Result<()> {
+        if old.is_some() || verdict == Verdict::Conflict {
+            watch.insert(self.host.path.join(path).into(), old.as_ref().and_then(Stamp::settled));
+            return Ok(());
+        }
+        // A ref can also appear in packed-refs, which git replaces in the git folder.
+        let git_folder =
+            place.git.filter(|_| git_file(path, place) == Some(GitFile::Ref)).map(|depth| above(path, depth));
+        for start in path.parent().into_iter().chain(git_folder) {
+            for folder in start.ancestors() {
+                let absolute = self.host.path.join(folder).into_os_string();
+                if watch.contains_key(&absolute) {
+                    break;
+                }
+                if let Some(stat) = self.host.stat(folder)? {
+                    watch.insert(absolute, Stamp::settled(&stat));
+                    break;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+fn host_action(base: &Base, exists: bool) -> &'static str {
+    match (base.mode, exists) {
+        (_, false) => "deleted",
+        (0, true) if base.digest.is_none() => "added",
+        _ => "edited",
+    }
+}

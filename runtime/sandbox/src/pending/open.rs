@@ -1,0 +1,238 @@
+//! A change set with its records loaded, under its lock.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use aio_sys::text::{escaped, exact};
+use aio_sys::{Context, Error, Result};
+use rustix::fs::CWD;
+use serde::{Deserialize, Serialize};
+
+use super::assess::{Change, Scope};
+use super::clash::{self, Clash};
+use super::files::remove_tree;
+use super::host::Host;
+use super::layer::{Layer, Transfer};
+use super::part::Part;
+use super::places::Places;
+use super::seal::Seal;
+use super::slot::{Slot, run_file};
+use super::stack::Stack;
+use super::state::{self, Head};
+use super::{ChangeSet, Lock};
+use crate::caller::Caller;
+
+/// Layers that runs have mounted are left stacked up to this depth. Beyond it they are merged by links.
+const MAX_DEPTH: usize = 16;
+
+pub struct Opened<'a> {
+    pub set: &'a ChangeSet,
+    pub head: Head,
+    pub parts: Vec<Part>,
+    home: &'a Path,
+}
+
+/// What one run did. Paths are relative to the project's root, or absolute in a repository outside it.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct RunSummary {
+    #[serde(with = "exact::list")]
+    pub changed: Vec<PathBuf>,
+    pub clashes: Vec<Clash>,
+}
+
+impl<'a> Opened<'a> {
+    pub fn load(set: &'a ChangeSet, _lock: &Lock, caller: &'a Caller) -> Result<Self> {
+        let Some((head, mut records)) = state::read_all(&set.state_file())? else {
+            return Err(Error::new(set.cannot("find")));
+        };
+        records.resize_with(head.parts.len(), Default::default);
+        let mut opened = Self { set, head, parts: Vec::new(), home: &caller.home };
+        for (at, records) in records.into_iter().enumerate() {
+            let root = Path::new(&opened.head.parts[at]);
+            let remedy = format!("\"aio-run remove --force {}\" drops its pending changes", set.name);
+            let host =
+                Host::open(root, caller.state.path()).context(|| format!("cannot open {}", escaped(root)));
+            let host = host.map_err(|error| error.with_remedy(remedy))?;
+            let stack = opened.stack(&opened.head.layers, at).context(|| set.cannot("read"))?;
+            opened.parts.push(Part { host, stack, places: Places::new(&caller.home), records });
+        }
+        Ok(opened)
+    }
+
+    pub fn save(&self) -> Result<()> {
+        state::write(&self.set.state_file(), &self.head, self.parts.iter().map(|part| &part.records))
+    }
+
+    /// How the user sees a path of one part.
+    pub fn shown(&self, part: usize, path: &Path) -> PathBuf {
+        if part == 0 { path.into() } else { self.parts[part].host.path.join(path) }
+    }
+
+    /// The paths with records that `wanted` accepts, the deepest first.
+    pub fn recorded(&self, wanted: impl Fn(usize, &Path) -> bool) -> Vec<(usize, PathBuf)> {
+        let paths = self
+            .parts
+            .iter()
+            .enumerate()
+            .flat_map(|(at, part)| part.records.keys().rev().map(move |path| (at, path)));
+        paths.filter(|(at, path)| wanted(*at, path)).map(|(at, path)| (at, path.clone())).collect()
+    }
+
+    fn stack(&self, layers: &[u32], part: usize) -> io::Result<Stack> {
+        Stack::open(layers.iter().rev().map(|id| self.set.upper(*id, part)))
+    }
+
+    fn set_layers(&mut self, layers: Vec<u32>) -> io::Result<()> {
+        for at in 0..self.parts.len() {
+            self.parts[at].stack = self.stack(&layers, at)?;
+            self.parts[at].places = Places::new(self.home);
+        }
+        self.head.layers = layers;
+        Ok(())
+    }
+
+    /// Turns the slots of runs that have ended into layers, the earliest first. Returns what they did.
+    /// `own` names the caller's own run, with the host's index as that run found it.
+    pub fn take_in_ended_runs(&mut self, own: Option<(u32, Option<&(PathBuf, File)>)>) -> Result<RunSummary> {
+        let mut ended = Vec::new();
+        for id in self.set.ids()?.into_iter().filter(|id| !self.head.layers.contains(id)) {
+            ended.extend(
+                Slot::claim(self.set, id)?.filter(|slot| slot.is_written(self.set, self.parts.len())),
+            );
+        }
+        ended.sort_by_key(|slot| (own.is_some_and(|(id, _)| id == slot.id), slot.start().time_ns));
+        let mut summary = RunSummary::default();
+        for slot in &ended {
+            let index = own.filter(|(id, _)| *id == slot.id).and_then(|(_, index)| index);
+            summary.changed.clear();
+            self.seal(slot, index, &mut summary).context(|| self.set.cannot("add to"))?;
+        }
+        if !ended.is_empty() {
+            // Until the records are assessed, the next launch must not trust the old watch.
+            self.head.watch = vec![(OsString::new(), None)];
+            self.save()?;
+        }
+        Ok(summary)
+    }
+
+    fn seal(
+        &mut self,
+        slot: &Slot,
+        first_index: Option<&(PathBuf, File)>,
+        summary: &mut RunSummary,
+    ) -> io::Result<()> {
+        let (start, earlier) = (slot.start(), self.head.layers.clone());
+        for at in 0..self.parts.len() {
+            fs::create_dir_all(self.set.upper(slot.id, at))?;
+            if self.head.generation > start.generation {
+                let clashes =
+                    clash::resolve(&self.parts[at], &self.stack(&[slot.id], at)?, start.generation)?;
+                let shown =
+                    |path: PathBuf| if path.as_os_str().is_empty() { path } else { self.shown(at, &path) };
+                summary.clashes.extend(
+                    clashes
+                        .into_iter()
+                        .map(|Clash { path, kept_as }| Clash { path: shown(path), kept_as: shown(kept_as) }),
+                );
+            }
+        }
+        self.head.generation += 1;
+        self.set_layers([&earlier[..], &[slot.id]].concat())?;
+        for at in 0..self.parts.len() {
+            let part = &self.parts[at];
+            let first_index =
+                first_index.and_then(|(path, file)| Some((path.strip_prefix(&part.host.path).ok()?, file)));
+            let before = &self.stack(&earlier, at)?;
+            let sealed = Seal {
+                part,
+                before,
+                started_ns: start.time_ns,
+                generation: self.head.generation,
+                first_index,
+            }
+            .run()?;
+            summary.changed.extend(sealed.changed.iter().map(|path| self.shown(at, path)));
+            self.parts[at].records.extend(sealed.records);
+        }
+        Ok(())
+    }
+
+    /// Compares the records with the host, drops what has become pointless, saves, and returns the changes.
+    pub fn settle(&mut self, scope: Scope) -> Result<Vec<Change>> {
+        let cannot = || self.set.cannot("compare with the project");
+        let (mut changes, mut watch, mut obsolete) = (Vec::new(), Vec::new(), Vec::new());
+        for (at, part) in self.parts.iter_mut().enumerate() {
+            let assessment = part.assess(at, scope).context(cannot)?;
+            changes.extend(assessment.changes);
+            watch.extend(assessment.watch);
+            obsolete.extend(assessment.obsolete.into_iter().map(|path| (at, path)));
+        }
+        self.head.watch = watch;
+        self.revert(&obsolete)?;
+        Ok(changes)
+    }
+
+    /// Lets the host show at these paths, given the deepest first, and saves.
+    pub fn revert(&mut self, paths: &[(usize, PathBuf)]) -> Result<()> {
+        // Once the state no longer lists a layer, it must not look like a slot.
+        self.head
+            .layers
+            .iter()
+            .try_for_each(|id| remove_tree(CWD, run_file(self.set, *id)))
+            .context(|| self.set.cannot("edit"))?;
+        let count: usize = self.parts.iter().map(|part| part.records.len()).sum();
+        if paths.len() == count {
+            self.parts.iter_mut().for_each(|part| part.records.clear());
+            self.head.watch.clear();
+            self.set_layers(Vec::new()).context(|| self.set.cannot("edit"))?;
+        } else if paths.is_empty() {
+            // Merging only saves time, so a failure, as for a tree too deep, changes nothing for the user.
+            let _ = self.flatten(self.head.layers.len() > MAX_DEPTH);
+        } else {
+            self.flatten(true)?;
+            paths
+                .iter()
+                .try_for_each(|(part, path)| self.parts[*part].revert(path))
+                .context(|| self.set.cannot("edit"))?;
+        }
+        self.save()?;
+        self.remove_rubbish()
+    }
+
+    /// Merges the layers into one that no run has mounted. If one has, that takes a tree of links, which is
+    /// only made when `needed`.
+    fn flatten(&mut self, needed: bool) -> Result<()> {
+        let (set, layers) = (self.set, self.head.layers.clone());
+        let claims: Option<Vec<_>> = layers.iter().map(|id| set.claim(*id)).collect::<Result<_>>()?;
+        let (target, others, how) = match (claims, layers.split_first()) {
+            (Some(_), Some((first, others))) if !others.is_empty() => (*first, others, Transfer::Move),
+            (None, _) if needed => {
+                (set.ids()?.last().map_or(0, |last| last + 1), &layers[..], Transfer::Link)
+            }
+            _ => return Ok(()),
+        };
+        let mut merge = || {
+            for at in 0..self.parts.len() {
+                fs::create_dir_all(set.upper(target, at))?;
+                let merged = Layer::open(&set.upper(target, at))?;
+                others.iter().try_for_each(|id| merged.absorb(&Layer::open(&set.upper(*id, at))?, how))?;
+            }
+            self.set_layers(vec![target])
+        };
+        let merged = merge();
+        self.parts.iter().for_each(|part| part.stack.forget());
+        merged.context(|| set.cannot("merge"))
+    }
+
+    /// Removes the folders that are neither layers nor slots, and that no run has mounted.
+    fn remove_rubbish(&self) -> Result<()> {
+        for id in self.set.ids()?.into_iter().filter(|id| !self.head.layers.contains(id)) {
+            if !run_file(self.set, id).exists() && self.set.claim(id)?.is_some() {
+                remove_tree(CWD, self.set.folder(id)).context(|| self.set.cannot("clean up"))?;
+            }
+        }
+        Ok(())
+    }
+}

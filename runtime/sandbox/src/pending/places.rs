@@ -1,0 +1,170 @@
+//! What a path is to git: inside a git folder, or ignored. Only the host's ignore rules count.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+use super::host::Host;
+use super::stack::Stack;
+use crate::git::config;
+use crate::git::ignore::{self, Rules};
+use crate::git::index::{self, Index};
+use crate::git::layout::Repository;
+use crate::paths::read_untrusted;
+use crate::protected::is_git_folder;
+
+/// Depths count a path's components.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Place {
+    /// The depth of the innermost git folder that holds the path.
+    pub git: Option<usize>,
+    /// The depth at which the path, or a folder above it, is ignored.
+    pub ignored: Option<usize>,
+}
+
+impl Place {
+    /// `path` relative to its git folder.
+    pub fn in_git<'a>(&self, path: &'a Path) -> Option<&'a Path> {
+        self.git.map(|depth| below(path, depth))
+    }
+}
+
+/// `path` without its first `depth` components.
+pub fn below(path: &Path, depth: usize) -> &Path {
+    let mut components = path.components();
+    components.by_ref().take(depth).for_each(drop);
+    components.as_path()
+}
+
+/// The first `depth` components of `path`.
+pub fn above(path: &Path, depth: usize) -> &Path {
+    path.ancestors().nth(path.components().count().saturating_sub(depth)).unwrap_or(path)
+}
+
+#[derive(Default)]
+pub struct Places {
+    home: PathBuf,
+    folders: RefCell<HashMap<OsString, Rc<Folder>>>,
+    /// The ignore files that were read, as absolute paths.
+    pub sources: RefCell<Vec<PathBuf>>,
+}
+
+/// What a folder passes on to its entries.
+#[derive(Clone, Default)]
+struct Folder {
+    depth: usize,
+    place: Place,
+    /// Each file's rules and the depth that they start from. The last has the most weight.
+    rules: Vec<(usize, Rc<Rules>)>,
+    work_tree: Option<Rc<WorkTree>>,
+}
+
+struct WorkTree {
+    depth: usize,
+    git_dir: PathBuf,
+    index: OnceCell<Option<Index>>,
+}
+
+impl Places {
+    pub fn new(home: &Path) -> Self {
+        Self { home: home.into(), ..Self::default() }
+    }
+
+    pub fn of(&self, path: &Path, is_dir: bool, host: &Host, stack: &Stack) -> io::Result<Place> {
+        let parent = self.folder(path.parent().unwrap_or(path), host, stack)?;
+        let mut place = parent.place;
+        // The second version of a file that two runs changed goes where the first does.
+        let path = &*super::clash::original_name(path);
+        if place.ignored.is_none()
+            && place.git.is_none()
+            && path.file_name().is_some_and(|name| name != ".git")
+        {
+            let verdict = parent
+                .rules
+                .iter()
+                .rev()
+                .find_map(|(depth, rules)| rules.verdict(below(path, *depth), is_dir));
+            place.ignored = (verdict == Some(true)).then_some(parent.depth + 1);
+        }
+        // No rule applies to what git tracks. The index can be large, so it is read for existing paths only.
+        if let (Some(_), None, Some(tree)) = (place.ignored, place.git, &parent.work_tree)
+            && host.stat(path)?.is_some()
+            && tree.tracks(below(path, tree.depth))
+        {
+            place.ignored = None;
+        }
+        Ok(place)
+    }
+
+    fn folder(&self, path: &Path, host: &Host, stack: &Stack) -> io::Result<Rc<Folder>> {
+        if let Some(known) = self.folders.borrow().get(path.as_os_str()) {
+            return Ok(known.clone());
+        }
+        let mut folder = Folder::default();
+        if let Some(parent) = path.parent() {
+            folder = Folder::clone(&*self.folder(parent, host, stack)?);
+            folder.depth += 1;
+            if folder.place.ignored.is_none() && folder.place.git.is_none() && !path.ends_with(".git") {
+                let verdict = folder
+                    .rules
+                    .iter()
+                    .rev()
+                    .find_map(|(depth, rules)| rules.verdict(below(path, *depth), true));
+                folder.place.ignored = (verdict == Some(true)).then_some(folder.depth);
+            }
+        }
+        let on_host = |name: &str| matches!(host.stat(&path.join(name)), Ok(Some(_)));
+        let in_layers = |name: &str| stack.get(&path.join(name)).is_ok_and(|found| found.node().is_some());
+        let absolute = host.path.join(path);
+        if is_git_folder(absolute.file_name(), |name| on_host(name) || in_layers(name)) {
+            folder.place.git = Some(folder.depth);
+        } else if folder.place.ignored.is_none() && folder.place.git.is_none() {
+            if on_host(".git") {
+                self.enter_work_tree(&mut folder, &absolute);
+            }
+            if let Some(text) = host.read(&path.join(".gitignore"), ignore::MAX_BYTES)? {
+                self.add_rules(&mut folder, absolute.join(".gitignore"), &text);
+            }
+        }
+        let folder = Rc::new(folder);
+        self.folders.borrow_mut().insert(path.into(), folder.clone());
+        Ok(folder)
+    }
+
+    /// An outer repository's rules stop at a nested one.
+    fn enter_work_tree(&self, folder: &mut Folder, absolute: &Path) {
+        let Some(Repository { git_dir, common_dir }) = Repository::of(absolute) else { return };
+        let settings = config::read_all(&common_dir, &git_dir, &self.home);
+        let named = settings
+            .iter()
+            .rfind(|setting| setting.is("core.excludesfile"))
+            .map(|setting| setting.path(absolute, &self.home));
+        folder.rules.clear();
+        for file in [
+            named.unwrap_or_else(|| config::user_folder(&self.home).join("ignore")),
+            common_dir.join("info/exclude"),
+        ] {
+            if let Ok(text) = read_untrusted(&file, ignore::MAX_BYTES) {
+                self.add_rules(folder, file, &text);
+            }
+        }
+        folder.work_tree = Some(Rc::new(WorkTree { depth: folder.depth, git_dir, index: OnceCell::new() }));
+    }
+
+    fn add_rules(&self, folder: &mut Folder, file: PathBuf, text: &[u8]) {
+        folder.rules.push((folder.depth, Rc::new(Rules::parse(text))));
+        self.sources.borrow_mut().push(file);
+    }
+}
+
+impl WorkTree {
+    fn tracks(&self, path: &Path) -> bool {
+        let read = |name: &str| read_untrusted(&self.git_dir.join(name), index::MAX_BYTES).ok();
+        let index = self.index.get_or_init(|| Index::parse(&read("index")?, read));
+        index.as_ref().is_some_and(|index| index.tracks(path.as_os_str().as_bytes()))
+    }
+}

@@ -1,0 +1,166 @@
+//! Takes in the layer that a run has left: records what it changed, and what the host had there.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use super::files::{is_dir, list};
+use super::host::HostNode;
+use super::is_too_deep;
+use super::part::{GitFile, Part, git_file};
+use super::places::Place;
+use super::stack::{Found, Stack};
+use super::state::{Base, Record, Stamp};
+use crate::git::index;
+
+pub struct Seal<'a> {
+    /// Its stack has the run's layer on top.
+    pub part: &'a Part,
+    /// The stack without that layer.
+    pub before: &'a Stack,
+    pub started_ns: i64,
+    pub generation: u64,
+    /// The path of the host's index, and that file as it was when the run started.
+    pub first_index: Option<(&'a Path, &'a File)>,
+}
+
+pub struct Sealed {
+    pub records: Vec<(PathBuf, Record)>,
+    /// The files that the run changed.
+    pub changed: Vec<PathBuf>,
+}
+
+impl Seal<'_> {
+    pub fn run(&self) -> io::Result<Sealed> {
+        let mut sealed = Sealed { records: Vec::new(), changed: Vec::new() };
+        let mut moved = HashMap::new();
+        let touched = self.touched()?;
+        for (at, path) in touched.iter().enumerate() {
+            let (new, old) = (self.part.stack.get(path)?.node(), self.part.host.get(path)?);
+            let (new_stat, old_stat) = (new.map(|new| new.stat), old.as_ref().map(|old| old.stat));
+            let place = self.part.place_of(path, new_stat.as_ref(), old_stat.as_ref())?;
+            let unaltered = self.part.same(path, place, new, old.as_ref().map(HostNode::node))?;
+            let is_changed = match self.before.get(path)? {
+                Found::Host => !unaltered,
+                earlier => !self.part.same(path, place, new, earlier.node())?,
+            };
+            let earlier = self.part.records.get(path);
+            let record = match earlier {
+                Some(earlier) if !is_changed => earlier.clone(),
+                Some(earlier) if !unaltered => {
+                    Record { generation: self.generation, unaltered, ..earlier.clone() }
+                }
+                _ => {
+                    let mut base = self.part.base(path, place, old.as_ref())?;
+                    if !unaltered && self.host_changed_meanwhile(path, old.as_ref(), &mut moved)? {
+                        base = self.first_base(path, place, base)?;
+                    }
+                    Record { base, generation: if is_changed { self.generation } else { 0 }, unaltered }
+                }
+            };
+            // A folder that comes or goes with its content is not a change of its own.
+            let only_folder =
+                new_stat.iter().chain(&old_stat).all(is_dir) && (new_stat.is_none() || old_stat.is_none());
+            let is_implied = only_folder && touched.get(at + 1).is_some_and(|next| next.starts_with(path));
+            if is_changed && !is_implied && git_file(path, place) != Some(GitFile::Lock) {
+                sealed.changed.push(path.clone());
+            }
+            sealed.records.push((path.clone(), record));
+        }
+        Ok(sealed)
+    }
+
+    /// Sorted: every entry of the run's layer, and all that those hide.
+    fn touched(&self) -> io::Result<Vec<PathBuf>> {
+        let layer = &self.part.stack.layers[0];
+        let (mut touched, mut folders) = (Vec::new(), vec![(PathBuf::new(), false)]);
+        while let Some((folder, already_hidden)) = folders.pop() {
+            for name in list(layer, &folder)? {
+                let path = folder.join(name);
+                let is_folder = layer.stat(&path)?.as_ref().is_some_and(is_dir);
+                let hides = !already_hidden && (!is_folder || layer.is_opaque(&path)?);
+                if hides && !is_too_deep(&path) {
+                    touched.extend(self.part.records_below(&path).map(|(below, _)| below.clone()));
+                    if self.part.host.stat(&path)?.as_ref().is_some_and(is_dir) {
+                        self.part.host.descendants(&path, &mut touched)?;
+                    }
+                }
+                if is_folder && !is_too_deep(&path) {
+                    folders.push((path.clone(), already_hidden || hides));
+                }
+                touched.push(path);
+            }
+        }
+        touched.sort();
+        touched.dedup();
+        Ok(touched)
+    }
+
+    /// A copy-up keeps no record of the file that it came from, so this goes by the host's change times.
+    fn host_changed_meanwhile(
+        &self,
+        path: &Path,
+        old: Option<&HostNode<'_>>,
+        moved: &mut HashMap<PathBuf, bool>,
+    ) -> io::Result<bool> {
+        let Some(old) = old else { return self.host_deleted_meanwhile(path) };
+        if is_dir(&old.stat) {
+            return Ok(false);
+        }
+        if Stamp::of(&old.stat).changed_ns >= self.started_ns {
+            return Ok(true);
+        }
+        // Moving a folder into place brings other files along and leaves their times alone. It shows in the
+        // folder's own: only then, or on a change of mode, does the change time move without the other.
+        for folder in path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()) {
+            if !moved.contains_key(folder) {
+                let stamp = self.part.host.stat(folder)?.map(|stat| Stamp::of(&stat));
+                let is_moved = stamp.is_some_and(|stamp| {
+                    stamp.changed_ns >= self.started_ns && stamp.changed_ns != stamp.modified_ns
+                });
+                moved.insert(folder.into(), is_moved);
+            }
+            if moved[folder] {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the run edited a file of the host's that is no longer there.
+    fn host_deleted_meanwhile(&self, path: &Path) -> io::Result<bool> {
+        let edited = self
+            .part
+            .stack
+            .get(path)?
+            .node()
+            .filter(|new| Stamp::of(&new.stat).modified_ns >= self.started_ns);
+        let Some(new) = edited else { return Ok(false) };
+        for folder in path.ancestors().skip(1) {
+            if let Some(stat) = self.part.host.stat(folder)? {
+                let layer = &self.part.stack.layers[0];
+                return Ok(
+                    Stamp::of(&stat).changed_ns >= self.started_ns && layer.was_copied_up(path, new.stat)?
+                );
+            }
+        }
+        Ok(false)
+    }
+
+    /// The base of a path that the host changed during the run. Editors refresh git's index all the time,
+    /// so for that one file the version at the start was kept open.
+    fn first_base(&self, path: &Path, place: Place, present: Base) -> io::Result<Base> {
+        let first = self
+            .first_index
+            .filter(|(index, _)| *index == path && git_file(path, place) == Some(GitFile::Index));
+        let mut bytes = Vec::new();
+        if let Some((_, file)) = first {
+            bytes.resize(file.metadata()?.len().min(index::MAX_BYTES) as usize, 0);
+            file.read_exact_at(&mut bytes, 0)?;
+        }
+        let digest = self.part.staged_in(path, &bytes);
+        Ok(Base { stamp: None, digest, lost: digest.is_none(), ..present })
+    }
+}

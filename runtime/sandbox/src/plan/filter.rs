@@ -1,0 +1,64 @@
+//! The seccomp filters of a plan, and the cache of those compiled from the user's profiles.
+
+use std::fs;
+use std::path::Path;
+
+use aio_launch::plan::Filter;
+use aio_profiles::seccomp::{Custom, Guards, assemble, without_listener};
+use aio_sys::text::escaped;
+use aio_sys::{Context, Result};
+
+use super::Inputs;
+use crate::paths::digest;
+use crate::state::replace_file;
+
+/// The folder's name carries the format's version. A file holds its program's digest, and then the program.
+const CACHE: &str = "cache/seccomp-1";
+const DIGEST_LENGTH: usize = 64;
+
+pub struct Filters {
+    pub init: Filter,
+    pub command: Filter,
+    pub command_with_listener: Filter,
+    pub warnings: Vec<String>,
+}
+
+pub fn resolve(inputs: &Inputs<'_>, writable_share: bool) -> Result<Filters> {
+    let mut warnings = Vec::new();
+    let custom =
+        inputs.policy.seccomp.as_deref().map(|path| load(inputs, path, &mut warnings)).transpose()?;
+    let (custom, flags) = custom.unzip();
+    let (program, flags) = (assemble(Guards { writable_share }, custom.as_deref())?, flags.unwrap_or(0));
+    Ok(Filters {
+        init: Filter { program: without_listener(&assemble(Guards::default(), None)?), flags: 0 },
+        command: Filter { program: without_listener(&program), flags },
+        command_with_listener: Filter { program, flags },
+        warnings,
+    })
+}
+
+fn load(inputs: &Inputs<'_>, path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<u8>, u32)> {
+    let named = || escaped(path).to_string();
+    let custom =
+        Custom::parse(&aio_profiles::read_text(path)?, &inputs.policy.capabilities).context(named)?;
+    let unknown =
+        |name| format!("{}: {} is not a system call, so its rule has no effect", named(), escaped(name));
+    warnings.extend(custom.unknown_denials().map(unknown));
+
+    let state = &inputs.caller.state;
+    let cached = state.path().join(CACHE).join(digest(custom.fingerprint().as_bytes()));
+    let stored = fs::read(&cached).unwrap_or_default();
+    if let Some((sum, program)) = stored.split_at_checked(DIGEST_LENGTH)
+        && sum == digest(program).as_bytes()
+    {
+        return Ok((program.into(), custom.flags));
+    }
+    let program = custom.compile().context(named)?;
+    if !inputs.for_display {
+        // A cache that cannot be written only costs the next launch some time.
+        let _ = state
+            .create(CACHE)
+            .and_then(|_| replace_file(&cached, &[digest(&program).as_bytes(), &program].concat()));
+    }
+    Ok((program, custom.flags))
+}

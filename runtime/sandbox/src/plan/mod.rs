@@ -1,0 +1,135 @@
+//! From a policy to a [`Plan`]. Nothing here changes the host, apart from the cache of compiled filters.
+
+mod accounts;
+mod environment;
+mod filter;
+mod home;
+mod host;
+mod image;
+mod kernel;
+mod shares;
+mod tree;
+mod workspace;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use aio_launch::Plan;
+use aio_launch::cgroup::Limits;
+use aio_launch::mountinfo::MountTable;
+use aio_launch::plan::{Entry, Init, MapWriter, Namespace, Process, Step};
+use aio_profiles::{Capability, Image, Network, Policy};
+use aio_sys::{Error, Result};
+use tree::Tree;
+pub use tree::why_not_a_layer;
+pub use workspace::{Part, Workspace};
+
+use crate::caller::Caller;
+use crate::identity::Identity;
+
+const HOSTNAME: &str = "sandbox";
+const OOM_SCORE_ADJ: i16 = 500;
+
+/// Everything that a plan is made from.
+pub struct Inputs<'a> {
+    pub caller: &'a Caller,
+    pub policy: &'a Policy,
+    pub identity: &'a Identity,
+    pub mounts: &'a MountTable,
+    /// Mount points whose filesystems have turned out to refuse id-mapping.
+    pub unmappable: &'a [PathBuf],
+    pub workspace: Option<&'a Workspace<'a>>,
+    /// Empty for a shell.
+    pub command: &'a [OsString],
+    pub always_survey: bool,
+    /// The plan is for reading: it writes no cache, and shows no value that `--env NAME` passes on.
+    pub for_display: bool,
+}
+
+/// What an image contributes besides its files.
+struct Session {
+    user: String,
+    home: PathBuf,
+    shell: PathBuf,
+}
+
+/// Returns the plan, and what the user should be warned of.
+pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
+    let Inputs { policy, identity, .. } = inputs;
+    let mut tree = Tree::new(inputs);
+    let session = match &policy.image {
+        Image::Host => host::add(&mut tree)?,
+        Image::Dir(dir) => image::add(&mut tree, dir)?,
+    };
+    kernel::add(&mut tree)?;
+    policy.tmpfs.iter().for_each(|tmpfs| tree.add_tmpfs(tmpfs));
+    let cwd = match inputs.workspace {
+        Some(workspace) => workspace::add(&mut tree, workspace)?,
+        None => session.home.clone(),
+    };
+    policy.mounts.iter().try_for_each(|share| shares::add(&mut tree, share))?;
+    let writable_share = tree.has_writable_share;
+    if writable_share && policy.has_capability(Capability::SETFCAP) {
+        let error = Error::new("CAP_SETFCAP would let the sandbox give capabilities to files on the host");
+        return Err(error.with_remedy("drop it, or share nothing writable"));
+    }
+    let mut filesystem = tree.into_steps();
+    if policy.read_only {
+        filesystem.push(Step::Seal("/".into()));
+    }
+    if policy.image == Image::Host && !inputs.caller.is_root {
+        // Last, as the caller looks for these files while the sandbox takes the other steps.
+        filesystem.push(Step::MaskPrivate("/etc".into()));
+    }
+
+    let mut namespaces = vec![Namespace::Ipc, Namespace::Uts, Namespace::Cgroup];
+    namespaces.extend((policy.net == Network::None).then_some(Namespace::Network));
+    // One more, for pid 1.
+    let tasks = policy.pids.map(|count| u64::from(count.0) + 1);
+    // The rlimit is per user, so it cannot hold a sandbox that has several.
+    let several_users =
+        policy.has_capability(Capability::SETUID) && identity.maps.written_by != MapWriter::Itself;
+    let filters = filter::resolve(inputs, writable_share)?;
+    let plan = Plan {
+        namespaces,
+        ids: identity.maps.clone(),
+        hostname: HOSTNAME.into(),
+        filesystem,
+        limits: Limits {
+            memory_bytes: policy.memory.map(|size| size.0),
+            cpu_millis: policy.cpus.map(|cpus| cpus.0),
+            tasks: tasks.filter(|_| several_users && policy.pids_requested),
+        },
+        init: Init {
+            time_limit_ms: policy.timeout.map(|limit| limit.0.as_millis() as u64),
+            always_survey: inputs.always_survey,
+            seccomp: filters.init,
+        },
+        process: Process {
+            argv: if inputs.command.is_empty() {
+                vec![session.shell.clone().into()]
+            } else {
+                inputs.command.to_vec()
+            },
+            env: environment::resolve(inputs, &session, &cwd),
+            cwd,
+            uid: identity.uid,
+            gid: identity.gid,
+            capabilities: policy.capabilities.iter().fold(0, |bits, capability| bits | capability.bit()),
+            max_tasks: tasks,
+            oom_score_adj: OOM_SCORE_ADJ,
+            seccomp: filters.command,
+            seccomp_with_listener: Some(filters.command_with_listener),
+        },
+    };
+    Ok((plan, filters.warnings))
+}
+
+/// Gives the sandbox its private home, as a folder of the root where that will do.
+fn add_home(tree: &mut Tree<'_>, home: &Path, needs_own_mount: bool) {
+    if needs_own_mount || tree.inputs.policy.read_only {
+        tree.add(home, [tree::tmpfs(home, "50%", 0o700)]);
+    } else {
+        tree.add(home, [Step::Create(Entry::dir(home, 0o700))]);
+    }
+}

@@ -1,0 +1,69 @@
+//! Why a machine refuses the sandbox its namespaces, and the fix.
+
+use std::env;
+use std::path::Path;
+
+use aio_launch::mountinfo::MountTable;
+use aio_sys::text::escaped;
+use aio_sys::{Errno, Error};
+
+use crate::paths::read_small;
+
+/// Container engines mount over these, and the kernel then refuses a fresh `/proc` or `/sys`.
+const MASKED: [&str; 5] = ["/proc/sys", "/proc/kcore", "/proc/keys", "/proc/acpi", "/sys/firmware"];
+
+const DOCKER_FLAGS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+
+pub fn explain(error: Error, mounts: &MountTable) -> Error {
+    let remedy = remedy(&error, mounts);
+    error.with_remedy(remedy)
+}
+
+fn remedy(error: &Error, mounts: &MountTable) -> String {
+    let setting = |name: &str| {
+        String::from_utf8_lossy(&read_small(format!("/proc/sys/{}", name.replace('.', "/"))))
+            .trim()
+            .to_owned()
+    };
+    let status = String::from_utf8_lossy(&read_small("/proc/self/status")).into_owned();
+    let is_root = rustix::process::geteuid().is_root();
+    let is_mask = |point: &&Path| {
+        MASKED.iter().any(|masked| *point == Path::new(masked)) || point.parent() == Some(Path::new("/proc"))
+    };
+    let limits = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
+        .map(|kind| format!("user.max_{kind}_namespaces"));
+
+    if env::var_os("AIO_SANDBOX").is_some() {
+        "this is a sandbox already, and its system call filter refuses another inside it".into()
+    } else if let Some(limit) = limits.iter().find(|limit| setting(limit) == "0") {
+        format!("{limit} is 0: run \"sudo sysctl -w {limit}=15000\"")
+    } else if error.errno() == Some(Errno::NOSPC) {
+        "there are too many namespaces: end other sandboxes, or raise the user.max_*_namespaces settings with sysctl".into()
+    } else if !is_root && setting("kernel.unprivileged_userns_clone") == "0" {
+        "user namespaces are switched off: run \"sudo sysctl -w kernel.unprivileged_userns_clone=1\"".into()
+    } else if !is_root && setting("kernel.apparmor_restrict_unprivileged_userns") == "1" {
+        let program = env::current_exe().unwrap_or_else(|_| "/usr/local/bin/aio-run".into());
+        let profile = format!(
+            "abi <abi/4.0>, profile aio-run \"{}\" flags=(unconfined) {{ userns, }}",
+            escaped(&program)
+        );
+        let word = crate::shell_word(Path::new(&profile));
+        format!(
+            "AppArmor restricts user namespaces, so allow them for this program: \
+             echo {word} | sudo tee /etc/apparmor.d/aio-run && sudo apparmor_parser -r /etc/apparmor.d/aio-run"
+        )
+    } else if let Some(point) = mounts.iter().map(|mount| mount.point).find(is_mask) {
+        format!(
+            "{} is masked, as in a container: start that with {DOCKER_FLAGS} (Podman: --security-opt unmask=ALL)",
+            escaped(point)
+        )
+    } else if status.lines().any(|line| line.split_whitespace().eq(["Seccomp:", "2"])) {
+        format!(
+            "a seccomp filter confines this process, as in a container or a hardened service: start that with {DOCKER_FLAGS}, or without RestrictNamespaces="
+        )
+    } else if !mounts.iter().any(|mount| mount.point == Path::new("/")) {
+        "this is a chroot, where user namespaces are refused: enter the folder with pivot_root, or run outside it".into()
+    } else {
+        "the kernel needs CONFIG_USER_NS, and no security module may deny user namespaces; its log may name one".into()
+    }
+}

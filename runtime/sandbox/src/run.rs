@@ -1,0 +1,282 @@
+//! One run, from a resolved policy to its outcome.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use aio_launch::cgroup::{self, Usage};
+use aio_launch::mountinfo::MountTable;
+use aio_launch::{Outcome, Plan};
+use aio_profiles::{Policy, WorkspaceMode};
+use aio_sys::text::escaped;
+use aio_sys::{Context, Error, Kind, Result, fail};
+use rustix::fs::CWD;
+
+use crate::caller::Caller;
+use crate::identity::{Identity, as_owner};
+use crate::pending::files::remove_tree;
+use crate::pending::{ChangeSet, Clash, Session, copy_project};
+use crate::plan::{self, Inputs, Part, Workspace, why_not_a_layer};
+use crate::project::Project;
+use crate::protected::Protection;
+pub use crate::supervisor::Streams;
+use crate::supervisor::Supervisor;
+use crate::{hints, refusal};
+
+const CGROUP_RECORDS: &str = "cgroups";
+
+pub struct Run<'a> {
+    pub caller: &'a Caller,
+    pub policy: &'a Policy,
+    pub project: Option<&'a Project>,
+    /// Empty for a shell.
+    pub command: &'a [OsString],
+    /// Start from the host's files, and keep the changes apart.
+    pub fresh: bool,
+    /// Look for what was denied even if the command succeeds.
+    pub thorough: bool,
+    /// Takes each thing that the user should know before the command starts.
+    pub warn: &'a dyn Fn(&str),
+}
+
+pub struct Finished {
+    pub outcome: Outcome,
+    pub usage: Usage,
+    pub duration: Duration,
+    /// `None` in write mode, where nothing keeps track.
+    pub changed_files: Option<Vec<PathBuf>>,
+    /// In review mode, the name of the set that keeps the changes.
+    pub set_name: String,
+    pub clashes: Vec<Clash>,
+    /// In write mode: the protected paths that the run created.
+    pub new_protected: Vec<PathBuf>,
+    /// What the sandbox refused, as far as it can tell.
+    pub denied: Vec<String>,
+    /// Settings that may explain a failure.
+    pub hints: Vec<String>,
+}
+
+/// What is settled before the first attempt to launch.
+struct Prepared<'a> {
+    identity: Identity,
+    mounts: MountTable,
+    workspace: Option<Workspace<'a>>,
+    unmappable: Vec<PathBuf>,
+}
+
+impl<'a> Run<'a> {
+    fn mode(&self) -> WorkspaceMode {
+        self.project.map_or(WorkspaceMode::None, |_| self.policy.workspace.unwrap_or_default())
+    }
+
+    /// The plan that [`execute`](Self::execute) would launch. It changes nothing.
+    pub fn plan(&self) -> Result<Plan> {
+        let session =
+            self.session(|project, writes| Session::preview(self.caller, project, self.fresh, writes))?;
+        let mut prepared = self.prepare(session.as_ref())?;
+        self.copy_where_needed(&mut prepared, false)?;
+        let (plan, warnings) = self.resolve(&prepared, true)?;
+        warnings.iter().for_each(|warning| (self.warn)(warning));
+        plan.limits.validate().map(|()| plan)
+    }
+
+    pub fn execute(&self, streams: Streams) -> Result<Finished> {
+        let session = self.session(|project, writes| match (self.fresh, writes) {
+            (true, true) => Session::begin_fresh(self.caller, project, &self.policy.protect),
+            (true, false) => Session::preview(self.caller, project, true, false),
+            (false, _) => Session::begin(
+                ChangeSet::of(self.caller, &project.root),
+                self.caller,
+                project,
+                writes.then_some(&self.policy.protect),
+            ),
+        })?;
+        let finished = self.execute_in(session.as_ref(), streams);
+        let Some(mut session) = session.filter(|_| self.mode() == WorkspaceMode::Review) else {
+            return finished;
+        };
+        let (set_name, mut clashes) = (session.set.name.clone(), std::mem::take(&mut session.clashes));
+        let summary = session.end(self.caller);
+        let (finished, summary) = (finished?, summary?);
+        clashes.extend(summary.clashes);
+        Ok(Finished { changed_files: Some(summary.changed), set_name, clashes, ..finished })
+    }
+
+    fn session(&self, open: impl FnOnce(&Project, bool) -> Result<Session>) -> Result<Option<Session>> {
+        match (self.project, self.mode()) {
+            (Some(project), mode @ (WorkspaceMode::Review | WorkspaceMode::Read)) => {
+                open(project, mode == WorkspaceMode::Review).map(Some)
+            }
+            (Some(project), WorkspaceMode::Write) if !self.fresh => {
+                if crate::review::has_changes(self.caller, &ChangeSet::of(self.caller, &project.root)) {
+                    (self.warn)(
+                        "the project has pending changes, which --workspace write does not show; see \"aio-run diff\"",
+                    );
+                }
+                Ok(None)
+            }
+            _ => Ok(None),
+        }
+    }
+
+    /// Runs over the layers of `session`, and leaves it open.
+    pub(crate) fn execute_in(&self, session: Option<&Session>, streams: Streams) -> Result<Finished> {
+        let started = Instant::now();
+        let mut prepared = self.prepare(session)?;
+        let ended = self
+            .launch(&mut prepared, session, streams)
+            .and_then(|(supervisor, plan)| Ok((supervisor.wait()?, plan)));
+        let duration = started.elapsed();
+        let parts = prepared.workspace.iter().flat_map(|workspace| &workspace.parts);
+        for copy in parts.clone().filter_map(|part| part.copy.as_ref()) {
+            as_owner(self.caller, || remove_tree(CWD, copy).context(|| "cannot remove the project's copy"))?;
+        }
+        let ((outcome, usage), plan) = ended?;
+        let mut new_protected = Vec::new();
+        for part in parts.filter(|_| self.mode() == WorkspaceMode::Write) {
+            let now =
+                Protection::new(&part.host, self.policy, &self.caller.home).scan(self.caller.state.path())?;
+            new_protected.extend(
+                now.iter()
+                    .filter(|path| part.protected.binary_search(path).is_err())
+                    .map(|path| part.host.join(path)),
+            );
+        }
+        let (denied, hints) = (hints::denied(&outcome), hints::after_failure(self, &plan, &outcome, &usage));
+        let changed_files = (self.mode() != WorkspaceMode::Write).then(Vec::new);
+        Ok(Finished {
+            outcome,
+            usage,
+            duration,
+            changed_files,
+            set_name: String::new(),
+            clashes: Vec::new(),
+            new_protected,
+            denied,
+            hints,
+        })
+    }
+
+    fn prepare(&self, session: Option<&Session>) -> Result<Prepared<'a>> {
+        let mode = self.mode();
+        let mut workspace = self.project.filter(|_| mode != WorkspaceMode::None).map(|project| Workspace {
+            project,
+            mode,
+            parts: Vec::new(),
+        });
+        if let Some(Workspace { project, parts, .. }) = &mut workspace {
+            for (at, host) in project.parts().enumerate() {
+                let mut part = Part { host: host.into(), ..Part::default() };
+                if let Some(session) = session {
+                    (part.pending, part.slot) = (session.layers(at), session.slot(at));
+                } else {
+                    part.protected = Protection::new(host, self.policy, &self.caller.home)
+                        .scan(self.caller.state.path())?;
+                }
+                parts.push(part);
+            }
+        }
+        Ok(Prepared {
+            identity: Identity::new(self.caller, self.policy),
+            mounts: MountTable::read()?,
+            workspace,
+            unmappable: Vec::new(),
+        })
+    }
+
+    fn resolve(&self, prepared: &Prepared<'_>, for_display: bool) -> Result<(Plan, Vec<String>)> {
+        plan::resolve(&Inputs {
+            caller: self.caller,
+            policy: self.policy,
+            identity: &prepared.identity,
+            mounts: &prepared.mounts,
+            unmappable: &prepared.unmappable,
+            workspace: prepared.workspace.as_ref(),
+            command: self.command,
+            always_survey: self.thorough,
+            for_display,
+        })
+    }
+
+    /// Only trying shows which filesystems can be id-mapped. Each refusal leads to a plan that does without.
+    fn launch(
+        &self,
+        prepared: &mut Prepared<'_>,
+        session: Option<&Session>,
+        mut streams: Streams,
+    ) -> Result<(Supervisor, Plan)> {
+        let records = self.caller.state.path().join(CGROUP_RECORDS);
+        loop {
+            self.copy_where_needed(prepared, true)?;
+            let (plan, warnings) = self.resolve(prepared, false)?;
+            if prepared.unmappable.is_empty() {
+                warnings.iter().for_each(|warning| (self.warn)(warning));
+            }
+            if plan.limits.is_empty() {
+                cgroup::sweep(&records);
+            } else {
+                self.caller.state.create(CGROUP_RECORDS)?;
+            }
+            let error =
+                match Supervisor::start(&plan, &mut streams, session.and_then(Session::held), &records) {
+                    Ok(supervisor) => return Ok((supervisor, plan)),
+                    Err(error) => error,
+                };
+            let refusing =
+                if let Kind::NoIdMap(path) = &error.kind { prepared.mounts.containing(path) } else { None };
+            match refusing
+                .map(|mount| mount.point.to_path_buf())
+                .filter(|point| !prepared.unmappable.contains(point))
+            {
+                Some(point) => prepared.unmappable.push(point),
+                None if error.kind == Kind::NamespacesRefused => {
+                    return Err(refusal::explain(error, &prepared.mounts));
+                }
+                None => return Err(hints::explain(error, self, &plan, &prepared.mounts)),
+            }
+        }
+    }
+
+    /// Puts a private copy in the place of each part of the project that cannot be an overlay's layer.
+    fn copy_where_needed(&self, prepared: &mut Prepared<'_>, really: bool) -> Result<()> {
+        let Prepared { mounts, workspace: Some(workspace), unmappable, .. } = prepared else { return Ok(()) };
+        let (caller, root) = (self.caller, &workspace.project.stat);
+        let refuses = |path: &std::path::Path| {
+            mounts.containing(path).is_some_and(|mount| unmappable.iter().any(|point| point == mount.point))
+        };
+        for part in workspace
+            .parts
+            .iter_mut()
+            .filter(|part| part.copy.is_none() && (part.slot.is_some() || !part.pending.is_empty()))
+        {
+            let (reason, remedy) = match why_not_a_layer(mounts, &part.host) {
+                Some(reason) => (reason, String::new()),
+                // No copy helps if its place cannot be id-mapped either.
+                None if part.slot.is_none() || refuses(caller.state.path()) => continue,
+                None if refuses(&part.host) => {
+                    ("its filesystem cannot be id-mapped".into(), "run as an ordinary user, or ".into())
+                }
+                None if !caller.is_root
+                    && (root.st_uid, root.st_gid) != (caller.uid, caller.gid)
+                    && hints::is_writable(&part.host) =>
+                {
+                    (hints::foreign_owner(root), format!("{}, or ", hints::own_it(caller, &part.host, root)))
+                }
+                None => continue,
+            };
+            let what = format!("{} cannot be shown copy-on-write: {reason}", escaped(&part.host));
+            let Some(slot) = &part.slot else {
+                fail!("{what}; apply or discard its pending changes, or use --fresh")
+            };
+            let copy = part.copy.insert(slot.join("copy"));
+            if really {
+                let copied =
+                    copy_project(&part.host, copy, caller.state.path(), caller.is_root).context(|| what);
+                copied.map_err(|error: Error| {
+                    error.with_remedy(format!("{remedy}use --workspace write or read"))
+                })?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The private folder that holds everything stored: `$AIO_HOME`, else `aio` in the XDG data folder.
+
+use std::env;
+use std::fs::{self, DirBuilder, File};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use aio_sys::text::escaped;
+use aio_sys::{Context, Error, Result};
+
+use crate::paths;
+
+const REMEDY: &str = "set AIO_HOME to a folder of your own";
+
+#[derive(Clone)]
+pub struct StateDir(PathBuf);
+
+impl StateDir {
+    pub fn locate(home: &Path, cwd: &Path) -> Self {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let data = || {
+            variable("XDG_DATA_HOME")
+                .filter(|path| path.is_absolute())
+                .unwrap_or_else(|| home.join(".local/share"))
+        };
+        Self(paths::real_or_future(
+            &variable("AIO_HOME").map_or_else(|| data().join("aio"), |path| cwd.join(path)),
+        ))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Creates the folder `name` in it. Pending changes can hold setuid files, so others must stay out.
+    pub fn create(&self, name: impl AsRef<Path>) -> Result<PathBuf> {
+        let cannot = || format!("cannot use {} for the sandbox's data", escaped(&self.0));
+        let create = |path| DirBuilder::new().recursive(true).mode(0o700).create(path);
+        let metadata = create(&self.0)
+            .and_then(|()| fs::metadata(&self.0))
+            .context(cannot)
+            .map_err(|error| error.with_remedy(REMEDY))?;
+        if metadata.uid() != rustix::process::geteuid().as_raw() {
+            return Err(Error::new(format!("{}: it belongs to another user", cannot())).with_remedy(REMEDY));
+        }
+        if metadata.mode() & 0o1000 != 0 {
+            return Err(
+                Error::new(format!("{}: it is shared with other users", cannot())).with_remedy(REMEDY)
+            );
+        }
+        if metadata.mode() & 0o077 != 0 {
+            fs::set_permissions(&self.0, fs::Permissions::from_mode(0o700)).context(cannot)?;
+        }
+        let folder = self.0.join(name);
+        create(&folder).context(cannot).map(|()| folder.clone())
+    }
+}
+
+/// Replaces the file at `path`, so that a crash leaves either the old content or the new.
+pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
+    let staged = path.with_added_extension(format!("{}.new", std::process::id()));
+    let write = || {
+        let mut file = File::create(&staged)?;
+        file.write_all(content)?;
+        file.sync_data()?;
+        fs::rename(&staged, path)
+    };
+    write()
+        .inspect_err(|_| drop(fs::remove_file(&staged)))
+        .context(|| format!("cannot write {}", escaped(path)))
+}

@@ -1,0 +1,150 @@
+//! The process that stays outside: it relays the terminal, files and signals in one poll loop.
+
+mod streams;
+mod terminal;
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
+
+use aio_launch::cgroup::Usage;
+use aio_launch::{Event, Findings, Handles, Outcome, Plan, Running, Status, launch};
+use aio_sys::process::{reset_signal, send_signal};
+use aio_sys::{Context, Errno, Result};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+pub use streams::Streams;
+use terminal::Relay;
+
+/// How often to look whether a terminal that another program holds has come free. No event tells.
+const TERMINAL_RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+
+/// A started sandbox. From its start on, every signal to this process is the command's.
+pub struct Supervisor {
+    running: Running,
+    signals: SignalFd,
+    streams: Streams,
+    terminal: Option<Relay>,
+}
+
+impl Supervisor {
+    /// `held` is for the sandbox's pid 1 to hold until it dies.
+    pub fn start(
+        plan: &Plan,
+        streams: &mut Streams,
+        held: Option<BorrowedFd<'_>>,
+        cgroup_records: &Path,
+    ) -> Result<Self> {
+        let signals = reset_signal(Signal::SIGCHLD)
+            .and_then(|()| SigSet::all().thread_set_mask())
+            .and_then(|()| SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC))
+            .context(|| "cannot watch for signals")?;
+        let outer = terminal::Outer::detect(streams.terminals)?;
+        let terminal = outer.as_ref().map(terminal::Outer::inner);
+        let launched =
+            launch(plan, &Handles { streams: streams.for_sandbox(), terminal, held, cgroup_records });
+        let mut running = launched.inspect_err(|_| unblock_signals())?;
+        streams.started();
+        let terminal = outer
+            .zip(running.terminal.take())
+            .map(|(outer, master)| Relay::new(outer, master))
+            .transpose()?;
+        Ok(Self { running, signals, streams: std::mem::take(streams), terminal })
+    }
+
+    /// Runs until nothing of the sandbox is left.
+    pub fn wait(mut self) -> Result<(Outcome, Usage)> {
+        let outcome = self.relay_until_end();
+        let usage = self.running.finish();
+        if let Some(terminal) = self.terminal {
+            terminal.finish();
+        }
+        let flushed = self.streams.finish();
+        unblock_signals();
+        flushed.and(outcome).and_then(|outcome| Ok((outcome, usage?)))
+    }
+
+    fn relay_until_end(&mut self) -> Result<Outcome> {
+        loop {
+            let mut fds = vec![self.running.events(), self.signals.as_fd()]
+                .into_iter()
+                .map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN))
+                .collect();
+            self.streams.watch(&mut fds);
+            let terminal_at = fds.len();
+            let recheck = self.terminal.as_ref().is_some_and(|terminal| terminal.watch(&mut fds));
+            match poll(&mut fds, recheck.then_some(&TERMINAL_RECHECK)) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(errno) => return Err(errno).context(|| "cannot wait for the sandbox"),
+            }
+            let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+            self.streams.pump(&ready[2..terminal_at]);
+            if self.terminal.as_mut().is_some_and(|terminal| !terminal.pump(&ready[terminal_at..])) {
+                self.terminal = None;
+                self.running.signal(libc::SIGHUP, true)?;
+            }
+            if ready[1]
+                && let Some(signal) = self.signals.read_signal().context(|| "cannot read a signal")?
+            {
+                self.forward(&signal)?;
+            }
+            match ready[0].then(|| self.running.next_event()).transpose()? {
+                None => {}
+                Some(Some(Event::Stopped(signal))) => self.stop_with_command(signal)?,
+                Some(Some(Event::Ended(outcome))) => return Ok(outcome),
+                Some(None) => {
+                    return Ok(Outcome {
+                        status: Status::Killed(libc::SIGKILL),
+                        timed_out: false,
+                        findings: Findings::default(),
+                    });
+                }
+            }
+        }
+    }
+
+    fn forward(&mut self, signal: &siginfo) -> Result<()> {
+        let number = signal.ssi_signo as i32;
+        match (number, &mut self.terminal) {
+            // These two are about this process's own children and writes.
+            (libc::SIGCHLD, _) => return Ok(()),
+            (libc::SIGPIPE | libc::SIGXFSZ, _) if signal.ssi_pid == std::process::id() => return Ok(()),
+            (libc::SIGWINCH, Some(terminal)) => {
+                terminal.resize();
+                return Ok(());
+            }
+            (libc::SIGCONT, Some(terminal)) => terminal.resume(),
+            _ => {}
+        }
+        // What a terminal sends, it sends to the whole job.
+        let whole_job = signal.ssi_code == libc::SI_KERNEL || matches!(number, libc::SIGCONT | libc::SIGTSTP);
+        self.running.signal(number, whole_job)
+    }
+
+    /// Stops this process too, so that the caller's shell takes over, and continues the command with it.
+    fn stop_with_command(&mut self, signal: i32) -> Result<()> {
+        // Only Ctrl-Z and its like are passed up. A command must not be able to hang a script that runs it.
+        if self.terminal.is_none() && signal != libc::SIGTSTP {
+            return Ok(());
+        }
+        // In raw mode the rest of the caller's job, a script perhaps, has not seen the key.
+        let saw_key_alone = self.terminal.as_mut().is_some_and(Relay::suspend);
+        let stop = SigSet::from(Signal::SIGTSTP);
+        let _ = send_signal(if saw_key_alone { 0 } else { std::process::id() as i32 }, libc::SIGTSTP);
+        // The kernel drops the signal where no shell could continue this process.
+        stop.thread_unblock().and_then(|()| stop.thread_block()).context(|| "cannot stop")?;
+        if let Some(terminal) = &mut self.terminal {
+            terminal.resume();
+        }
+        self.running.signal(libc::SIGCONT, true)
+    }
+}
+
+/// Lets Ctrl-C end this process again, without acting on a signal that was meant for the command.
+fn unblock_signals() {
+    if let Ok(pending) = SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC | SfdFlags::SFD_NONBLOCK)
+    {
+        pending.for_each(drop);
+    }
+    let _ = SigSet::empty().thread_set_mask();
+}

@@ -1,0 +1,178 @@
+//! The standard streams that are not a terminal.
+//!
+//! Pipes, sockets and devices go to the sandbox as they are. A file does not: through `/proc/self/fd` the
+//! sandbox could open it anew, to write to an input or read an output, or change its mode. It gets a pipe.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+
+use aio_sys::{Cause, Context, Errno, Error, Result, fail};
+use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom};
+use rustix::io::{ioctl_fionread, read, write};
+use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::stdio;
+
+use crate::paths;
+
+const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
+const PIPE_FILESYSTEM: fs::FsWord = 0x5049_5045;
+const CHUNK: usize = 64 << 10;
+
+#[derive(Default)]
+pub struct Streams {
+    /// Which of the three are terminals.
+    pub(super) terminals: [bool; 3],
+    /// The sandbox's ends, until it has started.
+    replacements: [Option<OwnedFd>; 3],
+    input: Option<Input>,
+    outputs: Vec<Output>,
+    failure: Option<Error>,
+}
+
+struct Input {
+    /// `None` once the file has ended.
+    pipe: Option<OwnedFd>,
+    /// Tells at the end how much the sandbox left unread.
+    reader: OwnedFd,
+}
+
+struct Output {
+    pipe: OwnedFd,
+    file: File,
+    name: &'static str,
+}
+
+impl Streams {
+    /// This process's own streams. `as_other_user` says that the sandbox has another uid on the host.
+    pub fn inherit(as_other_user: bool) -> Result<Self> {
+        let mut streams = Self::default();
+        let mut output_file = None;
+        for (number, fd) in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().enumerate() {
+            let cannot = || format!("cannot pass on {}", NAMES[number]);
+            let stat = fs::fstat(fd).context(cannot)?;
+            match paths::kind(&stat) {
+                FileType::CharacterDevice => streams.terminals[number] = rustix::termios::isatty(fd),
+                FileType::Directory => {
+                    fail!("{} is a folder, which would lead out of the sandbox", NAMES[number])
+                }
+                // One pipe for both keeps their order.
+                FileType::RegularFile if output_file == Some((stat.st_dev, stat.st_ino)) => {
+                    streams.replacements[2] = streams.replacements[1]
+                        .as_ref()
+                        .map(OwnedFd::try_clone)
+                        .transpose()
+                        .context(cannot)?;
+                }
+                FileType::RegularFile | FileType::BlockDevice => {
+                    output_file = (number == 1).then_some((stat.st_dev, stat.st_ino));
+                    streams.relay(number, fd).context(cannot)?;
+                }
+                FileType::Fifo
+                    if as_other_user && fs::fstatfs(fd).is_ok_and(|kind| kind.f_type == PIPE_FILESYSTEM) =>
+                {
+                    let_anyone_reopen(fd).context(cannot)?;
+                }
+                _ => {}
+            }
+        }
+        Ok(streams)
+    }
+
+    /// Other files in place of this process's streams.
+    pub fn given(streams: [OwnedFd; 3]) -> Self {
+        Self { replacements: streams.map(Some), ..Self::default() }
+    }
+
+    fn relay(&mut self, number: usize, file: BorrowedFd<'_>) -> io::Result<()> {
+        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+        let_anyone_reopen(reader.as_fd())?;
+        let (ours, theirs) = if number == 0 { (writer, reader) } else { (reader, writer) };
+        fs::fcntl_setfl(&ours, OFlags::NONBLOCK)?;
+        if number == 0 {
+            self.input = Some(Input { pipe: Some(ours), reader: theirs.try_clone()? });
+        } else {
+            self.outputs.push(Output {
+                pipe: ours,
+                file: file.try_clone_to_owned()?.into(),
+                name: NAMES[number],
+            });
+        }
+        self.replacements[number] = Some(theirs);
+        Ok(())
+    }
+
+    pub(super) fn for_sandbox(&self) -> [Option<BorrowedFd<'_>>; 3] {
+        self.replacements.each_ref().map(|fd| fd.as_ref().map(AsFd::as_fd))
+    }
+
+    pub(super) fn started(&mut self) {
+        self.replacements = Default::default();
+    }
+
+    pub(super) fn watch<'a>(&'a self, fds: &mut Vec<PollFd<'a>>) {
+        fds.extend(self.outputs.iter().map(|output| PollFd::new(&output.pipe, PollFlags::IN)));
+        fds.extend(
+            self.input.iter().flat_map(|input| &input.pipe).map(|pipe| PollFd::new(pipe, PollFlags::OUT)),
+        );
+    }
+
+    /// `ready` has an answer for each descriptor that [`watch`](Self::watch) added.
+    pub(super) fn pump(&mut self, ready: &[bool]) {
+        let mut ready = ready.iter().copied();
+        let failure = &mut self.failure;
+        self.outputs.retain_mut(|output| ready.next() != Some(true) || output.pump(failure).is_some());
+        if let (Some(true), Some(input)) = (ready.next(), &mut self.input)
+            && let Err(errno) = input.pump()
+        {
+            input.pipe = None;
+            failure.get_or_insert(errno.explain("cannot read standard input".into()));
+        }
+    }
+
+    /// Writes what is left, and gives back the input that the command did not read.
+    pub(super) fn finish(mut self) -> Result<()> {
+        for output in &mut self.outputs {
+            while output.pump(&mut self.failure).is_some_and(|length| length > 0) {}
+        }
+        if let Some(unread) = self.input.and_then(|input| ioctl_fionread(input.reader).ok()) {
+            let _ = fs::seek(stdio::stdin(), SeekFrom::Current(-(unread as i64)));
+        }
+        self.failure.map_or(Ok(()), Err)
+    }
+}
+
+/// Opening `/dev/stdout` checks the pipe's owner. It has no path, so only its holders can try.
+fn let_anyone_reopen(pipe: BorrowedFd<'_>) -> rustix::io::Result<()> {
+    fs::fchmod(pipe, Mode::from(0o666))
+}
+
+impl Input {
+    fn pump(&mut self) -> rustix::io::Result<()> {
+        let mut buffer = Vec::with_capacity(CHUNK);
+        let length = read(stdio::stdin(), rustix::buffer::spare_capacity(&mut buffer))?;
+        let Some(pipe) = self.pipe.as_ref().filter(|_| length > 0) else {
+            self.pipe = None;
+            return Ok(());
+        };
+        let written =
+            write(pipe, &buffer).or_else(|errno| if errno == Errno::AGAIN { Ok(0) } else { Err(errno) })?;
+        fs::seek(stdio::stdin(), SeekFrom::Current(written as i64 - length as i64)).map(drop)
+    }
+}
+
+impl Output {
+    /// Returns how much it moved, or `None` once the pipe should be closed.
+    fn pump(&mut self, failure: &mut Option<Error>) -> Option<usize> {
+        let mut buffer = Vec::with_capacity(CHUNK);
+        match read(&self.pipe, rustix::buffer::spare_capacity(&mut buffer)) {
+            Err(Errno::AGAIN) => Some(0),
+            Ok(0) | Err(_) => None,
+            Ok(length) => {
+                let written = self.file.write_all(&buffer).context(|| format!("cannot write {}", self.name));
+                written.map(|()| length).map_err(|error| failure.get_or_insert(error)).ok()
+            }
+        }
+    }
+}
