@@ -1,4 +1,5 @@
-//! Compiles the built-in seccomp filters, so that a launch only has to load them.
+//! Compiles the built-in seccomp filters, and turns the built-in profiles into JSON, which a launch parses
+//! several times faster than TOML.
 
 use std::path::Path;
 use std::{env, fs};
@@ -16,6 +17,7 @@ use seccomp::format::{Machine, Profile};
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rerun-if-changed=seccomp");
+    println!("cargo::rerun-if-changed=builtin");
     if env::var("CARGO_CFG_TARGET_ARCH")? != env::consts::ARCH {
         return Err("the seccomp filters must be compiled on the architecture that will run them".into());
     }
@@ -28,6 +30,10 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             rules.other_abis = seccomp::names::compatible_abis();
         }
         fs::write(Path::new(&out).join(name), rules.compile()?)?;
+    }
+    for name in ["default", "strict", "build"] {
+        let profile: toml::Table = fs::read_to_string(format!("builtin/{name}.toml"))?.parse()?;
+        fs::write(Path::new(&out).join(name).with_extension("json"), serde_json::to_string(&profile)?)?;
     }
     Ok(())
 }

@@ -19,9 +19,9 @@ use crate::{
 pub const MAX_FILE_BYTES: u64 = 1 << 20;
 
 const BUILT_IN: [(&str, &str); 3] = [
-    ("default", include_str!("../builtin/default.toml")),
-    ("strict", include_str!("../builtin/strict.toml")),
-    ("build", include_str!("../builtin/build.toml")),
+    ("default", include_str!(concat!(env!("OUT_DIR"), "/default.json"))),
+    ("strict", include_str!(concat!(env!("OUT_DIR"), "/strict.json"))),
+    ("build", include_str!(concat!(env!("OUT_DIR"), "/build.json"))),
 ];
 
 /// Each key has the name and the syntax of its flag.
@@ -70,7 +70,7 @@ pub struct HostImage {
 impl Profile {
     pub fn built_in(name: &str) -> Result<Self> {
         match BUILT_IN.iter().find(|(known, _)| *known == name) {
-            Some((_, text)) => Self::parse(text),
+            Some((_, json)) => serde_json::from_str(json).map_err(|error| Error::new(error.to_string())),
             None => fail!("{name:?} is not a built-in profile; those are default, strict and build"),
         }
     }
@@ -152,6 +152,10 @@ impl<T> Visitor<'_> for Typed<T> {
     }
 
     fn visit_i64<E: de::Error>(self, number: i64) -> Result<T, E> {
+        self.visit_str(&number.to_string())
+    }
+
+    fn visit_u64<E: de::Error>(self, number: u64) -> Result<T, E> {
         self.visit_str(&number.to_string())
     }
 

@@ -10,6 +10,9 @@ const LOAD: u32 = BPF_LD | BPF_W | BPF_ABS;
 const NUMBER: u32 = 0;
 const ARCH: u32 = 4;
 
+/// A conditional jump spans at most 255 instructions, and a search has up to two for each range.
+const MAX_RANGES: usize = 128;
+
 /// The kernel's limit on one program.
 pub const MAX_BYTES: usize = 4096 * INSTRUCTION_BYTES;
 
@@ -67,21 +70,48 @@ pub fn dispatch(arch: u32, native: &[Range], foreign: &[Range]) -> Vec<u8> {
 
 /// `after` counts the instructions between this search and the code that takes undecided calls.
 fn search(ranges: &[Range], after: usize) -> Vec<Instruction> {
-    match ranges {
-        [(_, Some(result))] => vec![instruction(RETURN, 0, 0, *result)],
-        [_] | [] => vec![instruction(JUMP, 0, 0, after as u32)],
-        _ => {
-            let (low, high) = ranges.split_at(ranges.len() / 2);
-            let high_code = search(high, after);
-            let low_code = search(low, after + high_code.len());
-            let at_least =
-                |if_true, if_false| instruction(BPF_JMP | BPF_JGE | BPF_K, if_true, if_false, high[0].0);
-            // A conditional jump spans at most 255 instructions.
-            let branch = match u8::try_from(low_code.len()) {
-                Ok(distance) => vec![at_least(distance, 0)],
-                Err(_) => vec![at_least(0, 1), instruction(JUMP, 0, 0, low_code.len() as u32)],
-            };
-            [branch, low_code, high_code].concat()
-        }
+    if ranges.len() > MAX_RANGES {
+        let (low, high) = ranges.split_at(ranges.len() / 2);
+        let high_code = search(high, after);
+        let low_code = search(low, after + high_code.len());
+        return [
+            vec![at_least(high[0].0, 0, 1), instruction(JUMP, 0, 0, low_code.len() as u32)],
+            low_code,
+            high_code,
+        ]
+        .concat();
     }
+    // The comparisons, one fewer than the ranges, are followed by each distinct result once.
+    let mut results: Vec<_> = ranges.iter().map(|(_, result)| *result).collect();
+    results.sort_unstable();
+    results.dedup();
+    let mut code = Vec::new();
+    compare(ranges, &|result| ranges.len() - 1 + results.partition_point(|known| *known < result), &mut code);
+    for (to_end, result) in (after..after + results.len()).rev().zip(&results) {
+        code.push(
+            result.map_or(instruction(JUMP, 0, 0, to_end as u32), |result| instruction(RETURN, 0, 0, result)),
+        );
+    }
+    code
+}
+
+/// Appends the comparisons for `ranges`, and returns the position that decides among them.
+fn compare(
+    ranges: &[Range],
+    position_of: &dyn Fn(Option<u32>) -> usize,
+    code: &mut Vec<Instruction>,
+) -> usize {
+    let (low, high) = ranges.split_at(ranges.len() / 2);
+    if low.is_empty() {
+        return position_of(high[0].1);
+    }
+    let here = code.len();
+    code.push(Instruction::default());
+    let [if_false, if_true] = [low, high].map(|half| (compare(half, position_of, code) - here - 1) as u8);
+    code[here] = at_least(high[0].0, if_true, if_false);
+    here
+}
+
+fn at_least(number: u32, if_true: u8, if_false: u8) -> Instruction {
+    instruction(BPF_JMP | BPF_JGE | BPF_K, if_true, if_false, number)
 }

@@ -65,7 +65,7 @@ pub struct DiffArgs {
     pub stat: bool,
 }
 
-#[derive(clap::Args)]
+#[derive(Default, clap::Args)]
 pub struct RunArgs {
     /// The root filesystem: this machine's software, or a folder [default: host]
     #[arg(long, value_name = "host|DIR", value_parser = bytes(Image::parse))]
@@ -162,6 +162,14 @@ impl RunArgs {
 
 /// `None` once help or the version has been printed.
 pub fn parse() -> Result<Option<Args>> {
+    // The usual call has no flags, and building the parser is a measurable part of a launch.
+    let mut words = std::env::args_os().skip(1);
+    if words.next().is_some_and(|first| first == "--") {
+        return Ok(Some(Args {
+            action: None,
+            run: RunArgs { command: words.collect(), ..RunArgs::default() },
+        }));
+    }
     match Args::try_parse() {
         Ok(args) => Ok(Some(args)),
         Err(error) if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) => {

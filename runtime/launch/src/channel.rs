@@ -21,10 +21,6 @@ use serde::{Deserialize, Serialize};
 pub enum Request {
     /// The ids are mapped and the id-mapped mounts are ready. Sent only when the caller maps the ids.
     Mapped,
-    /// For [`Step::MaskPrivate`](crate::plan::Step::MaskPrivate): one path to mask.
-    Private(#[serde(with = "exact")] PathBuf),
-    /// There are no more of those.
-    EndOfPrivate,
     /// Deliver a signal to the command, or to the whole foreground job.
     Signal { number: i32, whole_job: bool },
 }

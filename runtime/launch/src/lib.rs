@@ -10,6 +10,7 @@ pub mod ids;
 mod init;
 pub mod mountinfo;
 mod mounts;
+mod network;
 mod parent;
 pub mod plan;
 mod setup;

@@ -10,8 +10,8 @@ use nix::sched::CloneFlags;
 use crate::cgroup::{Cgroup, Usage};
 use crate::channel::{self, CallerEnd, Event, Report, Request};
 use crate::ids::refused;
-use crate::mounts::{Sources, private_paths};
-use crate::plan::{MapWriter, Plan, Step};
+use crate::mounts::Sources;
+use crate::plan::{MapWriter, Plan};
 use crate::setup::Setup;
 use crate::terminal::Terminal;
 
@@ -61,12 +61,6 @@ pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
         running.channel.send(&Request::Mapped, None)?;
     }
     drop(sources);
-    for step in &plan.filesystem {
-        if let Step::MaskPrivate(folder) = step {
-            private_paths(folder, &mut |path| running.channel.send(&Request::Private(path), None))?;
-            running.channel.send(&Request::EndOfPrivate, None)?;
-        }
-    }
     match running.channel.receive()? {
         Some((Report::Started, terminal)) => running.terminal = terminal,
         Some((Report::Failed(error), _)) => return Err(error),

@@ -70,8 +70,6 @@ pub enum Step {
     Pin(#[serde(with = "exact")] PathBuf),
     /// Makes the mount at the path read-only, but not the mounts below it.
     Seal(#[serde(with = "exact")] PathBuf),
-    /// Masks what the caller may read and other users may not, in a folder shown at its path on the host.
-    MaskPrivate(#[serde(with = "exact")] PathBuf),
 }
 
 /// Always `nosuid`, and `nodev` unless its source is a device or `devpts`.
@@ -132,6 +130,9 @@ pub struct Overlay {
     pub entries: Vec<Entry>,
     /// The topmost first.
     pub lower: Vec<Layer>,
+    /// If any are given, only these folders of it are mounted, each at its place below the target.
+    #[serde(with = "exact::list", skip_serializing_if = "Vec::is_empty")]
+    pub only: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, Serialize)]

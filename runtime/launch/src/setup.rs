@@ -13,6 +13,7 @@ use crate::channel::{Report, Request, SandboxEnd};
 use crate::ids::{refused, write_proc};
 use crate::init::Init;
 use crate::mounts::{self, Sources};
+use crate::network::NewNetwork;
 use crate::parent::Handles;
 use crate::plan::{MapWriter, Namespace, Plan};
 use crate::{command, credentials};
@@ -42,7 +43,7 @@ impl Setup<'_> {
         let process = &self.plan.process;
         // The cgroup comes first: its namespace is rooted at the group that this process is in.
         self.cgroup.map_or(Ok(()), Cgroup::join)?;
-        self.make_namespaces()?;
+        let mut network = self.make_namespaces()?;
         // These two need the caller's identity, which root's sandbox is about to lose.
         self.raise_oom_score()?;
         sources.open_the_rest()?;
@@ -50,8 +51,9 @@ impl Setup<'_> {
         credentials::become_user(process, self.plan.ids.written_by)?;
         // A change of user clears both settings.
         self.guard_this_process()?;
-        self.configure_namespaces()?;
-        mounts::build_root(self.plan, sources, self.channel)?;
+        self.set_hostname()?;
+        mounts::build_root(self.plan, sources, &mut network)?;
+        network.enter()?;
         rustix::process::chdir(&process.cwd).context(|| format!("cannot enter {}", escaped(&process.cwd)))?;
         self.set_streams()?;
         let terminal = self.start_session()?;
@@ -64,16 +66,19 @@ impl Setup<'_> {
         init.supervise(command, slave)
     }
 
-    fn make_namespaces(&self) -> Result<()> {
-        let flags = self.plan.namespaces.iter().map(|namespace| match namespace {
-            Namespace::Network => CloneFlags::CLONE_NEWNET,
-            Namespace::Ipc => CloneFlags::CLONE_NEWIPC,
-            Namespace::Uts => CloneFlags::CLONE_NEWUTS,
-            Namespace::Cgroup => CloneFlags::CLONE_NEWCGROUP,
-        });
-        unshare(flags.collect()).map_err(|errno| {
-            refused(Errno::from_raw_os_error(errno as i32), "cannot make the sandbox's namespaces")
-        })
+    fn make_namespaces(&self) -> Result<NewNetwork> {
+        let (mut flags, mut network) = (CloneFlags::empty(), NewNetwork::default());
+        for namespace in &self.plan.namespaces {
+            match namespace {
+                Namespace::Network => network = NewNetwork::start()?,
+                Namespace::Ipc => flags |= CloneFlags::CLONE_NEWIPC,
+                Namespace::Uts => flags |= CloneFlags::CLONE_NEWUTS,
+                Namespace::Cgroup => flags |= CloneFlags::CLONE_NEWCGROUP,
+            }
+        }
+        let refused =
+            |errno| refused(Errno::from_raw_os_error(errno as i32), "cannot make the sandbox's namespaces");
+        unshare(flags).map(|()| network).map_err(refused)
     }
 
     fn raise_oom_score(&self) -> Result<()> {
@@ -105,16 +110,12 @@ impl Setup<'_> {
             .context(|| "cannot protect the sandbox's first process")
     }
 
-    fn configure_namespaces(&self) -> Result<()> {
-        if self.plan.namespaces.contains(&Namespace::Uts) {
-            rustix::system::sethostname(self.plan.hostname.as_bytes())
-                .map_err(|errno| refused(errno, "cannot set the host name"))?;
+    fn set_hostname(&self) -> Result<()> {
+        if !self.plan.namespaces.contains(&Namespace::Uts) {
+            return Ok(());
         }
-        if self.plan.namespaces.contains(&Namespace::Network) {
-            aio_sys::net::loopback_up()
-                .map_err(|errno| refused(errno, "cannot bring up the loopback interface"))?;
-        }
-        Ok(())
+        rustix::system::sethostname(self.plan.hostname.as_bytes())
+            .map_err(|errno| refused(errno, "cannot set the host name"))
     }
 
     fn set_streams(&self) -> Result<()> {

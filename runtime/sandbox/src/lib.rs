@@ -8,6 +8,7 @@ mod identity;
 mod paths;
 pub mod pending;
 mod plan;
+mod private;
 pub mod project;
 mod protected;
 mod refusal;

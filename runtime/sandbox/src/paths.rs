@@ -4,16 +4,17 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat, fstat, openat2, stat};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat, openat2, stat};
 use rustix::io::Errno;
 use sha2::{Digest, Sha256};
 
 /// The path without links of what the absolute `path` leads to, and its metadata.
 pub fn real(path: &Path) -> io::Result<(PathBuf, Stat)> {
+    let found = stat(path)?;
     // Most paths hold no link, which one call shows.
     match openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
-        Ok(found) => Ok((normalize(path), fstat(found)?)),
-        Err(Errno::LOOP) => Ok((fs::canonicalize(path)?, stat(path)?)),
+        Ok(_) => Ok((normalize(path), found)),
+        Err(Errno::LOOP) => Ok((fs::canonicalize(path)?, found)),
         Err(errno) => Err(errno.into()),
     }
 }

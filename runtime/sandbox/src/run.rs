@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use aio_launch::cgroup::{self, Usage};
 use aio_launch::mountinfo::MountTable;
 use aio_launch::{Outcome, Plan};
-use aio_profiles::{Policy, WorkspaceMode};
+use aio_profiles::{Image, Policy, WorkspaceMode};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Kind, Result, fail};
 use rustix::fs::CWD;
@@ -17,6 +17,7 @@ use crate::identity::{Identity, as_owner};
 use crate::pending::files::remove_tree;
 use crate::pending::{ChangeSet, Clash, Session, copy_project};
 use crate::plan::{self, Inputs, Part, Workspace, why_not_a_layer};
+use crate::private::PrivatePaths;
 use crate::project::Project;
 use crate::protected::Protection;
 pub use crate::supervisor::Streams;
@@ -62,6 +63,7 @@ struct Prepared<'a> {
     mounts: MountTable,
     workspace: Option<Workspace<'a>>,
     unmappable: Vec<PathBuf>,
+    private: PrivatePaths,
 }
 
 impl<'a> Run<'a> {
@@ -73,7 +75,7 @@ impl<'a> Run<'a> {
     pub fn plan(&self) -> Result<Plan> {
         let session =
             self.session(|project, writes| Session::preview(self.caller, project, self.fresh, writes))?;
-        let mut prepared = self.prepare(session.as_ref())?;
+        let mut prepared = self.prepare(session.as_ref(), self.search_etc(false)?)?;
         self.copy_where_needed(&mut prepared, false)?;
         let (plan, warnings) = self.resolve(&prepared, true)?;
         warnings.iter().for_each(|warning| (self.warn)(warning));
@@ -81,6 +83,7 @@ impl<'a> Run<'a> {
     }
 
     pub fn execute(&self, streams: Streams) -> Result<Finished> {
+        let private = self.search_etc(true)?;
         let session = self.session(|project, writes| match (self.fresh, writes) {
             (true, true) => Session::begin_fresh(self.caller, project, &self.policy.protect),
             (true, false) => Session::preview(self.caller, project, true, false),
@@ -91,7 +94,7 @@ impl<'a> Run<'a> {
                 writes.then_some(&self.policy.protect),
             ),
         })?;
-        let finished = self.execute_in(session.as_ref(), streams);
+        let finished = self.execute_in(session.as_ref(), private, streams);
         let Some(mut session) = session.filter(|_| self.mode() == WorkspaceMode::Review) else {
             return finished;
         };
@@ -120,9 +123,14 @@ impl<'a> Run<'a> {
     }
 
     /// Runs over the layers of `session`, and leaves it open.
-    pub(crate) fn execute_in(&self, session: Option<&Session>, streams: Streams) -> Result<Finished> {
+    pub(crate) fn execute_in(
+        &self,
+        session: Option<&Session>,
+        private: PrivatePaths,
+        streams: Streams,
+    ) -> Result<Finished> {
         let started = Instant::now();
-        let mut prepared = self.prepare(session)?;
+        let mut prepared = self.prepare(session, private)?;
         let ended = self
             .launch(&mut prepared, session, streams)
             .and_then(|(supervisor, plan)| Ok((supervisor.wait()?, plan)));
@@ -157,7 +165,13 @@ impl<'a> Run<'a> {
         })
     }
 
-    fn prepare(&self, session: Option<&Session>) -> Result<Prepared<'a>> {
+    /// Root's sandbox has no groups and is nobody to the host's files, so it needs no search.
+    pub(crate) fn search_etc(&self, writes_cache: bool) -> Result<PrivatePaths> {
+        let is_needed = self.policy.image == Image::Host && !self.caller.is_root;
+        if is_needed { PrivatePaths::search(self.caller, writes_cache) } else { Ok(PrivatePaths::default()) }
+    }
+
+    fn prepare(&self, session: Option<&Session>, private: PrivatePaths) -> Result<Prepared<'a>> {
         let mode = self.mode();
         let mut workspace = self.project.filter(|_| mode != WorkspaceMode::None).map(|project| Workspace {
             project,
@@ -181,6 +195,7 @@ impl<'a> Run<'a> {
             mounts: MountTable::read()?,
             workspace,
             unmappable: Vec::new(),
+            private,
         })
     }
 
@@ -192,6 +207,7 @@ impl<'a> Run<'a> {
             mounts: &prepared.mounts,
             unmappable: &prepared.unmappable,
             workspace: prepared.workspace.as_ref(),
+            private: &prepared.private,
             command: self.command,
             always_survey: self.thorough,
             for_display,

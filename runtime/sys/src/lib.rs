@@ -4,15 +4,18 @@
 
 #![allow(unsafe_code)]
 
+mod background;
 mod error;
 pub mod mount;
 pub mod net;
 pub mod process;
+pub mod release;
 mod root;
 pub mod seccomp;
 pub mod terminal;
 pub mod text;
 
+pub use background::Background;
 pub use error::{Cause, Context, Error, Kind, Result};
 pub use root::Root;
 pub use rustix::io::Errno;

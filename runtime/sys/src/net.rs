@@ -1,19 +1,24 @@
 //! Bringing up the loopback interface.
 
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Result;
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use crate::check;
 
-/// Brings up `lo` in the calling thread's network namespace.
-pub fn loopback_up() -> Result<()> {
+/// Brings up `lo` in the calling thread's network namespace, and returns that namespace.
+pub fn loopback_up() -> Result<OwnedFd> {
     let socket = socket_with(AddressFamily::INET, SocketType::DGRAM, SocketFlags::CLOEXEC, None)?;
     let mut ifr_name = [0; libc::IFNAMSIZ];
     ifr_name[..2].copy_from_slice(&[b'l' as libc::c_char, b'o' as libc::c_char]);
     let ifru_flags = (libc::IFF_UP | libc::IFF_LOOPBACK | libc::IFF_RUNNING) as libc::c_short;
     let request = libc::ifreq { ifr_name, ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_flags } };
     // SAFETY: SIOCSIFFLAGS copies in one `ifreq`, uses the two fields set above, and writes nothing back.
-    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) }).map(drop)
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCSIFFLAGS as _, &raw const request) })?;
+    // SAFETY: SIOCGSKNS takes no argument, and returns a new descriptor that nothing else owns.
+    unsafe {
+        check(libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _))
+            .map(|fd| OwnedFd::from_raw_fd(fd as RawFd))
+    }
 }

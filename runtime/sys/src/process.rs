@@ -38,7 +38,8 @@ impl Child {
 
 /// Runs `body` in a copy of this process, in new `namespaces`, and exits with what it returns.
 ///
-/// The process must have one thread: a lock that another thread held would never be released in the copy.
+/// The process must have no threads but [`Background`](crate::Background) ones: a lock that another thread
+/// held would never be released in the copy.
 /// The copy never returns to the caller's frames, so it drops nothing that they own.
 pub fn fork_into(namespaces: CloneFlags, mut body: impl FnMut() -> u8) -> Result<Child> {
     assert!(!namespaces.contains(CloneFlags::CLONE_VM));
@@ -61,6 +62,7 @@ fn clone(flags: libc::c_int, mut body: &mut dyn FnMut() -> u8, pidfd: &mut RawFd
         let body = unsafe { &mut *body.cast::<&mut dyn FnMut() -> u8>() };
         catch_unwind(AssertUnwindSafe(body)).unwrap_or(PANICKED).into()
     }
+    crate::background::join_all();
     let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
     let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
     let pidfd: *mut RawFd = pidfd;

@@ -9,7 +9,9 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
 use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
-use rustix::io::{Errno, Result};
+use rustix::io::Errno;
+
+type Result<T, E = Errno> = std::result::Result<T, E>;
 
 /// The kernel's own limit on links in one path.
 const MAX_LINKS: u32 = 40;
@@ -71,34 +73,58 @@ impl Root {
         self.ensure(path, FileType::RegularFile, MAX_LINKS)
     }
 
-    /// Ensures the folder that holds `path`, and returns it with the last component's name.
-    pub fn ensure_parent<'a>(&self, path: &'a Path) -> Result<(OwnedFd, &'a OsStr)> {
+    /// Ensures the folder that holds `path`, and calls `act` with it and the last component's name.
+    pub fn in_parent<T, E: From<Errno>>(
+        &self,
+        path: &Path,
+        act: impl FnOnce(BorrowedFd<'_>, &OsStr) -> Result<T, E>,
+    ) -> Result<T, E> {
+        self.in_parent_within(path, MAX_LINKS, act)
+    }
+
+    fn in_parent_within<T, E: From<Errno>>(
+        &self,
+        path: &Path,
+        links_left: u32,
+        act: impl FnOnce(BorrowedFd<'_>, &OsStr) -> Result<T, E>,
+    ) -> Result<T, E> {
         let (parent, name) = path.parent().zip(path.file_name()).ok_or(Errno::INVAL)?;
-        Ok((self.ensure_dir(parent)?, name))
+        if parent.parent().is_none() {
+            return act(self.as_fd(), name);
+        }
+        let folder = match self.resolve(parent, OFlags::PATH | OFlags::DIRECTORY) {
+            Err(Errno::NOENT) => self.ensure(parent, FileType::Directory, links_left),
+            found => found,
+        };
+        act(folder?.as_fd(), name)
     }
 
     fn ensure(&self, path: &Path, kind: FileType, links_left: u32) -> Result<OwnedFd> {
         let is_dir = kind == FileType::Directory;
         let flags = if is_dir { OFlags::PATH | OFlags::DIRECTORY } else { OFlags::PATH };
-        match self.resolve(path, flags) {
-            Err(Errno::NOENT) => {}
-            found => return found,
+        if path.file_name().is_none() {
+            return self.resolve(path, flags);
         }
-        let (parent_path, name) = path.parent().zip(path.file_name()).ok_or(Errno::NOENT)?;
-        let parent = self.ensure(parent_path, FileType::Directory, links_left)?;
-        let created = if is_dir {
-            fs::mkdirat(&parent, name, Mode::from(0o755))
-        } else {
-            fs::mknodat(&parent, name, kind, Mode::from(0o644), 0)
-        };
-        if created != Err(Errno::EXIST) {
-            created?;
-        } else if let Ok(target) = fs::readlinkat(&parent, name, Vec::new()) {
-            // A dangling link: create what it points to, still inside the root.
-            let target = parent_path.join(OsString::from_vec(target.into_bytes()));
-            return self.ensure(&target, kind, links_left.checked_sub(1).ok_or(Errno::LOOP)?);
-        }
-        self.resolve(path, flags)
+        self.in_parent_within(path, links_left, |parent, name| {
+            let created = if is_dir {
+                fs::mkdirat(parent, name, Mode::from(0o755))
+            } else {
+                fs::mknodat(parent, name, kind, Mode::from(0o644), 0)
+            };
+            match (self.resolve(path, flags), created) {
+                // A dangling link: create what it points to, still inside the root.
+                (Err(Errno::NOENT), Err(Errno::EXIST)) => {
+                    let target = OsString::from_vec(fs::readlinkat(parent, name, Vec::new())?.into_bytes());
+                    self.ensure(
+                        &path.with_file_name("").join(target),
+                        kind,
+                        links_left.checked_sub(1).ok_or(Errno::LOOP)?,
+                    )
+                }
+                (Err(Errno::NOENT), Err(errno)) => Err(errno),
+                (found, _) => found,
+            }
+        })
     }
 }
 

@@ -7,15 +7,20 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use aio_sys::process::{close_standard_streams, reset_signal, send_signal};
+use aio_sys::release::poll_idly;
 use aio_sys::{Context, Errno, Result, seccomp};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags};
 use rustix::process::{Pid, WaitOptions, wait};
 
 use crate::channel::{Event, Findings, Outcome, Report, Request, SandboxEnd, Status};
 use crate::command::Command;
 use crate::plan::Plan;
+
+/// Pid 1 installs its own filter before it takes anything from the workload, or else after this long. A short
+/// command ends first, and is spared the time.
+const CONFINE_AFTER: Duration = Duration::from_millis(10);
 
 pub struct Init<'a> {
     plan: &'a Plan,
@@ -38,16 +43,23 @@ impl<'a> Init<'a> {
     pub fn supervise(mut self, mut command: Command, terminal: Option<OwnedFd>) -> Result<()> {
         // The other end of a pipe should see it close when the command closes it.
         close_standard_streams().context(|| "cannot close the standard streams")?;
-        let filter = &self.plan.init.seccomp;
-        seccomp::install(&filter.program, filter.flags).context(|| "cannot install the seccomp filter")?;
-        let deadline =
-            self.plan.init.time_limit_ms.map(|limit| Instant::now() + Duration::from_millis(limit));
+        let started = Instant::now();
+        let limit = self.plan.init.time_limit_ms.map(Duration::from_millis);
+        let mut is_confined = false;
         let (status, timed_out) = loop {
-            let left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
-            if left == Some(Duration::ZERO) {
+            let elapsed = started.elapsed();
+            if limit.is_some_and(|limit| elapsed >= limit) {
                 break (Status::Killed(libc::SIGKILL), true);
             }
-            let [child_changed, request, call] = self.wait(&command, left)?;
+            let next = limit.into_iter().chain((!is_confined).then_some(CONFINE_AFTER)).min();
+            let [child_changed, request, call] =
+                self.wait(&command, next.map(|next| next.saturating_sub(elapsed)))?;
+            if !is_confined && (call.contains(PollFlags::IN) || started.elapsed() >= CONFINE_AFTER) {
+                let filter = &self.plan.init.seccomp;
+                seccomp::install(&filter.program, filter.flags)
+                    .context(|| "cannot install the seccomp filter")?;
+                is_confined = true;
+            }
             if !child_changed.is_empty()
                 && let Some(status) = self.reap(command.pid)?
             {
@@ -67,7 +79,7 @@ impl<'a> Init<'a> {
         };
         self.findings.processes_left = end_all_others();
         if status != Status::Exited(0) || self.plan.init.always_survey {
-            survey::complete(&mut self.findings, self.plan);
+            survey::complete(&mut self.findings, self.plan, command.pid);
         }
         let outcome = Outcome { status, timed_out, findings: self.findings };
         self.channel.send(&Report::Event(Event::Ended(outcome)), None)
@@ -78,7 +90,7 @@ impl<'a> Init<'a> {
             .into_iter()
             .chain(command.listener.as_ref().map(AsFd::as_fd));
         let mut fds: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        match poll(&mut fds, at_most.and_then(|time| Timespec::try_from(time).ok()).as_ref()) {
+        match poll_idly(&mut fds, at_most) {
             Ok(_) | Err(Errno::INTR) => {
                 Ok([0, 1, 2].map(|at| fds.get(at).map_or(PollFlags::empty(), PollFd::revents)))
             }

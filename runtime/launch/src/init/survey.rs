@@ -2,10 +2,12 @@
 
 use std::fs::read_to_string;
 
+use rustix::process::Pid;
+
 use crate::channel::Findings;
 use crate::plan::{Namespace, Overlay, Plan, Source, Upper};
 
-pub fn complete(findings: &mut Findings, plan: &Plan) {
+pub fn complete(findings: &mut Findings, plan: &Plan, command: Pid) {
     let read = |path| read_to_string(path).unwrap_or_default();
     if plan.namespaces.contains(&Namespace::Network) {
         let (v4, v6) = (read("/proc/net/snmp"), read("/proc/net/snmp6"));
@@ -15,7 +17,7 @@ pub fn complete(findings: &mut Findings, plan: &Plan) {
         findings.tried_network = counters.into_iter().flatten().any(|count| count != "0");
     }
     let last_pid = read("/proc/loadavg").split_whitespace().last().and_then(|pid| pid.parse::<u64>().ok());
-    findings.tasks_started = last_pid.unwrap_or(1) - 1;
+    findings.tasks_started = last_pid.unwrap_or(0).saturating_sub(command.as_raw_pid() as u64 - 1);
 
     let in_memory = plan.mounts().filter(|mount| {
         matches!(

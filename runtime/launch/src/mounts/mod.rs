@@ -1,17 +1,15 @@
 //! Runs a plan's filesystem steps, and makes the result the root.
 
 mod overlay;
-mod private;
 mod sources;
 mod stage;
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use aio_sys::mount::{restrict, restrict_tree};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Error, Kind, Result, Root, fail};
-pub use private::private_paths;
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount_bind, unmount};
 use rustix::process::{fchdir, pivot_root, umask};
@@ -19,20 +17,22 @@ pub use sources::Sources;
 use sources::{DEVICE_NAME, Opened, clone_tree, is_dir};
 use stage::{Stage, attach, mount_new, path_of};
 
-use crate::channel::{Request, SandboxEnd};
-use crate::plan::{Entry, Mount, Plan, Source, Step, Upper};
+use crate::network::NewNetwork;
+use crate::plan::{Entry, Mount, Overlay, Plan, Source, Step, Upper};
 
-pub fn build_root(plan: &Plan, sources: Sources<'_>, channel: &SandboxEnd) -> Result<()> {
+pub fn build_root(plan: &Plan, sources: Sources<'_>, network: &mut NewNetwork) -> Result<()> {
     let Some((Step::Mount(first), steps)) = plan.filesystem.split_first() else {
         fail!("the plan mounts no root")
     };
     let callers_umask = umask(Mode::empty());
     let mut builder = Builder { null: null_device()?, stage: Stage::new()?, sources };
-    let place = builder.stage.folder(0o755).context(|| "cannot make the root")?;
-    builder.mount(first, steps, |_| place.fd.try_clone().context(|| "cannot open it"))?;
-    let root = Root::from(builder.stage.reopen(&place).context(|| "cannot open the root")?);
+    let root = builder.stage_mount(first, steps)?;
     for (at, step) in steps.iter().enumerate() {
-        builder.step(&root, step, &steps[at + 1..], channel)?;
+        // A sysfs shows the network namespace of whoever mounts it.
+        if matches!(step, Step::Mount(Mount { source: Source::Sysfs, .. })) {
+            network.enter()?;
+        }
+        builder.step(&root, step, &steps[at + 1..])?;
     }
     umask(callers_umask);
     // Pivoting onto itself stacks the old root on the new one, where it is detached with the whole stage.
@@ -49,9 +49,14 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn step(&mut self, root: &Root, step: &Step, later: &[Step], channel: &SandboxEnd) -> Result<()> {
+    fn step(&mut self, root: &Root, step: &Step, later: &[Step]) -> Result<()> {
         let cannot = |verb: &str, path: &Path| format!("cannot {verb} {} in the sandbox", escaped(path));
         match step {
+            Step::Mount(mount @ Mount { source: Source::Overlay(Overlay { only, .. }), .. })
+                if !only.is_empty() =>
+            {
+                self.mount_folders(root, mount, only)
+            }
             Step::Mount(mount) => self.mount(mount, later, |is_dir| open_target(root, mount, is_dir)),
             Step::Create(entry) => stage::create(root, entry),
             Step::Mask(path) => self.mask(root, path).context(|| cannot("mask", path)),
@@ -67,16 +72,26 @@ impl Builder<'_> {
                 .resolve(path, OFlags::PATH)
                 .and_then(|mount| restrict(mount.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY))
                 .context(|| cannot("seal", path)),
-            Step::MaskPrivate(_) => loop {
-                match channel.receive()? {
-                    Some((Request::Private(path), _)) => {
-                        self.mask(root, &path).context(|| cannot("mask", &path))?
-                    }
-                    Some((Request::EndOfPrivate, _)) => break Ok(()),
-                    _ => fail!("the caller did not list the private files"),
-                }
-            },
         }
+    }
+
+    /// Mounts the whole on the stage, and only `folders` of it in the root.
+    fn mount_folders(&mut self, root: &Root, mount: &Mount, folders: &[PathBuf]) -> Result<()> {
+        let whole = self.stage_mount(mount, &[])?;
+        folders.iter().try_for_each(|folder| {
+            let target = mount.target.join(folder);
+            whole
+                .resolve_without_links(folder, OFlags::PATH | OFlags::DIRECTORY)
+                .and_then(|source| mount_bind(path_of(&source), path_of(&root.ensure_dir(&target)?)))
+                .context(|| format!("cannot mount {}", escaped(&target)))
+        })
+    }
+
+    fn stage_mount(&mut self, mount: &Mount, later: &[Step]) -> Result<Root> {
+        let cannot = || format!("cannot make a place for {}", escaped(&mount.target));
+        let place = self.stage.folder(0o755).context(cannot)?;
+        self.mount(mount, later, |_| place.fd.try_clone().context(cannot))?;
+        self.stage.reopen(&place).map(Root::from).context(cannot)
     }
 
     /// `target` opens the mount point, given whether it must be a folder.
@@ -177,12 +192,10 @@ impl Builder<'_> {
         points
     }
 
-    fn mask(&self, root: &Root, path: &Path) -> rustix::io::Result<()> {
-        if_present(root, path, |found| match mount_bind(path_of(&self.null), path_of(&found)) {
-            Err(Errno::NOTDIR) => {
-                mount_new("tmpfs", &found, MountFlags::RDONLY | MountFlags::NODEV, "size=4k,mode=555")
-            }
-            masked => masked,
+    fn mask(&mut self, root: &Root, path: &Path) -> rustix::io::Result<()> {
+        if_present(root, path, |found| {
+            let cover = if is_dir(&found) { self.stage.empty_folder()? } else { &self.null };
+            mount_bind(path_of(cover), path_of(&found))
         })
     }
 }

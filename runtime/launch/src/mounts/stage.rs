@@ -1,9 +1,9 @@
 //! The place where a root is put together: a tmpfs that the sandbox never sees as a whole.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use aio_sys::text::escaped;
@@ -22,6 +22,7 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEX
 pub struct Stage {
     scratch: OwnedFd,
     folders: u32,
+    empty: Option<OwnedFd>,
 }
 
 /// A folder of the stage.
@@ -55,7 +56,7 @@ impl Stage {
             fs::open("/proc", FOLDER, Mode::empty())
         };
         let scratch = make().map_err(|errno| refused(errno, "cannot mount in the sandbox's namespace"))?;
-        Ok(Self { scratch, folders: 0 })
+        Ok(Self { scratch, folders: 0, empty: None })
     }
 
     pub fn folder(&mut self, mode: u32) -> rustix::io::Result<Folder> {
@@ -68,6 +69,19 @@ impl Stage {
     /// Opens what has been mounted on `folder`.
     pub fn reopen(&self, folder: &Folder) -> rustix::io::Result<OwnedFd> {
         fs::openat(&self.scratch, &folder.name, FOLDER, Mode::empty())
+    }
+
+    /// The top of an empty, read-only filesystem.
+    pub fn empty_folder(&mut self) -> rustix::io::Result<&OwnedFd> {
+        let empty = self.empty.take().map_or_else(
+            || {
+                let place = self.folder(0o555)?;
+                mount_new("tmpfs", &place.fd, MountFlags::RDONLY | MountFlags::NODEV, "size=4k,mode=555")?;
+                self.reopen(&place)
+            },
+            Ok,
+        )?;
+        Ok(self.empty.insert(empty))
     }
 
     /// A descriptor for a folder that is part of this mount namespace, as an overlay's layers must be.
@@ -87,19 +101,19 @@ impl Stage {
 
 pub fn create(root: &Root, entry: &Entry) -> Result<()> {
     let unless_present = |made| if made == Err(rustix::io::Errno::EXIST) { Ok(()) } else { made };
-    let make = || -> io::Result<()> {
-        let (parent, name) = root.ensure_parent(&entry.path)?;
+    let make = |parent: BorrowedFd<'_>, name: &OsStr| -> io::Result<()> {
         match &entry.kind {
-            EntryKind::Dir(mode) => unless_present(fs::mkdirat(&parent, name, Mode::from(mode.0)))?,
+            EntryKind::Dir(mode) => unless_present(fs::mkdirat(parent, name, Mode::from(mode.0)))?,
             EntryKind::File(content) => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                File::from(fs::openat(&parent, name, flags, Mode::from(0o644))?)
+                File::from(fs::openat(parent, name, flags, Mode::from(0o644))?)
                     .write_all(content.as_bytes())?;
             }
-            EntryKind::Link(target) => unless_present(fs::symlinkat(target, &parent, name))?,
-            EntryKind::Whiteout => fs::mknodat(&parent, name, FileType::CharacterDevice, Mode::empty(), 0)?,
+            EntryKind::Link(target) => unless_present(fs::symlinkat(target, parent, name))?,
+            EntryKind::Whiteout => fs::mknodat(parent, name, FileType::CharacterDevice, Mode::empty(), 0)?,
         }
         Ok(())
     };
-    make().context(|| format!("cannot create {} in the sandbox", escaped(&entry.path)))
+    root.in_parent(&entry.path, make)
+        .context(|| format!("cannot create {} in the sandbox", escaped(&entry.path)))
 }

@@ -33,6 +33,7 @@ pub struct Session {
     /// Whether the slot is the one that the set keeps for the next run.
     keeps_slot: bool,
     first_index: Option<(PathBuf, File)>,
+    old_work: Vec<OwnedFd>,
     /// From runs that were killed, and whose changes this one took in.
     pub clashes: Vec<Clash>,
 }
@@ -49,6 +50,7 @@ impl Session {
             parts,
             keeps_slot: false,
             first_index: None,
+            old_work: Vec::new(),
             clashes,
         }
     }
@@ -116,12 +118,17 @@ impl Session {
             let slot = idle
                 .pop()
                 .map_or_else(|| Slot::create(set, set.ids()?.last().map_or(0, |last| last + 1)), Ok)?;
-            let prepare = || {
+            let mut prepare = || {
                 idle.iter().try_for_each(|spare| remove_tree(CWD, set.folder(spare.id)))?;
                 slot.set_start(Start { time_ns: now_ns(), generation: head.generation })?;
-                (0..session.parts).try_for_each(|part| {
-                    slot::prepare(&set.part_folder(slot.id, part), &project.stat, caller.is_root)
-                })
+                for part in 0..session.parts {
+                    session.old_work.extend(slot::prepare(
+                        &set.part_folder(slot.id, part),
+                        &project.stat,
+                        caller.is_root,
+                    )?);
+                }
+                Ok::<_, std::io::Error>(())
             };
             as_owner(caller, || prepare().context(|| set.cannot("add to")))?;
             session.slot = Some(slot);
@@ -195,6 +202,7 @@ impl Session {
     /// Takes in the run's changes. Call it once the sandbox's mounts are gone.
     pub fn end(mut self, caller: &Caller) -> Result<RunSummary> {
         self.layers.clear();
+        aio_sys::release::close_in_background(std::mem::take(&mut self.old_work));
         let Some(slot) = self.slot.take() else { return Ok(RunSummary::default()) };
         let (set, id, is_written) = (&self.set, slot.id, slot.is_written(&self.set, self.parts));
         if !is_written && self.keeps_slot && !set.is_fresh() {

@@ -72,7 +72,10 @@ impl Slot {
 }
 
 /// Readies `folder` to be mounted as the upper layer of a project whose root is `like`.
-pub fn prepare(folder: &Path, like: &Stat, as_root: bool) -> io::Result<()> {
+///
+/// Returns a hold on the last mount's work folders. While it is open, removing them frees no block, which
+/// could wait for the disk.
+pub fn prepare(folder: &Path, like: &Stat, as_root: bool) -> io::Result<Option<OwnedFd>> {
     let upper = folder.join("upper");
     match stat_at(CWD, &upper)?.filter(is_dir) {
         Some(stat)
@@ -90,20 +93,21 @@ pub fn prepare(folder: &Path, like: &Stat, as_root: bool) -> io::Result<()> {
                 }
             }
             // The overlay's top has the mode of this one.
-            Ok(chmodat(CWD, &upper, permissions(like), AtFlags::empty())?)
+            Ok(chmodat(CWD, &upper, permissions(like), AtFlags::empty()).map(|()| None)?)
         }
     }
 }
 
 /// Removes the marker with which a `volatile` mount blocks the next one.
-fn clear_marker(folder: &Path) -> io::Result<()> {
+fn clear_marker(folder: &Path) -> io::Result<Option<OwnedFd>> {
     let work = open_dir(CWD, folder.join("work"))?;
     let quickly = || {
         for path in ["work", "work/incompat", "work/incompat/volatile"] {
             chmodat(&work, path, Mode::RWXU, AtFlags::empty())?;
         }
-        unlinkat(&work, "work/incompat/volatile/dirty", AtFlags::empty())?;
-        unlinkat(&work, "work/incompat/volatile", AtFlags::REMOVEDIR)
+        let marker = open_dir(&work, "work/incompat/volatile")?;
+        unlinkat(&marker, "dirty", AtFlags::empty())?;
+        unlinkat(&work, "work/incompat/volatile", AtFlags::REMOVEDIR).map(|()| Some(marker))
     };
-    quickly().or_else(|_| remove_tree(&work, "work"))
+    quickly().or_else(|_| remove_tree(&work, "work").map(|()| None))
 }

@@ -9,7 +9,7 @@ use aio_launch::plan::{Entry, Source, Step};
 use aio_sys::Result;
 use rustix::fs::FileType;
 
-use super::tree::{Tree, View, mount};
+use super::tree::{Tree, View, mount, why_not_a_layer};
 use crate::git::config::{self, MAX_INCLUDE_DEPTH, Setting};
 use crate::paths;
 use crate::project::is_kernel_path;
@@ -52,6 +52,10 @@ fn add_toolchains(tree: &mut Tree<'_>, shown: &[&Path]) -> Result<()> {
     let mut covered: Vec<PathBuf> =
         inputs.workspace.iter().map(|workspace| workspace.project.root.clone()).collect();
     covered.extend(tree.hidden.iter().cloned());
+    // An overlay costs several times as much as a bind mount, so one serves all the folders in the home.
+    let home = &inputs.caller.home;
+    let whole = rustix::fs::stat(home).ok().filter(|_| why_not_a_layer(inputs.mounts, home).is_none());
+    let (home_owner, mut in_home) = (whole.map(|stat| (stat.st_uid, stat.st_gid)), Vec::new());
     for ((real, stat), named) in found {
         // A variable or a link can lead anywhere, and must not bring in the home or the whole of /usr.
         let too_wide =
@@ -69,6 +73,11 @@ fn add_toolchains(tree: &mut Tree<'_>, shown: &[&Path]) -> Result<()> {
         }
         let id_map = inputs.identity.as_owner_of((stat.st_uid, stat.st_gid));
         match paths::kind(&stat) {
+            FileType::Directory
+                if real.starts_with(home) && home_owner == Some((stat.st_uid, stat.st_gid)) =>
+            {
+                in_home.extend(real.strip_prefix(home).map(PathBuf::from));
+            }
             FileType::Directory => {
                 let writable = Some(stat.st_mode & 0o777);
                 tree.add_view(View {
@@ -76,7 +85,7 @@ fn add_toolchains(tree: &mut Tree<'_>, shown: &[&Path]) -> Result<()> {
                     target: real.clone(),
                     id_map,
                     writable,
-                    entries: Vec::new(),
+                    ..View::default()
                 })?;
             }
             FileType::RegularFile if !is_in_system => {
@@ -86,6 +95,17 @@ fn add_toolchains(tree: &mut Tree<'_>, shown: &[&Path]) -> Result<()> {
             _ => {}
         }
         covered.push(real);
+    }
+    if let Some(owner) = home_owner.filter(|_| !in_home.is_empty()) {
+        let id_map = inputs.identity.as_owner_of(owner);
+        tree.add_view(View {
+            host: home.clone(),
+            target: home.clone(),
+            id_map,
+            entries: Vec::new(),
+            writable: Some(0o700),
+            only: in_home,
+        })?;
     }
     Ok(())
 }

@@ -10,6 +10,7 @@ use rustix::fs::{FileType, lstat};
 use super::tree::{Tree, View, tmpfs};
 use super::{Session, accounts, add_home, home};
 use crate::paths;
+use crate::private::FOLDER as ETC;
 
 /// The folders of `/usr` that packages are installed into, and their modes. Those of the host stay
 /// unwritable under an overlay, since their owner is not mapped.
@@ -24,7 +25,7 @@ pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
     tree.hidden.extend(credentials.filter_map(|path| lstat(&path).ok().and(real_parent(&path))));
     tree.add(Path::new("/"), [tmpfs("/", "50%", 0o755), Step::Create(Entry::dir("/var", 0o755))]);
 
-    let mut shown = vec![Path::new("/etc")];
+    let mut shown = vec![Path::new(ETC)];
     for path in &image.system {
         match lstat(path).map(|stat| paths::kind(&stat)) {
             Ok(FileType::Symlink) => {
@@ -59,14 +60,20 @@ pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
         home: caller.home.clone(),
         shell: shell.unwrap_or_else(|| "/bin/sh".into()),
     };
-    let accounts = accounts::files(inputs, &session, accounts::BASE_PASSWD, accounts::BASE_GROUP);
-    let entries = accounts.into_iter().chain(accounts::network_files(inputs)).collect();
-    tree.add_view(View { host: "/etc".into(), target: "/etc".into(), entries, ..View::default() })?;
 
     // A home inside one of those folders must be covered, or the real one would show.
     add_home(tree, &caller.home, shown.iter().any(|folder| caller.home.starts_with(folder)));
     home::add(tree, &shown)?;
     Ok(session)
+}
+
+pub fn add_etc(tree: &mut Tree<'_>, session: &Session) -> Result<()> {
+    let inputs = tree.inputs;
+    let accounts = accounts::files(inputs, session, accounts::BASE_PASSWD, accounts::BASE_GROUP);
+    let entries: Vec<_> = accounts.into_iter().chain(accounts::network_files(inputs)).collect();
+    let is_generated = |path: &Path| entries.iter().any(|entry| Path::new(ETC).join(&entry.path) == path);
+    tree.hidden.extend(inputs.private.wait()?.iter().filter(|path| !is_generated(path)).cloned());
+    tree.add_view(View { host: ETC.into(), target: ETC.into(), entries, ..View::default() })
 }
 
 /// `path` with the links among its parents resolved.

@@ -54,7 +54,11 @@ pub fn add(tree: &mut Tree<'_>, dir: &Path) -> Result<Session> {
     let lower = vec![tree.host_path(&real, inputs.caller.is_root.then_some(MountIds::Same)).into()];
     tree.add(
         Path::new("/"),
-        [mount("/", Source::Overlay(Overlay { upper: Upper::Memory(Mode(0o755)), entries, lower }), false)],
+        [mount(
+            "/",
+            Source::Overlay(Overlay { upper: Upper::Memory(Mode(0o755)), entries, lower, only: Vec::new() }),
+            false,
+        )],
     );
     add_home(tree, &session.home, false);
     Ok(session)

@@ -54,7 +54,16 @@ pub fn add(tree: &mut Tree<'_>) -> Result<()> {
         steps.extend(below.into_iter().map(|point| Step::Mask(point.into())));
     }
     steps.extend(SYS_MASKED.map(|path| Step::Mask(path.into())));
-    tree.add(sys, steps);
+    let is_below = |path: &Path| path.starts_with(sys);
+    let policy = tree.inputs.policy;
+    if policy.tmpfs.iter().any(|tmpfs| is_below(&tmpfs.path))
+        || policy.mounts.iter().any(|share| share.guest.as_deref().is_some_and(is_below))
+    {
+        tree.add(sys, steps);
+    } else {
+        // Mounting it waits for the network namespace, which is made meanwhile.
+        tree.add_last(steps);
+    }
 
     let mut steps = vec![tmpfs("/dev", "1m", 0o755)];
     steps.extend(DEVICES.map(|path| mount(path, Source::Device { path: path.into(), owner: None }, false)));

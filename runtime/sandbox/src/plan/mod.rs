@@ -26,6 +26,7 @@ pub use workspace::{Part, Workspace};
 
 use crate::caller::Caller;
 use crate::identity::Identity;
+use crate::private::PrivatePaths;
 
 const HOSTNAME: &str = "sandbox";
 const OOM_SCORE_ADJ: i16 = 500;
@@ -39,6 +40,8 @@ pub struct Inputs<'a> {
     /// Mount points whose filesystems have turned out to refuse id-mapping.
     pub unmappable: &'a [PathBuf],
     pub workspace: Option<&'a Workspace<'a>>,
+    /// The paths in `/etc` that the caller may read and other users may not.
+    pub private: &'a PrivatePaths,
     /// Empty for a shell.
     pub command: &'a [OsString],
     pub always_survey: bool,
@@ -67,6 +70,10 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         Some(workspace) => workspace::add(&mut tree, workspace)?,
         None => session.home.clone(),
     };
+    if policy.image == Image::Host {
+        // Late, since it waits for the search for private files.
+        host::add_etc(&mut tree, &session)?;
+    }
     policy.mounts.iter().try_for_each(|share| shares::add(&mut tree, share))?;
     let writable_share = tree.has_writable_share;
     if writable_share && policy.has_capability(Capability::SETFCAP) {
@@ -76,10 +83,6 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
     let mut filesystem = tree.into_steps();
     if policy.read_only {
         filesystem.push(Step::Seal("/".into()));
-    }
-    if policy.image == Image::Host && !inputs.caller.is_root {
-        // Last, as the caller looks for these files while the sandbox takes the other steps.
-        filesystem.push(Step::MaskPrivate("/etc".into()));
     }
 
     let mut namespaces = vec![Namespace::Ipc, Namespace::Uts, Namespace::Cgroup];

@@ -35,6 +35,8 @@ pub struct View {
     pub entries: Vec<Entry>,
     /// The mode of a copy-on-write layer's top. `None` is read-only.
     pub writable: Option<u32>,
+    /// If any are given, only these folders of it are shown. The whole must then be fit for a layer.
+    pub only: Vec<PathBuf>,
 }
 
 pub fn mount(target: impl Into<PathBuf>, source: Source, read_only: bool) -> Step {
@@ -67,6 +69,11 @@ impl<'a> Tree<'a> {
     /// Adds steps that act at or below `target`. They run after those of its parents, whenever those are added.
     pub fn add(&mut self, target: &Path, steps: impl IntoIterator<Item = Step>) {
         self.groups.push((target.components().count(), steps.into_iter().collect()));
+    }
+
+    /// Adds steps that nothing else depends on. They run after all the others.
+    pub fn add_last(&mut self, steps: Vec<Step>) {
+        self.groups.push((usize::MAX, steps));
     }
 
     pub fn into_steps(mut self) -> Vec<Step> {
@@ -107,6 +114,7 @@ impl<'a> Tree<'a> {
 
     pub fn add_view(&mut self, mut view: View) -> Result<()> {
         let mut hidden = self.hidden_in(&view.host);
+        hidden.retain(|path| view.only.is_empty() || view.only.iter().any(|folder| path.starts_with(folder)));
         // Whatever lies under a hidden folder is gone with it.
         hidden.sort();
         hidden.dedup_by(|later, earlier| later.starts_with(earlier));
@@ -127,7 +135,7 @@ impl<'a> Tree<'a> {
         let host = self.host_path(&view.host, view.id_map);
         let upper = view.writable.map_or(Upper::None, |mode| Upper::Memory(Mode(mode)));
         steps.push(if is_layer {
-            let overlay = Overlay { upper, entries: view.entries, lower: vec![host.into()] };
+            let overlay = Overlay { upper, entries: view.entries, lower: vec![host.into()], only: view.only };
             mount(view.target, Source::Overlay(overlay), view.writable.is_none())
         } else {
             mount(view.target, Source::Bind(host), true)
@@ -172,7 +180,7 @@ impl<'a> Tree<'a> {
                     .collect();
                 let writable = view.writable.and(writable.or(view.writable));
                 self.view_steps(
-                    View { host, target, id_map: view.id_map.clone(), entries, writable },
+                    View { host, target, id_map: view.id_map.clone(), entries, writable, only: Vec::new() },
                     steps,
                 )?;
             }

@@ -84,7 +84,7 @@ pub fn add(tree: &mut Tree<'_>, Workspace { project, mode, parts }: &Workspace<'
             target,
             [mount(
                 target,
-                Source::Overlay(Overlay { upper, entries: Vec::new(), lower }),
+                Source::Overlay(Overlay { upper, entries: Vec::new(), lower, only: Vec::new() }),
                 part.slot.is_none(),
             )],
         );

@@ -5,19 +5,21 @@ mod terminal;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
+use std::time::Duration;
 
 use aio_launch::cgroup::Usage;
 use aio_launch::{Event, Findings, Handles, Outcome, Plan, Running, Status, launch};
 use aio_sys::process::{reset_signal, send_signal};
+use aio_sys::release::poll_idly;
 use aio_sys::{Context, Errno, Result};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::event::{PollFd, PollFlags};
 pub use streams::Streams;
 use terminal::Relay;
 
 /// How often to look whether a terminal that another program holds has come free. No event tells.
-const TERMINAL_RECHECK: Timespec = Timespec { tv_sec: 0, tv_nsec: 100_000_000 };
+const TERMINAL_RECHECK: Duration = Duration::from_millis(100);
 
 /// A started sandbox. From its start on, every signal to this process is the command's.
 pub struct Supervisor {
@@ -73,7 +75,7 @@ impl Supervisor {
             self.streams.watch(&mut fds);
             let terminal_at = fds.len();
             let recheck = self.terminal.as_ref().is_some_and(|terminal| terminal.watch(&mut fds));
-            match poll(&mut fds, recheck.then_some(&TERMINAL_RECHECK)) {
+            match poll_idly(&mut fds, recheck.then_some(TERMINAL_RECHECK)) {
                 Ok(_) | Err(Errno::INTR) => {}
                 Err(errno) => return Err(errno).context(|| "cannot wait for the sandbox"),
             }
