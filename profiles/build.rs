@@ -22,14 +22,15 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         return Err("the seccomp filters must be compiled on the architecture that will run them".into());
     }
     let out = env::var("OUT_DIR")?;
-    for name in ["terminal", "shares", "arguments", "allowed"] {
+    for name in ["terminal", "shares", "arguments", "allowed", "renames"] {
         let profile: Profile = toml::from_str(&fs::read_to_string(format!("seccomp/{name}.toml"))?)?;
         let mut rules = profile.resolve(&Machine { capabilities: Vec::new(), kernel: (0, 0) })?;
-        // The first two also stand before the user's filters, which may allow other ABIs.
+        // These also go with the user's filters, which may allow other ABIs.
         if matches!(name, "terminal" | "shares") {
             rules.other_abis = seccomp::names::compatible_abis();
         }
-        fs::write(Path::new(&out).join(name), rules.compile()?)?;
+        let program = if name == "renames" { rules.compile_plain()? } else { rules.compile()? };
+ fs::write(Path::new(&out).join(name), program)?;
     }
     for name in ["default", "strict", "build"] {
         let profile: toml::Table = fs::read_to_string(format!("builtin/{name}.toml"))?.parse()?;

@@ -18,7 +18,7 @@ use super::names;
 const NO_SUCH_CALL: u32 = SECCOMP_RET_ERRNO | libc::ENOSYS as u32;
 /// Shared numbers stay below this. Above it are x32's and Arm's private calls.
 const END_OF_SHARED_NUMBERS: u32 = 512;
-const X32_BIT: u32 = 0x4000_0000;
+const X32_BIT: u32 = aio_sys::seccomp::X32_BIT as u32;
 
 #[derive(Debug)]
 pub struct Rules {
@@ -74,6 +74,18 @@ impl Rules {
         let mut program = bpf::dispatch(arch, &native, &foreign);
         program.extend(self.through_library(self.rules.iter().filter(undecided))?);
         Ok(program)
+    }
+
+    /// For rules without conditions that leave every other call, of any ABI, to the default.
+    #[allow(dead_code, reason = "only built-in filters are of this kind")]
+    pub fn compile_plain(&self) -> Result<Vec<u8>> {
+        let Some((_, arch)) = names::native_abi() else { fail!("this architecture has no seccomp support") };
+        let plain = self.plain_results()?;
+        let result = |number| Some(plain.get(&number).copied().flatten().unwrap_or(self.default));
+        let mut native: Vec<Range> =
+            (0..=END_OF_SHARED_NUMBERS).map(|number| (number, result(number))).collect();
+        native.dedup_by_key(|(_, result)| *result);
+        Ok(bpf::dispatch(arch, &native, &[(0, Some(self.default))]))
     }
 
     /// For each native call that has rules: its result, if that does not depend on its arguments.

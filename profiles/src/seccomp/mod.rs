@@ -28,6 +28,8 @@ macro_rules! built_in {
 pub struct Guards {
     /// A host folder is writable, so setuid bits and devices must not be made.
     pub writable_share: bool,
+    /// An overlay is writable, so pid 1 must see each rename.
+    pub writable_overlay: bool,
 }
 
 /// The complete filter: the guards, then `custom` or else the default allow-list.
@@ -40,6 +42,9 @@ pub fn assemble(guards: Guards, custom: Option<&[u8]>) -> Result<Vec<u8>> {
         bpf::chain(&mut program, built_in!("arguments"));
     }
     bpf::chain(&mut program, custom.unwrap_or(built_in!("allowed")));
+    if guards.writable_overlay {
+        bpf::chain(&mut program, built_in!("renames"));
+    }
     if program.len() > bpf::MAX_BYTES {
         fail!("the seccomp filter is longer than the kernel's limit of 4096 instructions");
     }
@@ -50,6 +55,7 @@ pub fn assemble(guards: Guards, custom: Option<&[u8]>) -> Result<Vec<u8>> {
 pub fn without_listener(program: &[u8]) -> Vec<u8> {
     let mut program = program.to_vec();
     bpf::map_results(&mut program, |result| match result & SECCOMP_RET_ACTION_FULL {
+        SECCOMP_RET_USER_NOTIF if result & SECCOMP_RET_DATA == 0 => libc::SECCOMP_RET_ALLOW,
         SECCOMP_RET_USER_NOTIF => SECCOMP_RET_ERRNO | result & SECCOMP_RET_DATA,
         _ => result,
     });

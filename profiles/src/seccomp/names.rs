@@ -1,5 +1,6 @@
 //! System call names and ABIs, including the calls that are newer than libseccomp.
 
+pub use aio_sys::seccomp::native_abi;
 use libseccomp::{ScmpArch, ScmpSyscall};
 
 /// From Linux 5.1, a new call has the same number on every architecture.
@@ -58,21 +59,6 @@ pub fn name(number: u32) -> String {
 pub fn first_beyond_library() -> u32 {
     let known = RECENT.iter().take_while(|name| ScmpSyscall::from_name(name).is_ok()).count();
     FIRST_RECENT + known as u32
-}
-
-/// The native ABI's name in Docker's `arches` lists, and its `AUDIT_ARCH` value.
-pub fn native_abi() -> Option<(&'static str, u32)> {
-    Some(match std::env::consts::ARCH {
-        "x86_64" => ("amd64", 0xc000_003e),
-        "x86" => ("x86", 0x4000_0003),
-        "aarch64" => ("arm64", 0xc000_00b7),
-        "arm" => ("arm", 0x4000_0028),
-        "riscv64" => ("riscv64", 0xc000_00f3),
-        "loongarch64" => ("loong64", 0xc000_0102),
-        "powerpc64" if cfg!(target_endian = "little") => ("ppc64le", 0xc000_0015),
-        "s390x" => ("s390x", 0x8000_0016),
-        _ => return None,
-    })
 }
 
 /// The other ABIs whose programs this machine's kernel may run.

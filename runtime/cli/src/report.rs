@@ -1,12 +1,14 @@
 //! `--report`.
 
 use std::fs::File;
-use std::path::Path;
+use std::io;
+use std::path::{Path, PathBuf};
 
 use aio_launch::Status;
 use aio_sandbox::run::Finished;
 use aio_sys::text::{escaped, exact};
-use aio_sys::{Context, Error, Result};
+use aio_sys::{Context, Error, Result, Root};
+use rustix::fs::{AtFlags, Mode, OFlags, fstat, openat, statat, unlinkat};
 use serde::Serialize;
 
 use crate::output::write_json;
@@ -14,7 +16,11 @@ use crate::output::write_json;
 const SIGKILL: i32 = 9;
 
 /// Opened before the run, so that a bad path costs no work and the sandbox cannot put a link in its place.
-pub struct Report(File);
+pub struct Report {
+    file: File,
+    /// The folder and the name of a regular file, which a writable share may have let the sandbox replace.
+    place: Option<(Root, PathBuf)>,
+}
 
 #[derive(Default, Serialize)]
 struct Content<'a> {
@@ -31,10 +37,40 @@ struct Content<'a> {
 
 impl Report {
     pub fn create(path: &Path) -> Result<Self> {
-        File::create(path).map(Self).context(|| format!("cannot write the report to {}", escaped(path)))
+        let create = || {
+            let file = File::create(path)?;
+            let is_regular = path.symlink_metadata()?.is_file();
+            let folder =
+                path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            let place = path
+                .file_name()
+                .filter(|_| is_regular)
+                .map(|name| Root::open(folder).map(|folder| (folder, name.into())));
+            Ok::<_, io::Error>(Self { file, place: place.transpose()? })
+        };
+        create().context(|| format!("cannot write the report to {}", escaped(path)))
     }
 
-    pub fn write(mut self, exit_code: u8, run: Result<Option<&Finished>, &Error>) -> Result<()> {
+    /// The file, empty, and still under its name.
+    fn reclaim(self) -> io::Result<File> {
+        let Some((folder, name)) = self.place else { return Ok(self.file) };
+        let own = fstat(&self.file)?;
+        if statat(&folder, &name, AtFlags::SYMLINK_NOFOLLOW)
+            .is_ok_and(|found| (found.st_dev, found.st_ino) == (own.st_dev, own.st_ino))
+        {
+            return self.file.set_len(0).map(|()| self.file);
+        }
+        let _ = unlinkat(&folder, &name, AtFlags::empty());
+        Ok(openat(
+            &folder,
+            &name,
+            OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC,
+            Mode::from(0o666),
+        )?
+        .into())
+    }
+
+    pub fn write(self, exit_code: u8, run: Result<Option<&Finished>, &Error>) -> Result<()> {
         let mut content = Content { exit_code, error: run.err().map(Error::to_string), ..Content::default() };
         if let Ok(Some(Finished { outcome, usage, duration, changed_files, denied, .. })) = run {
             let signal = if let Status::Killed(signal) = outcome.status { Some(signal) } else { None };
@@ -53,6 +89,8 @@ impl Report {
                 ..content
             };
         }
-        write_json(&mut self.0, &content).context(|| "cannot write the report")
+        self.reclaim()
+            .and_then(|mut file| write_json(&mut file, &content))
+            .context(|| "cannot write the report")
     }
 }

@@ -25,7 +25,8 @@ pub fn run(caller: &Caller, args: RunArgs) -> Result<u8> {
         Err(error) => crate::status_of(error),
     };
     report.map_or(Ok(()), |report| report.write(status, finished.as_ref().map(Option::as_ref)))?;
-    finished.map(|_| status)
+    finished?.and_then(|finished| finished.interrupt).inspect(|interrupt| interrupt.pass_on());
+    Ok(status)
 }
 
 /// `None` for a dry run.

@@ -3,7 +3,7 @@
 use std::ffi::OsStr;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use aio_sys::{Context, Result};
 use rustix::buffer::spare_capacity;
@@ -22,6 +22,8 @@ pub struct MountTable {
 pub struct Entry<'a> {
     pub id: u32,
     pub parent_id: u32,
+    /// `major:minor`.
+    pub device: &'a OsStr,
     /// The folder of the filesystem that shows at `point`.
     pub root: &'a Path,
     pub point: &'a Path,
@@ -34,6 +36,7 @@ pub struct Entry<'a> {
 struct Line {
     id: u32,
     parent_id: u32,
+    device: Range<usize>,
     root: Range<usize>,
     point: Range<usize>,
     fs_type: Range<usize>,
@@ -70,6 +73,7 @@ impl MountTable {
         self.lines.iter().map(move |line| Entry {
             id: line.id,
             parent_id: line.parent_id,
+            device: field(&line.device),
             root: Path::new(field(&line.root)),
             point: Path::new(field(&line.point)),
             // Whoever mounts a FUSE filesystem names its subtype, with any bytes.
@@ -96,6 +100,20 @@ impl MountTable {
             |parent: &&Entry<'_>| on_path.iter().filter(|entry| is_on(entry, parent)).min_by_key(depth);
         std::iter::successors(tops.min_by_key(depth), next).take(on_path.len()).last().copied()
     }
+
+    /// Every path at which bind mounts show the canonical `path` or a part of it, that one first.
+    pub fn aliases(&self, path: &Path) -> Vec<PathBuf> {
+        let mut aliases = vec![path.to_path_buf()];
+        let Some(own) = self.containing(path) else { return aliases };
+        let on_disk = own.root.join(path.strip_prefix(own.point).unwrap_or(path));
+        for other in self.iter().filter(|other| other.device == own.device && other.id != own.id) {
+            match on_disk.strip_prefix(other.root) {
+                Ok(rest) => aliases.push(other.point.components().chain(rest.components()).collect()),
+                Err(_) => aliases.extend(other.root.starts_with(&on_disk).then(|| other.point.into())),
+            }
+        }
+        aliases
+    }
 }
 
 impl Entry<'_> {
@@ -110,9 +128,17 @@ impl Line {
         let mut fields = split(text, line, b' ');
         let mut number = || str::from_utf8(&text[fields.next()?]).ok()?.parse().ok();
         let (id, parent_id) = (number()?, number()?);
-        let (root, point) = (fields.nth(1)?, fields.next()?);
+        let (device, root, point) = (fields.next()?, fields.next()?, fields.next()?);
         fields.find(|field| text[field.clone()] == *b"-")?;
-        Some(Self { id, parent_id, root, point, fs_type: fields.next()?, super_options: fields.nth(1)? })
+        Some(Self {
+            id,
+            parent_id,
+            device,
+            root,
+            point,
+            fs_type: fields.next()?,
+            super_options: fields.nth(1)?,
+        })
     }
 }
 

@@ -4,7 +4,7 @@ use std::os::fd::{AsFd, OwnedFd};
 
 use aio_sys::process::{close_inherited, erase_environment};
 use aio_sys::text::escaped;
-use aio_sys::{Context, Errno, Result, fail};
+use aio_sys::{Context, Errno, Kind, Result, fail};
 use nix::sched::{CloneFlags, unshare};
 use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal};
 
@@ -54,7 +54,9 @@ impl Setup<'_> {
         self.set_hostname()?;
         mounts::build_root(self.plan, sources, &mut network)?;
         network.enter()?;
-        rustix::process::chdir(&process.cwd).context(|| format!("cannot enter {}", escaped(&process.cwd)))?;
+        rustix::process::chdir(&process.cwd)
+            .context(|| format!("cannot enter {}", escaped(&process.cwd)))
+            .map_err(|error| error.with_kind(Kind::NoWorkingDirectory))?;
         self.set_streams()?;
         let terminal = self.start_session()?;
         credentials::drop_privileges(process)?;

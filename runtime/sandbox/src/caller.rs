@@ -5,11 +5,14 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{env, fs};
 
-use aio_sys::{Context, Result};
+use aio_sys::{Context, Error, Result};
 use rustix::process::{getegid, geteuid};
 
 use crate::paths;
 use crate::state::StateDir;
+
+/// What an id that is not mapped appears as.
+const OVERFLOW_UID: u32 = 65534;
 
 #[derive(Clone)]
 pub struct Caller {
@@ -27,7 +30,6 @@ pub struct Caller {
 impl Caller {
     pub fn detect() -> Result<Self> {
         let (uid, gid) = (geteuid().as_raw(), getegid().as_raw());
-        let maps_every_id = || paths::read_small("/proc/self/uid_map").ends_with(b" 4294967295\n");
         let passwd = fs::read("/etc/passwd").unwrap_or_default();
         let account = Account::find(&passwd, uid);
         let name = account.as_ref().map(|account| account.name.to_owned()).or_else(|| env::var("USER").ok());
@@ -41,7 +43,7 @@ impl Caller {
         Ok(Self {
             uid,
             gid,
-            is_root: uid == 0 && maps_every_id(),
+            is_root: is_host_root(uid)?,
             name,
             state: StateDir::locate(&home, &cwd),
             home,
@@ -60,6 +62,19 @@ impl Caller {
         let path = if rest.is_empty() { base.into() } else { PathBuf::from(base).join(rest) };
         path.is_absolute().then_some(path)
     }
+}
+
+fn is_host_root(uid: u32) -> Result<bool> {
+    // The kernel's own files belong to the host's root, whatever a user namespace calls that.
+    let is_root =
+        uid != OVERFLOW_UID && rustix::fs::stat("/proc/version").map_or(uid == 0, |stat| stat.st_uid == uid);
+    if is_root && !paths::read_small("/proc/self/uid_map").ends_with(b" 4294967295\n") {
+        let error = Error::new(
+            "this is the host's root in a user namespace that has no other range of ids for a sandbox",
+        );
+        return Err(error.with_remedy("run outside that namespace, or as an ordinary user"));
+    }
+    Ok(is_root)
 }
 
 /// A line of `/etc/passwd`.

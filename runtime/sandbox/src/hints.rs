@@ -95,7 +95,7 @@ fn about_files(run: &Run<'_>, plan: &Plan, status: i32) -> Option<String> {
         .iter()
         .skip(1)
         .flat_map(|argument| argument.as_bytes().split(|byte| b" \t\n=;<>|&'\"".contains(byte)));
-    let mut words = words.map(|word| Path::new(OsStr::from_bytes(word))).take(256);
+    let words = words.map(|word| Path::new(OsStr::from_bytes(word))).take(256);
     let named = |word: &Path| match word.strip_prefix("~") {
         Ok(rest) => Some(run.caller.home.join(rest)),
         Err(_) => {
@@ -115,7 +115,7 @@ fn about_files(run: &Run<'_>, plan: &Plan, status: i32) -> Option<String> {
             ));
         }
         if let Some(hint) =
-            words.find(|_| status == 127).and_then(|name| unshared_program(run, plan, name.as_os_str()))
+            words.filter(|_| status == 127).find_map(|name| unshared_program(run, plan, name.as_os_str()))
         {
             return Some(hint);
         }
@@ -155,6 +155,9 @@ pub fn explain(error: Error, run: &Run<'_>, plan: &Plan, mounts: &MountTable) ->
             "changes cannot be kept on {kind}, where {} is: set AIO_HOME to a folder on ext4, XFS or Btrfs",
             escaped(state)
         )),
+        (Kind::NoWorkingDirectory, Some(Errno::NOENT | Errno::NOTDIR), _) if run.project.is_some() => {
+            Some("a pending change or a mount has taken its place; run from another folder, or bring it back with \"aio-run discard --path .\"".into())
+        }
         (Kind::Failed, Some(Errno::NODEV), _) => {
             Some("load the overlay module with \"sudo modprobe overlay\"".into())
         }

@@ -20,8 +20,8 @@ use crate::plan::{self, Inputs, Part, Workspace, why_not_a_layer};
 use crate::private::PrivatePaths;
 use crate::project::Project;
 use crate::protected::Protection;
-pub use crate::supervisor::Streams;
-use crate::supervisor::Supervisor;
+use crate::supervisor::{Ended, Supervisor};
+pub use crate::supervisor::{Interrupt, Streams};
 use crate::{hints, refusal};
 
 const CGROUP_RECORDS: &str = "cgroups";
@@ -43,6 +43,7 @@ pub struct Run<'a> {
 pub struct Finished {
     pub outcome: Outcome,
     pub usage: Usage,
+    pub interrupt: Option<Interrupt>,
     pub duration: Duration,
     /// `None` in write mode, where nothing keeps track.
     pub changed_files: Option<Vec<PathBuf>>,
@@ -64,6 +65,8 @@ struct Prepared<'a> {
     workspace: Option<Workspace<'a>>,
     unmappable: Vec<PathBuf>,
     private: PrivatePaths,
+    /// In write mode, one for each part of the project.
+    protections: Vec<Protection<'a>>,
 }
 
 impl<'a> Run<'a> {
@@ -83,6 +86,12 @@ impl<'a> Run<'a> {
     }
 
     pub fn execute(&self, streams: Streams) -> Result<Finished> {
+        let has_changes = |project: &Project| {
+            crate::review::has_changes(self.caller, &ChangeSet::of(self.caller, &project.root))
+        };
+        if self.mode() == WorkspaceMode::Write && !self.fresh && self.project.is_some_and(has_changes) {
+            (self.warn)("the project has pending changes, which --workspace write does not show");
+        }
         let private = self.search_etc(true)?;
         let session = self.session(|project, writes| match (self.fresh, writes) {
             (true, true) => Session::begin_fresh(self.caller, project, &self.policy.protect),
@@ -110,14 +119,6 @@ impl<'a> Run<'a> {
             (Some(project), mode @ (WorkspaceMode::Review | WorkspaceMode::Read)) => {
                 open(project, mode == WorkspaceMode::Review).map(Some)
             }
-            (Some(project), WorkspaceMode::Write) if !self.fresh => {
-                if crate::review::has_changes(self.caller, &ChangeSet::of(self.caller, &project.root)) {
-                    (self.warn)(
-                        "the project has pending changes, which --workspace write does not show; see \"aio-run diff\"",
-                    );
-                }
-                Ok(None)
-            }
             _ => Ok(None),
         }
     }
@@ -139,22 +140,20 @@ impl<'a> Run<'a> {
         for copy in parts.clone().filter_map(|part| part.copy.as_ref()) {
             as_owner(self.caller, || remove_tree(CWD, copy).context(|| "cannot remove the project's copy"))?;
         }
-        let ((outcome, usage), plan) = ended?;
+        let (Ended { outcome, usage, interrupt }, plan) = ended?;
         let mut new_protected = Vec::new();
-        for part in parts.filter(|_| self.mode() == WorkspaceMode::Write) {
-            let now =
-                Protection::new(&part.host, self.policy, &self.caller.home).scan(self.caller.state.path())?;
-            new_protected.extend(
-                now.iter()
-                    .filter(|path| part.protected.binary_search(path).is_err())
-                    .map(|path| part.host.join(path)),
-            );
+        // Each scan remembers where the settings led before the run, since the run may have redirected them.
+        for (part, protection) in parts.zip(&mut prepared.protections) {
+            let now = protection.scan(self.caller.state.path())?;
+            let created = now.iter().filter(|path| part.protected.binary_search(path).is_err());
+            new_protected.extend(created.map(|path| part.host.join(path)));
         }
         let (denied, hints) = (hints::denied(&outcome), hints::after_failure(self, &plan, &outcome, &usage));
         let changed_files = (self.mode() != WorkspaceMode::Write).then(Vec::new);
         Ok(Finished {
             outcome,
             usage,
+            interrupt,
             duration,
             changed_files,
             set_name: String::new(),
@@ -178,14 +177,16 @@ impl<'a> Run<'a> {
             mode,
             parts: Vec::new(),
         });
+        let mut protections = Vec::new();
         if let Some(Workspace { project, parts, .. }) = &mut workspace {
             for (at, host) in project.parts().enumerate() {
                 let mut part = Part { host: host.into(), ..Part::default() };
                 if let Some(session) = session {
                     (part.pending, part.slot) = (session.layers(at), session.slot(at));
                 } else {
-                    part.protected = Protection::new(host, self.policy, &self.caller.home)
-                        .scan(self.caller.state.path())?;
+                    let mut protection = Protection::new(host, self.policy, &self.caller.home);
+                    part.protected = protection.scan(self.caller.state.path())?;
+                    protections.push(protection);
                 }
                 parts.push(part);
             }
@@ -196,6 +197,7 @@ impl<'a> Run<'a> {
             workspace,
             unmappable: Vec::new(),
             private,
+            protections,
         })
     }
 

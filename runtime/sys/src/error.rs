@@ -19,6 +19,8 @@ pub enum Kind {
     CommandNotFound,
     /// The command exists and cannot be executed.
     CommandNotExecutable,
+    /// The command's working directory cannot be entered.
+    NoWorkingDirectory,
     /// The kernel, or a policy of the machine, refuses to let this user set up namespaces.
     NamespacesRefused,
     /// This host path cannot be id-mapped.

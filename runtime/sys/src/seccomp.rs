@@ -6,6 +6,24 @@ use rustix::io::{Errno, Result};
 
 use crate::check;
 
+/// Set in the number of a call of the x32 ABI, which shares x86-64's architecture value.
+pub const X32_BIT: i32 = 0x4000_0000;
+
+/// The native ABI's name in Docker's `arches` lists, and its `AUDIT_ARCH` value.
+pub fn native_abi() -> Option<(&'static str, u32)> {
+    Some(match std::env::consts::ARCH {
+        "x86_64" => ("amd64", 0xc000_003e),
+        "x86" => ("x86", 0x4000_0003),
+        "aarch64" => ("arm64", 0xc000_00b7),
+        "arm" => ("arm", 0x4000_0028),
+        "riscv64" => ("riscv64", 0xc000_00f3),
+        "loongarch64" => ("loong64", 0xc000_0102),
+        "powerpc64" if cfg!(target_endian = "little") => ("ppc64le", 0xc000_0015),
+        "s390x" => ("s390x", 0x8000_0016),
+        _ => return None,
+    })
+}
+
 /// Installs `program`, whole `sock_filter` instructions, on the calling thread.
 pub fn install(program: &[u8], flags: u32) -> Result<()> {
     load(program, flags.into()).map(drop)
@@ -41,6 +59,8 @@ pub struct Call {
     id: u64,
     /// The calling thread, in the listener's pid namespace.
     pub thread: u32,
+    /// Whether `number` is one of the native ABI.
+    pub is_native: bool,
     pub number: i32,
     pub arguments: [u64; 6],
 }
@@ -53,13 +73,21 @@ pub enum Answer {
 }
 
 impl Listener {
+    /// Asks the kernel to switch straight between a caller and the listener. Linux 6.6 and later can.
+    pub fn prefer_direct_handover(&self) {
+        // SAFETY: the request takes its flags by value, and touches no memory.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, 1_usize) };
+    }
+
     /// Takes the next call. `ENOENT` means that its caller was interrupted meanwhile.
     pub fn receive(&self) -> Result<Call> {
         let data = libc::seccomp_data { nr: 0, arch: 0, instruction_pointer: 0, args: [0; 6] };
         let mut call = libc::seccomp_notif { id: 0, pid: 0, flags: 0, data };
         // SAFETY: the request's number encodes the size of `seccomp_notif`, which is all that it writes.
         check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) })?;
-        Ok(Call { id: call.id, thread: call.pid, number: call.data.nr, arguments: call.data.args })
+        let is_native =
+            native_abi().is_some_and(|(_, arch)| arch == call.data.arch) && call.data.nr < X32_BIT;
+        Ok(Call { id: call.id, is_native, thread: call.pid, number: call.data.nr, arguments: call.data.args })
     }
 
     pub fn answer(&self, call: &Call, answer: Answer) -> Result<()> {

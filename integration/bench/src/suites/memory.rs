@@ -57,6 +57,8 @@ fn measure(bench: &Bench, count: usize) -> Result<Usage> {
         sandbox.await_output()?;
         sandboxes.push(sandbox);
     }
+    // A supervisor gives memory back once it has been idle for a moment.
+    std::thread::sleep(std::time::Duration::from_millis(200));
     let supervisors: Vec<u32> = sandboxes.iter().map(|sandbox| sandbox.child.id()).collect();
     let usage = bench.account.observe(|| usage(&supervisors))??;
     sandboxes.iter_mut().try_for_each(|sandbox| sandbox.finish())?;

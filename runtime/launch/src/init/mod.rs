@@ -1,6 +1,8 @@
 //! The sandbox's pid 1: it reaps, delivers signals, keeps the time limit, and ends with the command.
 
 mod listener;
+mod operand;
+mod rename;
 mod survey;
 
 use std::os::fd::{AsFd, OwnedFd};
@@ -27,6 +29,7 @@ pub struct Init<'a> {
     channel: &'a SandboxEnd,
     children: SignalFd,
     findings: Findings,
+    server: listener::Server,
 }
 
 impl<'a> Init<'a> {
@@ -37,7 +40,13 @@ impl<'a> Init<'a> {
             .and_then(|()| SigSet::all().thread_set_mask())
             .and_then(|()| SignalFd::with_flags(&Signal::SIGCHLD.into(), SfdFlags::SFD_CLOEXEC))
             .context(|| "cannot watch for children")?;
-        Ok(Self { plan, channel, children, findings: Findings::default() })
+        Ok(Self {
+            plan,
+            channel,
+            children,
+            findings: Findings::default(),
+            server: listener::Server::new(plan),
+        })
     }
 
     pub fn supervise(mut self, mut command: Command, terminal: Option<OwnedFd>) -> Result<()> {
@@ -58,6 +67,7 @@ impl<'a> Init<'a> {
                 let filter = &self.plan.init.seccomp;
                 seccomp::install(&filter.program, filter.flags)
                     .context(|| "cannot install the seccomp filter")?;
+                command.listener.iter().for_each(seccomp::Listener::prefer_direct_handover);
                 is_confined = true;
             }
             if !child_changed.is_empty()
@@ -72,7 +82,9 @@ impl<'a> Init<'a> {
                 deliver(number, whole_job, command.pid, terminal.as_ref());
             }
             match &command.listener {
-                Some(calls) if call.contains(PollFlags::IN) => listener::serve(calls, &mut self.findings),
+                Some(calls) if call.contains(PollFlags::IN) => {
+                    self.server.serve(calls, limit.map(|limit| started + limit), &mut self.findings)
+                }
                 _ if !call.is_empty() => command.listener = None,
                 _ => {}
             }

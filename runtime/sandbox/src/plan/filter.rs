@@ -5,6 +5,7 @@ use std::path::Path;
 
 use aio_launch::plan::Filter;
 use aio_profiles::seccomp::{Custom, Guards, assemble, without_listener};
+use aio_profiles::{Image, WorkspaceMode};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 
@@ -28,7 +29,10 @@ pub fn resolve(inputs: &Inputs<'_>, writable_share: bool) -> Result<Filters> {
     let custom =
         inputs.policy.seccomp.as_deref().map(|path| load(inputs, path, &mut warnings)).transpose()?;
     let (custom, flags) = custom.unzip();
-    let (program, flags) = (assemble(Guards { writable_share }, custom.as_deref())?, flags.unwrap_or(0));
+    let in_review = inputs.workspace.is_some_and(|workspace| workspace.mode == WorkspaceMode::Review);
+    let writable_overlay = in_review || inputs.policy.image != Image::Host;
+    let (program, flags) =
+        (assemble(Guards { writable_share, writable_overlay }, custom.as_deref())?, flags.unwrap_or(0));
     Ok(Filters {
         init: Filter { program: without_listener(&assemble(Guards::default(), None)?), flags: 0 },
         command: Filter { program: without_listener(&program), flags },

@@ -80,6 +80,12 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         let error = Error::new("CAP_SETFCAP would let the sandbox give capabilities to files on the host");
         return Err(error.with_remedy("drop it, or share nothing writable"));
     }
+    if policy.seccomp.is_some() && policy.has_capability(Capability::SYS_ADMIN) {
+        let error = Error::new(
+            "CAP_SYS_ADMIN without the built-in filter would let the command undo the sandbox's mounts",
+        );
+        return Err(error.with_remedy("drop one of the two; a nested user namespace needs only --seccomp"));
+    }
     let mut filesystem = tree.into_steps();
     if policy.read_only {
         filesystem.push(Step::Seal("/".into()));
@@ -135,4 +141,5 @@ fn add_home(tree: &mut Tree<'_>, home: &Path, needs_own_mount: bool) {
     } else {
         tree.add(home, [Step::Create(Entry::dir(home, 0o700))]);
     }
+    tree.add(home, [".cache", ".config"].map(|name| Step::Create(Entry::dir(home.join(name), 0o700))));
 }

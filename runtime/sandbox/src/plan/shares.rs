@@ -25,10 +25,13 @@ pub fn add(tree: &mut Tree<'_>, share: &Share) -> Result<()> {
         _ if host.parent().is_none() || is_kernel_path(&host) => {
             refuse("it holds the host's processes or devices", "share other folders")
         }
-        _ if host.starts_with(tree.inputs.caller.state.path()) => {
+        _ if tree.state_paths.iter().any(|state| host.starts_with(state)) => {
             refuse("it is the sandbox's own data", "share a copy")
         }
-        _ if share.writable => add_writable(tree, &host, &target, id_map, &[]),
+        _ if share.writable => {
+            let protected = protected_in(tree, &host);
+            add_writable(tree, &host, &target, id_map, &protected)
+        }
         FileType::Directory => tree.add_view(View { host, target, id_map, ..View::default() }),
         FileType::RegularFile => {
             let source = Source::Bind(tree.host_path(&host, id_map));
@@ -37,6 +40,18 @@ pub fn add(tree: &mut Tree<'_>, share: &Share) -> Result<()> {
         }
         _ => refuse("a socket or a FIFO cannot be made read-only", "add :rw to let the sandbox use it"),
     }
+}
+
+/// The project's protected paths that a second writable view of it, or of a part of it, would expose.
+fn protected_in(tree: &Tree<'_>, host: &Path) -> Vec<PathBuf> {
+    let parts = tree.inputs.workspace.iter().flat_map(|workspace| &workspace.parts);
+    let protected = parts.flat_map(|part| part.protected.iter().map(|path| part.host.join(path)));
+    // Naming a protected path itself is the way to make it writable.
+    protected
+        .filter_map(|path| {
+            path.strip_prefix(host).ok().filter(|rest| rest.file_name().is_some()).map(Into::into)
+        })
+        .collect()
 }
 
 /// Binds `host` at `target`. The `protected` paths, relative to it, are read-only and cannot be moved aside.
@@ -56,13 +71,14 @@ pub fn add_writable(
             .with_remedy("run as an ordinary user, or use --workspace review or a read-only mount"));
     }
     let state = &tree.inputs.caller.state;
-    let hidden = state.path().strip_prefix(host).ok();
-    if hidden.is_some() && !tree.inputs.for_display {
+    let hidden: Vec<PathBuf> =
+        tree.state_paths.iter().filter_map(|path| path.strip_prefix(host).ok()).map(Into::into).collect();
+    if !hidden.is_empty() && !tree.inputs.for_display {
         // Otherwise the sandbox could create it.
         state.create("")?;
     }
     let bind = mount(target, Source::Bind(HostPath { path: host.into(), id_map }), false);
-    let guarded = protected.iter().map(PathBuf::as_path).chain(hidden);
+    let guarded = protected.iter().chain(&hidden);
     let parents: BTreeSet<_> = guarded
         .flat_map(|path| path.ancestors().skip(1))
         .filter(|parent| parent.file_name().is_some())
@@ -74,7 +90,7 @@ pub fn add_writable(
         steps.extend(parents.into_iter().map(|parent| Step::Pin(target.join(parent))).chain([bind]));
     }
     steps.extend(protected.iter().map(|path| Step::ReadOnly(target.join(path))));
-    steps.extend(hidden.map(|path| Step::Mask(target.join(path))));
+    steps.extend(hidden.iter().map(|path| Step::Mask(target.join(path))));
     tree.add(target, steps);
     tree.has_writable_share = true;
     Ok(())

@@ -19,6 +19,8 @@ pub struct Tree<'a> {
     pub inputs: &'a Inputs<'a>,
     /// Host paths that no view shows.
     pub hidden: Vec<PathBuf>,
+    /// Every path of the sandbox's own data.
+    pub state_paths: Vec<PathBuf>,
     pub has_writable_share: bool,
     /// Each group's depth, and its steps.
     groups: Vec<(usize, Vec<Step>)>,
@@ -58,9 +60,11 @@ pub fn why_not_a_layer(mounts: &MountTable, folder: &Path) -> Option<String> {
 
 impl<'a> Tree<'a> {
     pub fn new(inputs: &'a Inputs<'a>) -> Self {
+        let state_paths = inputs.mounts.aliases(inputs.caller.state.path());
         Self {
             inputs,
-            hidden: vec![inputs.caller.state.path().into()],
+            hidden: state_paths.clone(),
+            state_paths,
             has_writable_share: false,
             groups: Vec::new(),
         }

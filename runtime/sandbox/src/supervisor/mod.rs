@@ -19,7 +19,7 @@ pub use streams::Streams;
 use terminal::Relay;
 
 /// How often to look whether a terminal that another program holds has come free. No event tells.
-const TERMINAL_RECHECK: Duration = Duration::from_millis(100);
+const TERMINAL_RECHECK: Duration = Duration::from_millis(30);
 
 /// A started sandbox. From its start on, every signal to this process is the command's.
 pub struct Supervisor {
@@ -27,6 +27,32 @@ pub struct Supervisor {
     signals: SignalFd,
     streams: Streams,
     terminal: Option<Relay>,
+    /// The caller's terminal has sent this process SIGINT.
+    was_interrupted: bool,
+}
+
+pub struct Ended {
+    pub outcome: Outcome,
+    pub usage: Usage,
+    pub interrupt: Option<Interrupt>,
+}
+
+/// The user ended the command with Ctrl-C.
+#[derive(Clone, Copy)]
+pub struct Interrupt {
+    /// The terminal was raw, so the rest of the caller's job has not had the signal.
+    unseen_by_job: bool,
+}
+
+impl Interrupt {
+    /// Ends this process as the key would have. A shell abandons a script or a loop only if it got the
+    /// signal itself and its command died of it. Returns where there is no such shell.
+    pub fn pass_on(self) {
+        let own = rustix::process::getpid();
+        if rustix::process::getsid(None) != Ok(own) {
+            let _ = send_signal(if self.unseen_by_job { 0 } else { own.as_raw_pid() }, libc::SIGINT);
+        }
+    }
 }
 
 impl Supervisor {
@@ -51,19 +77,23 @@ impl Supervisor {
             .zip(running.terminal.take())
             .map(|(outer, master)| Relay::new(outer, master))
             .transpose()?;
-        Ok(Self { running, signals, streams: std::mem::take(streams), terminal })
+        Ok(Self { running, signals, streams: std::mem::take(streams), terminal, was_interrupted: false })
     }
 
     /// Runs until nothing of the sandbox is left.
-    pub fn wait(mut self) -> Result<(Outcome, Usage)> {
+    pub fn wait(mut self) -> Result<Ended> {
         let outcome = self.relay_until_end();
+        let unseen_by_job = self.terminal.as_ref().is_some_and(Relay::took_interrupt);
+        let died_of_it = outcome.as_ref().is_ok_and(|outcome| outcome.status == Status::Killed(libc::SIGINT));
+        let interrupt =
+            (died_of_it && (unseen_by_job || self.was_interrupted)).then_some(Interrupt { unseen_by_job });
         let usage = self.running.finish();
         if let Some(terminal) = self.terminal {
             terminal.finish();
         }
         let flushed = self.streams.finish();
         unblock_signals();
-        flushed.and(outcome).and_then(|outcome| Ok((outcome, usage?)))
+        flushed.and(outcome).and_then(|outcome| Ok(Ended { outcome, usage: usage?, interrupt }))
     }
 
     fn relay_until_end(&mut self) -> Result<Outcome> {
@@ -120,6 +150,7 @@ impl Supervisor {
         }
         // What a terminal sends, it sends to the whole job.
         let whole_job = signal.ssi_code == libc::SI_KERNEL || matches!(number, libc::SIGCONT | libc::SIGTSTP);
+        self.was_interrupted |= whole_job && number == libc::SIGINT;
         self.running.signal(number, whole_job)
     }
 

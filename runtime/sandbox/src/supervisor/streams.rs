@@ -1,6 +1,6 @@
 //! The standard streams that are not a terminal.
 //!
-//! Pipes, sockets and devices go to the sandbox as they are. A file does not: through `/proc/self/fd` the
+//! Pipes, sockets and devices go to the sandbox as they are. A file or a named FIFO does not: through `/proc/self/fd` the
 //! sandbox could open it anew, to write to an input or read an output, or change its mode. It gets a pipe.
 
 use std::fs::File;
@@ -11,7 +11,7 @@ use aio_sys::{Cause, Context, Errno, Error, Result, fail};
 use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::{ioctl_fionread, read, write};
-use rustix::pipe::{PipeFlags, pipe_with};
+use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, tee};
 use rustix::stdio;
 
 use crate::paths;
@@ -31,11 +31,14 @@ pub struct Streams {
     failure: Option<Error>,
 }
 
+/// The command is lent a piece of the input at a time, and only what it has read is taken from the source.
 struct Input {
-    /// `None` once the file has ended.
+    /// `None` once the source has ended.
     pipe: Option<OwnedFd>,
-    /// Tells at the end how much the sandbox left unread.
+    /// Tells how much the sandbox has left unread.
     reader: OwnedFd,
+    /// For a FIFO, which cannot seek: how much of it has been copied to the pipe and not yet taken.
+    lent: Option<usize>,
 }
 
 struct Output {
@@ -57,22 +60,20 @@ impl Streams {
                 FileType::Directory => {
                     fail!("{} is a folder, which would lead out of the sandbox", NAMES[number])
                 }
+                FileType::Fifo if fs::fstatfs(fd).is_ok_and(|kind| kind.f_type == PIPE_FILESYSTEM) => {
+                    as_other_user.then(|| let_anyone_reopen(fd)).transpose().context(cannot)?;
+                }
                 // One pipe for both keeps their order.
-                FileType::RegularFile if output_file == Some((stat.st_dev, stat.st_ino)) => {
+                FileType::RegularFile | FileType::Fifo if output_file == Some((stat.st_dev, stat.st_ino)) => {
                     streams.replacements[2] = streams.replacements[1]
                         .as_ref()
                         .map(OwnedFd::try_clone)
                         .transpose()
                         .context(cannot)?;
                 }
-                FileType::RegularFile | FileType::BlockDevice => {
+                kind @ (FileType::RegularFile | FileType::BlockDevice | FileType::Fifo) => {
                     output_file = (number == 1).then_some((stat.st_dev, stat.st_ino));
-                    streams.relay(number, fd).context(cannot)?;
-                }
-                FileType::Fifo
-                    if as_other_user && fs::fstatfs(fd).is_ok_and(|kind| kind.f_type == PIPE_FILESYSTEM) =>
-                {
-                    let_anyone_reopen(fd).context(cannot)?;
+                    streams.relay(number, fd, kind).context(cannot)?;
                 }
                 _ => {}
             }
@@ -85,13 +86,15 @@ impl Streams {
         Self { replacements: streams.map(Some), ..Self::default() }
     }
 
-    fn relay(&mut self, number: usize, file: BorrowedFd<'_>) -> io::Result<()> {
+    fn relay(&mut self, number: usize, file: BorrowedFd<'_>, kind: FileType) -> io::Result<()> {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
         let_anyone_reopen(reader.as_fd())?;
         let (ours, theirs) = if number == 0 { (writer, reader) } else { (reader, writer) };
         fs::fcntl_setfl(&ours, OFlags::NONBLOCK)?;
         if number == 0 {
-            self.input = Some(Input { pipe: Some(ours), reader: theirs.try_clone()? });
+            // A pipe of one page has room only when it is empty.
+            let lent = kind.is_fifo().then(|| fcntl_setpipe_size(&ours, 1).map(|_| 0)).transpose()?;
+            self.input = Some(Input { pipe: Some(ours), reader: theirs.try_clone()?, lent });
         } else {
             self.outputs.push(Output {
                 pipe: ours,
@@ -113,9 +116,13 @@ impl Streams {
 
     pub(super) fn watch<'a>(&'a self, fds: &mut Vec<PollFd<'a>>) {
         fds.extend(self.outputs.iter().map(|output| PollFd::new(&output.pipe, PollFlags::IN)));
-        fds.extend(
-            self.input.iter().flat_map(|input| &input.pipe).map(|pipe| PollFd::new(pipe, PollFlags::OUT)),
-        );
+        match &self.input {
+            Some(Input { pipe: Some(_), lent: Some(0), .. }) => {
+                fds.push(PollFd::from_borrowed_fd(stdio::stdin(), PollFlags::IN))
+            }
+            Some(Input { pipe: Some(pipe), .. }) => fds.push(PollFd::new(pipe, PollFlags::OUT)),
+            _ => {}
+        }
     }
 
     /// `ready` has an answer for each descriptor that [`watch`](Self::watch) added.
@@ -136,8 +143,12 @@ impl Streams {
         for output in &mut self.outputs {
             while output.pump(&mut self.failure).is_some_and(|length| length > 0) {}
         }
-        if let Some(unread) = self.input.and_then(|input| ioctl_fionread(input.reader).ok()) {
-            let _ = fs::seek(stdio::stdin(), SeekFrom::Current(-(unread as i64)));
+        if let Some(Input { reader, lent, .. }) = self.input {
+            let unread = ioctl_fionread(reader).unwrap_or(0);
+            let _ = match lent {
+                Some(lent) => take_from_fifo(lent.saturating_sub(unread as usize)),
+                None => fs::seek(stdio::stdin(), SeekFrom::Current(-(unread as i64))).map(drop),
+            };
         }
         self.failure.map_or(Ok(()), Err)
     }
@@ -148,8 +159,27 @@ fn let_anyone_reopen(pipe: BorrowedFd<'_>) -> rustix::io::Result<()> {
     fs::fchmod(pipe, Mode::from(0o666))
 }
 
+fn take_from_fifo(length: usize) -> rustix::io::Result<()> {
+    // Another reader may have been quicker, and this process must not wait.
+    let length = length.min(ioctl_fionread(stdio::stdin())? as usize);
+    read(stdio::stdin(), &mut vec![0; length]).map(drop)
+}
+
 impl Input {
     fn pump(&mut self) -> rustix::io::Result<()> {
+        match (&self.pipe, self.lent) {
+            (Some(pipe), Some(0)) => match tee(stdio::stdin(), pipe, CHUNK, SpliceFlags::NONBLOCK) {
+                Ok(0) => self.pipe = None,
+                Err(Errno::AGAIN) => {}
+                copied => self.lent = Some(copied?),
+            },
+            (_, Some(lent)) => self.lent = Some(take_from_fifo(lent).map(|()| 0)?),
+            (_, None) => self.pump_file()?,
+        }
+        Ok(())
+    }
+
+    fn pump_file(&mut self) -> rustix::io::Result<()> {
         let mut buffer = Vec::with_capacity(CHUNK);
         let length = read(stdio::stdin(), rustix::buffer::spare_capacity(&mut buffer))?;
         let Some(pipe) = self.pipe.as_ref().filter(|_| length > 0) else {
@@ -171,7 +201,10 @@ impl Output {
             Ok(0) | Err(_) => None,
             Ok(length) => {
                 let written = self.file.write_all(&buffer).context(|| format!("cannot write {}", self.name));
-                written.map(|()| length).map_err(|error| failure.get_or_insert(error)).ok()
+                // A FIFO's reader has left, which the command learns when its own pipe closes.
+                let is_fault = |error: &Error| error.errno() != Some(Errno::PIPE);
+                *failure = failure.take().or(written.clone().err().filter(is_fault));
+                written.ok().map(|()| length)
             }
         }
     }

@@ -4,13 +4,15 @@
 //! In a pipeline the caller's keeps editing lines, echoing and sending signals for everyone, and takes on
 //! whatever modes the command sets, as it would without a sandbox.
 
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::time::{Duration, Instant};
 
 use aio_launch::Terminal;
 use aio_sys::{Context, Errno, Result};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::io::{read, write};
+use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer};
 use rustix::stdio;
 use rustix::termios::{
     LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios, Winsize, tcgetattr, tcgetpgrp,
@@ -18,6 +20,9 @@ use rustix::termios::{
 };
 
 const LINE_MODES: LocalModes = LocalModes::ICANON.union(LocalModes::ECHO).union(LocalModes::ISIG);
+
+/// How long a command may clean up after the interrupt key, and still count as ended by it.
+const INTERRUPT_GRACE: Duration = Duration::from_secs(10);
 
 /// The caller's terminal.
 pub struct Outer {
@@ -77,8 +82,10 @@ pub struct Relay {
     applied: Option<Termios>,
     /// Keys that the sandbox's terminal has had no room for.
     typed: Vec<u8>,
-    /// The caller's terminal is another program's for now.
+    /// The caller's terminal is another program's for now, or the command is not ready for a line.
     waiting: bool,
+    /// When the interrupt key was last passed on.
+    interrupted_at: Option<Instant>,
 }
 
 fn same_modes(one: &Termios, other: &Termios) -> bool {
@@ -91,11 +98,11 @@ fn same_modes(one: &Termios, other: &Termios) -> bool {
 
 impl Relay {
     pub fn new(outer: Outer, master: OwnedFd) -> Result<Self> {
-        use std::os::fd::AsFd;
         fcntl_setfl(&master, OFlags::NONBLOCK)
             .and_then(|()| aio_sys::terminal::enable_packet_mode(master.as_fd()))
             .context(|| "cannot set up the terminal")?;
-        let mut relay = Self { outer, master, applied: None, typed: Vec::new(), waiting: false };
+        let mut relay =
+            Self { outer, master, applied: None, typed: Vec::new(), waiting: false, interrupted_at: None };
         relay.update_modes();
         Ok(relay)
     }
@@ -130,9 +137,20 @@ impl Relay {
             None => {
                 self.restore_modes();
                 // A pager further down the pipeline is reading keys.
-                self.waiting = !self.outer.saved.local_modes.contains(LocalModes::ICANON);
+                self.waiting =
+                    !self.outer.saved.local_modes.contains(LocalModes::ICANON) || self.has_unread_line();
             }
         }
+    }
+
+    /// In a pipeline the sandbox's terminal does not keep lines apart, and knows the end-of-file key only
+    /// when it comes alone. So each line waits until the one before it has been read.
+    fn has_unread_line(&self) -> bool {
+        let slave =
+            ioctl_tiocgptpeer(&self.master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC);
+        slave.is_ok_and(|slave| {
+            poll(&mut [PollFd::new(&slave, PollFlags::IN)], Some(&Timespec::default())) == Ok(1)
+        })
     }
 
     fn restore_modes(&mut self) {
@@ -179,7 +197,12 @@ impl Relay {
                 }
                 modes => return modes.is_ok(),
             },
-            Ok(length) => self.typed.extend(&keys[..length]),
+            Ok(length) => {
+                self.typed.extend(&keys[..length]);
+                if self.typed.contains(&self.outer.saved.special_codes[SpecialCodeIndex::VINTR]) {
+                    self.interrupted_at = Some(Instant::now());
+                }
+            }
             Err(Errno::AGAIN | Errno::INTR) => {}
             // This process is in the background now, or the descriptor is not for reading.
             Err(_) => self.waiting = true,
@@ -207,6 +230,11 @@ impl Relay {
             }
         }
         Ok(true)
+    }
+
+    /// Whether the interrupt key has just gone to the sandbox alone, and not to the rest of the caller's job.
+    pub fn took_interrupt(&self) -> bool {
+        self.interrupted_at.is_some_and(|time| time.elapsed() < INTERRUPT_GRACE)
     }
 
     pub fn resize(&self) {
