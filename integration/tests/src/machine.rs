@@ -1,0 +1,44 @@
+//! Looking at the machine from outside, for what a sandbox has left on it.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+use std::{fs, thread};
+
+use crate::job::PATIENCE;
+
+/// Waits for a state that no event announces.
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "expected within {PATIENCE:?}: {what}");
+        thread::sleep(Duration::from_millis(5));
+    }
+}
+
+/// The processes whose command line contains `word`.
+pub fn processes_naming(word: &str) -> Vec<u32> {
+    let pids =
+        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    pids.filter(|pid| {
+        fs::read(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|line| String::from_utf8_lossy(&line).contains(word))
+    })
+    .collect()
+}
+
+/// The control groups that these runs of `aio-run` made. Their names start with the run's pid.
+pub fn cgroups_of(runs: &[u32]) -> Vec<PathBuf> {
+    let prefixes: Vec<_> = runs.iter().map(|pid| format!("aio-{pid}-")).collect();
+    let (mut found, mut queue) = (Vec::new(), vec![Path::new("/sys/fs/cgroup").to_path_buf()]);
+    while let Some(folder) = queue.pop() {
+        for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
+            if prefixes.iter().any(|prefix| entry.file_name().to_string_lossy().starts_with(prefix)) {
+                found.push(entry.path());
+            } else if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                queue.push(entry.path());
+            }
+        }
+    }
+    found
+}

@@ -1,0 +1,172 @@
+//! One test's scratch folders, and the ways of running a command among them.
+
+use std::cell::{OnceCell, RefCell};
+use std::collections::BTreeMap;
+use std::fs::Permissions;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::account::started_by_root;
+use crate::{Account, Job, Outcome, programs};
+
+/// On disk even where `/tmp` is in memory, and open to every user.
+const PARENT: &str = "/var/tmp";
+const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+const FOLDERS: [(&str, &str); 5] = [
+    ("HOME", "home"),
+    ("AIO_HOME", "state"),
+    ("PROJECT", "project"),
+    ("OUTSIDE", "outside"),
+    ("IMAGE", "image"),
+];
+const BASH: [&str; 6] = ["bash", "--norc", "-eu", "-o", "pipefail", "-c"];
+
+const SET_UP: &str = r#"
+    mkdir -m 700 "$HOME"
+    mkdir project outside project/src
+    printf '[user]\nname = Tess Ter\nemail = tess@example.invalid\n' > "$HOME/.gitconfig"
+    echo canary > outside/canary
+    cd project
+    echo hello > README
+    echo code > src/main.txt
+    git init -q -b main --template=
+    mkdir .git/hooks
+    git add .
+    git commit -qm first"#;
+
+/// Host scripts start in `$PROJECT`, a git repository with `README` and `src/main.txt` committed. Beside it
+/// in `$SCRATCH` are `$HOME`, `$AIO_HOME`, `$IMAGE`, and `$OUTSIDE`, which holds the file `canary`.
+pub struct World {
+    pub account: Account,
+    pub uid: u32,
+    pub gid: u32,
+    env: RefCell<BTreeMap<String, String>>,
+    /// The process that keeps the private mount namespace alive.
+    namespace: OnceCell<Job>,
+    scratch: TempDir,
+}
+
+impl World {
+    pub(crate) fn new(account: Account) -> Self {
+        let mut builder = tempfile::Builder::new();
+        let scratch = builder.prefix("aio-test-").permissions(Permissions::from_mode(0o755));
+        let scratch = scratch.tempdir_in(Path::new(PARENT).canonicalize().unwrap()).unwrap();
+        let (uid, gid) = account.ids();
+        let root = scratch.path().to_str().unwrap();
+        let mut env = BTreeMap::from(FOLDERS.map(|(name, folder)| (name.into(), format!("{root}/{folder}"))));
+        env.extend([
+            ("SCRATCH".into(), root.into()),
+            ("PATH".into(), format!("{root}/bin:{root}/home/.local/bin:{SYSTEM_PATH}")),
+            ("USER".into(), "tester".into()),
+            ("TERM".into(), "dumb".into()),
+            ("LC_ALL".into(), "C".into()),
+        ]);
+        // Another process copies: a fork by a parallel test would hold the file open, and exec would fail.
+        let copied = Command::new("install")
+            .arg("-Dt")
+            .arg(scratch.path().join("bin"))
+            .args(programs::NAMES.map(|name| programs::FOLDER.join(name)))
+            .status();
+        assert!(copied.unwrap().success(), "cannot copy the programs");
+        for name in ["", "bin"]
+            .into_iter()
+            .map(PathBuf::from)
+            .chain(programs::NAMES.map(|name| Path::new("bin").join(name)))
+        {
+            chown(scratch.path().join(name), Some(uid), Some(gid)).unwrap();
+        }
+        let world = Self { account, uid, gid, env: env.into(), namespace: OnceCell::new(), scratch };
+        Job::on_pipes(world.script(account, "$SCRATCH", SET_UP), uid, SET_UP.into()).finish().ok();
+        world
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.account == Account::Root
+    }
+
+    /// A path in the scratch folder.
+    pub fn path(&self, name: &str) -> String {
+        format!("{}/{name}", self.scratch.path().display())
+    }
+
+    /// A word that no other test uses.
+    pub fn marker(&self) -> &str {
+        self.scratch.path().file_name().unwrap().to_str().unwrap()
+    }
+
+    /// Sets a variable for all later host scripts. They start in `$PROJECT`, whatever that is set to.
+    pub fn set_env(&self, name: &str, value: &str) {
+        self.env.borrow_mut().insert(name.into(), value.into());
+    }
+
+    /// Runs a bash script outside the sandbox. It stops at the first command that fails.
+    #[track_caller]
+    pub fn host(&self, script: &str) -> Outcome {
+        self.start_host(script).finish()
+    }
+
+    /// Runs `aio-run FLAGS -- sh -ec SCRIPT`. The host's shell expands `flags`.
+    #[track_caller]
+    pub fn inside(&self, flags: &str, script: &str) -> Outcome {
+        self.start(flags, script).finish()
+    }
+
+    pub fn start_host(&self, script: &str) -> Job {
+        Job::on_pipes(self.script(self.account, "$PROJECT", script), self.uid, script.into())
+    }
+
+    /// Like [`inside`](Self::inside), without waiting. The job's process is `aio-run` itself.
+    pub fn start(&self, flags: &str, script: &str) -> Job {
+        self.start_host(&format!("exec aio-run {flags} -- sh -ec '{}'", script.replace('\'', r"'\''")))
+    }
+
+    /// Starts a host script with a new terminal as its controlling one.
+    pub fn terminal(&self, script: &str) -> Job {
+        Job::on_terminal(self.command(&["--ctty"], self.account, "$PROJECT", script), self.uid, script.into())
+    }
+
+    /// Runs a set-up script as root in a private mount namespace, which all later commands share.
+    /// `$OWNER` is the account's `uid:gid`.
+    #[track_caller]
+    pub fn admin(&self, script: &str) {
+        assert!(started_by_root(), "declare this test with both_with_admin, user_with_admin or root_only");
+        self.namespace.get_or_init(|| {
+            let mut holder = Command::new("setsid");
+            holder.args(["unshare", "--mount", "--propagation", "private", "sh", "-c", "echo ready; read _"]);
+            let mut holder = Job::on_pipes(holder, 0, "unshare".into());
+            holder.awaits("ready");
+            holder
+        });
+        let mut command = self.script(Account::Root, "$PROJECT", script);
+        command.env("OWNER", format!("{}:{}", self.uid, self.gid));
+        Job::on_pipes(command, 0, script.into()).finish().ok();
+    }
+
+    fn script(&self, account: Account, folder: &str, script: &str) -> Command {
+        self.command(&[], account, folder, script)
+    }
+
+    /// Each program in the chain becomes the next, so the script keeps the child's pid.
+    fn command(&self, setsid_flags: &[&str], account: Account, folder: &str, script: &str) -> Command {
+        let mut command = Command::new("setsid");
+        command.args(setsid_flags).env_clear().envs(&*self.env.borrow()).current_dir("/");
+        if let Some(holder) = self.namespace.get() {
+            command.args(["nsenter", "--mount", "--target", &holder.pid().to_string()]);
+        }
+        command.args(account.prefix()).args(BASH).arg(format!("umask 022; cd \"{folder}\"; {script}"));
+        command
+    }
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.namespace.take();
+        if !started_by_root() {
+            // An overlay leaves its work folder with mode 0.
+            let _ = Command::new("chmod").args(["-R", "u+rwX"]).arg(self.scratch.path()).output();
+        }
+    }
+}
