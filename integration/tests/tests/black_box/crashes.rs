@@ -1,0 +1,104 @@
+//! SIGKILL at any instant loses no saved change, and the next run cleans up.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use aio_tests::*;
+use rustix::process::Signal;
+
+const ROUNDS: usize = 50;
+
+/// Set `AIO_TEST_SEED` to try other instants.
+fn random() -> fastrand::Rng {
+    fastrand::Rng::with_seed(env::var("AIO_TEST_SEED").map_or(1, |seed| seed.parse().unwrap()))
+}
+
+/// Starts the clock only once the harness's own programs are out of the way.
+fn launch(w: &World, flags: &str, name: &str) -> Job {
+    let script = format!("echo {name} > {name}; echo saved # {}", w.marker());
+    let mut job = w.start_host(&format!("echo launching; exec aio-run {flags} -- sh -ec '{script}'"));
+    job.awaits("launching");
+    job
+}
+
+fn kill_at_random(w: &World, flags: &str) {
+    let entries = || w.host("find $AIO_HOME 2> /dev/null | wc -l || true").text().parse::<usize>().unwrap();
+    let (mut random, mut saved, mut runs) = (random(), Vec::new(), Vec::new());
+    let mut span = Duration::ZERO;
+    w.keeps("$PROJECT", || {
+        for round in 0..ROUNDS {
+            let name = format!("file{round}");
+            let mut job = launch(w, flags, &name);
+            let started = Instant::now();
+            // A whole run now and then shows that one still works, and how long its phases take by now.
+            let is_whole = round % 10 == 0;
+            if !is_whole {
+                thread::sleep(span.mul_f64(random.f64()));
+                job.signal(Signal::KILL);
+            }
+            let run = job.finish();
+            if is_whole {
+                span = started.elapsed();
+                run.ok();
+            }
+            run.check([0, 137].contains(&run.code), "success or the kill");
+            saved.extend(run.stdout.contains("saved").then_some(name));
+            runs.push(job.pid());
+        }
+    });
+    eventually("no process is left", || processes_naming(w.marker()).is_empty());
+    w.inside("", &format!("cat {}", saved.join(" "))).prints(&saved.join("\n"));
+    assert_eq!(cgroups_of(&runs), Vec::<PathBuf>::new());
+    w.host("cat /proc/self/mountinfo").ok().never_mentions(w.marker());
+
+    w.host("aio-run discard; aio-run -- true").ok();
+    let after_kills = entries();
+    w.set_env("AIO_HOME", &w.path("calm"));
+    launch(w, flags, "file").finish().ok();
+    w.host("aio-run discard; aio-run -- true").ok();
+    let left = w.host("find $SCRATCH/state 2> /dev/null || true");
+    left.check(after_kills <= entries(), "no more stored than without kills");
+}
+
+#[apply(both)]
+fn random_kills_lose_nothing_and_leak_nothing(w: &World) {
+    kill_at_random(w, "");
+}
+
+#[apply(root_only)]
+fn random_kills_under_limits_leak_no_cgroup(w: &World) {
+    kill_at_random(w, "--memory 64M --cpus 1");
+}
+
+#[apply(root_only)]
+fn the_next_run_removes_a_killed_runs_cgroup(w: &World) {
+    let mut job = w.start("--memory 64M", &format!("echo up; sleep 600 # {}", w.marker()));
+    job.awaits("up");
+    assert!(!cgroups_of(&[job.pid()]).is_empty());
+    job.signal(Signal::KILL).finish().exits(137);
+    eventually("a run removes the group", || {
+        w.inside("", "true").ok();
+        cgroups_of(&[job.pid()]).is_empty()
+    });
+}
+
+#[apply(both)]
+fn a_killed_run_leaves_no_placeholder_and_nothing_to_review(w: &World) {
+    for mode in ["review", "write"] {
+        let mut job = w.start(&format!("--workspace {mode}"), "git status --porcelain; echo up; sleep 600");
+        assert_eq!(job.awaits("up").signal(Signal::KILL).finish().stdout, "up\n");
+        w.host("git status --porcelain --ignored; aio-run diff --stat; aio-run -- git status --porcelain")
+            .prints("");
+    }
+}
+
+#[apply(both)]
+fn a_killed_runs_changes_are_listed(w: &World) {
+    w.start("", "echo y > new; rm README; echo up; sleep 600")
+        .awaits("up")
+        .signal(Signal::KILL)
+        .finish()
+        .exits(137);
+    w.host("aio-run diff --stat").ok().shows("new").shows("README");
+}
