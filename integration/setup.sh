@@ -1,0 +1,83 @@
+#!/usr/bin/env bash
+# Installs what a make target needs and this Debian or Ubuntu machine lacks.
+# Usage: setup.sh build | test | lint | bench PEERS_FOLDER | allow PROGRAM
+set -euo pipefail
+
+as_root() {
+  if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    echo "This is not Debian or Ubuntu, so make sure that you have the equivalents of: $*" >&2
+    return
+  fi
+  local name missing=()
+  for name in "$@"; do
+    [ "$(dpkg-query -W -f '${db:Status-Status}' "$name" 2>/dev/null)" = installed ] || missing+=("$name")
+  done
+  [ ${#missing[@]} -gt 0 ] || return 0
+  echo "Installing ${missing[*]}" >&2
+  as_root apt-get update -qq
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+}
+
+# Installs the package only where the program is missing, since many people have their own.
+program() {
+  command -v "$1" >/dev/null || packages "${@:2}"
+}
+
+rust() {
+  local wanted found
+  wanted=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' "$(dirname "$0")/../Cargo.toml")
+  found=$(rustc --version 2>/dev/null | cut -d' ' -f2) || found=0
+  if printf '%s\n' "$wanted" "$found" | sort --check=quiet --version-sort; then
+    return
+  elif command -v rustup >/dev/null; then
+    rustup toolchain install stable
+  elif [ "$found" = 0 ]; then
+    packages curl ca-certificates
+    curl --proto '=https' -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path
+  else
+    echo "Rust $wanted or later is needed, and this is $found. Install rustup, and put it first on PATH." >&2
+    exit 1
+  fi
+}
+
+# Ubuntu gives user namespaces only to programs that have an AppArmor profile.
+allow() {
+  local rule=/proc/sys/kernel/apparmor_restrict_unprivileged_userns file=/etc/apparmor.d/aio-run-build
+  [ "$(id -u)" != 0 ] && [ "$(cat $rule 2>/dev/null)" = 1 ] || return 0
+  ! grep -qsF "\"$1\"" $file || return 0
+  echo "Allowing user namespaces for $1 in $file" >&2
+  echo "abi <abi/4.0>, profile aio-run-build \"$1\" flags=(unconfined) { userns, }" | as_root tee $file >/dev/null
+  as_root apparmor_parser -r $file
+}
+
+case ${1-} in
+build)
+  packages gcc libc6-dev libseccomp-dev pkg-config
+  program git git
+  rust
+  ;;
+test)
+  packages busybox-static gdb strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
+  program npm nodejs npm
+  ;;
+lint)
+  "$0" build
+  program shellcheck shellcheck
+  if ! { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1; then rustup component add clippy rustfmt; fi
+  ;;
+bench)
+  packages bubblewrap busybox-static
+  if command -v micromamba >/dev/null && [ ! -x "$2/bin/bwrap" ]; then
+    micromamba create -y -q -p "$2" -c conda-forge bubblewrap
+  fi
+  ;;
+allow) allow "$2" ;;
+*)
+  sed -n 's/^# Usage/Usage/p' "$0" >&2
+  exit 2
+  ;;
+esac
