@@ -29,10 +29,28 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Action {
-    /// Show the pending changes
+    /// Show the pending changes as a patch
     Diff(DiffArgs),
+    /// Write pending changes to the project
+    Apply(ApplyArgs),
     /// Drop pending changes
     Discard(Target),
+    /// List the sets of pending changes of all projects
+    List {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Remove sets of pending changes
+    Remove {
+        /// Names from "aio-run list" [default: this project's]
+        name: Vec<String>,
+        /// Even if they have changes that were not applied
+        #[arg(short, long)]
+        force: bool,
+    },
+    /// Drop left-over git-ignored files, and the changes of projects that are gone
+    Prune(PruneArgs),
     /// Let the project's aio.toml, as it is now, widen the policy
     Trust {
         /// Withdraw the trust
@@ -60,9 +78,43 @@ pub struct Target {
 pub struct DiffArgs {
     #[command(flatten)]
     pub target: Target,
-    /// List the files
+    /// List the files, without their content
     #[arg(long)]
     pub stat: bool,
+    /// List the files as JSON
+    #[arg(long)]
+    pub json: bool,
+    /// Show git-ignored files one by one
+    #[arg(long)]
+    pub all: bool,
+    /// When to use colour
+    #[arg(long, value_name = "WHEN", default_value = "auto", num_args = 0..=1, require_equals = true, default_missing_value = "always")]
+    pub color: clap::ColorChoice,
+}
+
+#[derive(clap::Args)]
+pub struct ApplyArgs {
+    #[command(flatten)]
+    pub target: Target,
+    /// Take git-ignored files too
+    #[arg(long)]
+    pub all: bool,
+    /// Overwrite what the host has since done to the paths given
+    #[arg(short, long, requires = "path")]
+    pub force: bool,
+}
+
+#[derive(clap::Args)]
+pub struct PruneArgs {
+    /// Do not ask at a terminal
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Only show what would be dropped
+    #[arg(long)]
+    pub dry_run: bool,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
 }
 
 #[derive(Default, clap::Args)]

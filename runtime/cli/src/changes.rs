@@ -1,16 +1,23 @@
-//! The actions on pending changes.
+//! `diff`, `apply` and `discard`.
+
+use std::io::IsTerminal;
+use std::path::PathBuf;
 
 use aio_sandbox::caller::Caller;
-use aio_sandbox::count;
-use aio_sandbox::pending::Clash;
-use aio_sandbox::review::{Selection, choose, discard_all, review};
-use aio_sys::Result;
+use aio_sandbox::pending::{ChangeSet, Clash};
+use aio_sandbox::review::apply::{Applied, Options, Remark};
+use aio_sandbox::review::{choose, discard_all, review};
+use aio_sandbox::{count, shell_word};
 use aio_sys::text::escaped;
+use aio_sys::{Result, fail};
+use clap::ColorChoice;
 
-use crate::args::{DiffArgs, Target};
-use crate::output::{print, say};
+use crate::args::{ApplyArgs, DiffArgs, Target};
+use crate::output::{print, print_json, print_line, say};
 
-/// How many clashes are named one by one.
+/// `apply`'s status when a conflict stopped it.
+const CONFLICT: u8 = 1;
+/// How many paths of one kind are named one by one.
 const MAX_NAMED: usize = 20;
 
 pub fn say_clashes(clashes: &[Clash]) {
@@ -30,35 +37,96 @@ pub fn say_clashes(clashes: &[Clash]) {
 }
 
 pub fn diff(caller: &Caller, args: &DiffArgs) -> Result<u8> {
-    review(caller, &choose(caller, args.target.name.as_deref())?, |review| {
-        let selection = Selection::new(review, &args.target.path)?;
-        let mut changes = review
-            .items
-            .iter()
-            .map(|item| &item.change)
-            .filter(|change| !change.implied && selection.covers(change));
-        print(|out| {
-            changes.try_for_each(|change| {
-                let letter = if change.old.is_none() {
-                    'A'
-                } else if change.new.is_none() {
-                    'D'
-                } else {
-                    'M'
-                };
-                writeln!(out, "{letter} {}", escaped(&review.shown(change)))
-            })
-        })
+    let is_terminal = std::io::stdout().is_terminal();
+    let colour = match args.color {
+        ColorChoice::Auto => is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
+        choice => choice == ColorChoice::Always,
+    };
+    let set = choose(caller, args.target.name.as_deref())?;
+    let shown = review(caller, &set, |review| {
+        let summary = review.summary(&args.target.path, args.all)?;
+        say_clashes(review.clashes);
+        match (args.json, args.stat) {
+            (true, _) => print_json(&summary),
+            (_, true) => print(|out| summary.write_stat(out, colour)),
+            _ => print(|out| review.write_patch(&summary, out, colour, is_terminal || colour)),
+        }
     })?;
+    if shown.is_none() {
+        nothing_at(&args.target.path)?;
+        args.json.then(|| print_json(&aio_sandbox::review::Summary::empty(&set.name))).transpose()?;
+    }
     Ok(0)
+}
+
+/// For a project that has no set yet.
+fn nothing_at(paths: &[PathBuf]) -> Result<()> {
+    paths.first().map_or(Ok(()), |path| fail!("{} has no pending changes", escaped(path)))
+}
+
+pub fn apply(caller: &Caller, args: &ApplyArgs) -> Result<u8> {
+    let set = choose(caller, args.target.name.as_deref())?;
+    let options = Options { paths: &args.target.path, force: args.force, all: args.all };
+    let applied =
+        review(caller, &set, |review| review.apply(&options).inspect(|_| say_clashes(review.clashes)))?;
+    let applied = applied.map_or_else(|| nothing_at(options.paths).map(|()| Applied::default()), Ok)?;
+    tell(&applied, &set, args.target.name.is_some())?;
+    Ok(if applied.conflicts.is_empty() { 0 } else { CONFLICT })
+}
+
+fn tell(applied: &Applied, set: &ChangeSet, was_named: bool) -> Result<()> {
+    let name = if was_named { format!(" {}", set.name) } else { String::new() };
+    let path_of =
+        |remarks: &[Remark]| if let [only] = remarks { shell_word(&only.path) } else { "PATH".into() };
+    let Applied { files, git_files, ignored, held, conflicts, altered } = applied;
+    conflicts
+        .iter()
+        .for_each(|Remark { path, text }| say(format_args!("conflict: {}: {text}", escaped(path))));
+    if !conflicts.is_empty() {
+        let (path, outcome) = (
+            path_of(conflicts),
+            if files + git_files == 0 { "nothing was applied" } else { "the rest was applied" },
+        );
+        say(format_args!(
+            "{outcome}; keep the host's version with \"aio-run discard{name} --path {path}\", \
+             or the sandbox's with \"aio-run apply{name} --force --path {path}\""
+        ));
+    }
+    print(|out| {
+        match (files, git_files) {
+            (0, 0) if !conflicts.is_empty() => {}
+            (0, 0) => writeln!(out, "Nothing to apply.")?,
+            (_, 0) => writeln!(out, "Applied {}.", count(*files, "file"))?,
+            _ => writeln!(out, "Applied {}, and {git_files} of git's own data.", count(*files, "file"))?,
+        }
+        altered.iter().try_for_each(|Remark { path, text }| writeln!(out, "{}: {text}.", escaped(path)))
+    })?;
+    held.iter()
+        .take(MAX_NAMED)
+        .for_each(|Remark { path, text }| say(format_args!("held back {}: {text}", escaped(path))));
+    if !held.is_empty() {
+        let (files, path) = (count(held.len(), "file"), path_of(held));
+        say(format_args!(
+            "{files} still pending; read with \"aio-run diff{name}\", take with \"aio-run apply{name} --path {path}\""
+        ));
+    }
+    if *ignored > 0 {
+        say(format_args!(
+            "held back {}, still pending; take with \"aio-run apply{name} --all\" or --path",
+            count(*ignored, "git-ignored file")
+        ));
+    }
+    Ok(())
 }
 
 pub fn discard(caller: &Caller, target: &Target) -> Result<u8> {
     let set = choose(caller, target.name.as_deref())?;
     if target.path.is_empty() {
-        discard_all(caller, &set)?;
-    } else {
-        review(caller, &set, |review| review.discard(&target.path))?;
+        return discard_all(caller, &set).map(|()| 0);
     }
-    Ok(0)
+    match review(caller, &set, |review| review.discard(&target.path))? {
+        Some(files) => print_line(format_args!("Discarded {}.", count(files, "file"))),
+        None => nothing_at(&target.path),
+    }
+    .map(|()| 0)
 }

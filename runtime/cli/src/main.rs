@@ -5,6 +5,7 @@ mod changes;
 mod output;
 mod report;
 mod run;
+mod sets;
 mod setup;
 
 use std::process::ExitCode;
@@ -27,6 +28,10 @@ fn dispatch(Args { action, run }: Args) -> Result<u8> {
         None => run::run(&caller, run),
         Some(Action::Diff(args)) => changes::diff(&caller, &args),
         Some(Action::Discard(target)) => changes::discard(&caller, &target),
+        Some(Action::Apply(args)) => changes::apply(&caller, &args),
+        Some(Action::List { json }) => sets::list(&caller, json),
+        Some(Action::Remove { name, force }) => sets::remove(&caller, &name, force),
+        Some(Action::Prune(args)) => sets::prune(&caller, &args),
         Some(Action::Trust { revoke }) => setup::trust(&caller, revoke),
         Some(Action::Doctor { json }) => setup::doctor(&caller, json),
     }

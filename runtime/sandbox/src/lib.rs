@@ -40,3 +40,15 @@ pub fn shell_word(path: &Path) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// "512 B", "1.5 MiB".
+pub fn byte_size(bytes: u64) -> String {
+    match bytes.checked_ilog(1024).unwrap_or(0) {
+        0 => format!("{bytes} B"),
+        power => format!(
+            "{:.1} {}iB",
+            bytes as f64 / 1024_f64.powi(power as i32),
+            char::from(b" KMGTPE"[power as usize])
+        ),
+    }
+}

@@ -4,3 +4,4 @@ pub mod config;
 pub mod ignore;
 pub mod index;
 pub mod layout;
+pub mod safe_config;

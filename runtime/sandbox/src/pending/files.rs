@@ -52,9 +52,11 @@ impl Node<'_> {
         self.content()?.read_to_end(&mut bytes).map(|_| Some(bytes))
     }
 
-    /// Whether the type, the permissions and the content are the same.
+    /// Whether the type, the permissions and the content are the same. Setuid and setgid bits that only this
+    /// file has do not count, since they never reach the host.
     pub fn equals(&self, other: &Node<'_>) -> io::Result<bool> {
-        if self.stat.st_mode != other.stat.st_mode
+        let dropped_bits = if is_dir(&self.stat) { 0 } else { 0o6000 & !other.stat.st_mode };
+        if self.stat.st_mode & !dropped_bits != other.stat.st_mode
             || !is_dir(&self.stat) && self.stat.st_size != other.stat.st_size
         {
             return Ok(false);

@@ -105,8 +105,10 @@ impl ChangeSet {
         self.state_file().exists()
     }
 
-    pub fn path(&self) -> &Path {
-        &self.dir
+    /// The upper folders that its layers and slots may have.
+    pub fn uppers(&self) -> std::io::Result<Vec<PathBuf>> {
+        let ids = self.ids().map_err(std::io::Error::other)?;
+        Ok(ids.into_iter().flat_map(|id| [0, 1].map(|part| self.upper(id, part))).collect())
     }
 
     pub fn head(&self) -> Result<Option<Head>> {

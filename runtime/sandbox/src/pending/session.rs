@@ -64,11 +64,12 @@ impl Session {
         };
         let layers = if fresh { Vec::new() } else { set.head()?.unwrap_or_default().layers };
         let future_slot = writes.then(|| layers.iter().max().map_or(0, |last| last + 1));
-        Ok(Self {
-            layers: layers.into_iter().map(|id| (id, None)).collect(),
-            future_slot,
-            ..Self::new(set, project)
-        })
+        Ok(Self { future_slot, ..Self::over(set, project, &layers) })
+    }
+
+    /// A read-only view of `layers`, for a caller that holds the set's lock.
+    pub(crate) fn over(set: ChangeSet, project: &Project, layers: &[u32]) -> Self {
+        Self { layers: layers.iter().map(|id| (*id, None)).collect(), ..Self::new(set, project) }
     }
 
     /// Starts a set of its own, which has none of the project's pending changes.

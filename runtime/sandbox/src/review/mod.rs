@@ -1,11 +1,18 @@
-//! Reviewing a change set: which changes it has, how each counts, and dropping them.
+//! Reviewing a change set: which changes it has, how each counts, and applying or dropping them.
 
+pub mod apply;
+mod choice;
 mod class;
+mod commits;
+mod diff;
+pub mod inventory;
+mod patch;
 mod select;
 mod staging;
 
-use aio_sys::{Context, Error, Result};
+use aio_sys::{Error, Result};
 pub use class::Class;
+pub use diff::Summary;
 pub use select::Selection;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,6 +20,8 @@ pub(crate) use staging::clear_staging;
 
 use crate::caller::Caller;
 use crate::identity::as_owner;
+use crate::pending::files::is_dir;
+use crate::pending::places::above;
 use crate::pending::{Change, ChangeSet, Clash, Opened, Scope};
 use crate::project::Project;
 
@@ -28,6 +37,20 @@ pub struct Review<'a> {
 pub struct Item {
     pub change: Change,
     pub class: Class,
+}
+
+impl Item {
+    /// The depth from which it is one of the ignored files. A protected name that is itself ignored is not.
+    fn ignored_from(&self) -> Option<usize> {
+        self.change
+            .place
+            .ignored
+            .filter(|ignored| !matches!(self.class, Class::Protected(depth) if depth <= *ignored))
+    }
+
+    fn has_special_bits(&self) -> bool {
+        self.change.new.is_some_and(|new| !is_dir(&new) && new.st_mode & 0o6000 != 0)
+    }
 }
 
 /// Runs `work` on the set's present changes, under its lock. `None` if there is no such set.
@@ -46,9 +69,9 @@ where
     let done = as_owner(caller, || {
         let mut opened = Opened::load(set, &lock, caller)?;
         clear_staging(&mut opened)?;
-        let changes = opened.settle(Scope::All)?;
-        let items = class::classify(&opened, changes, caller)?;
-        work(&mut Review { caller, opened, items, clashes: &clashes })
+        let mut review = Review { caller, opened, items: Vec::new(), clashes: &clashes };
+        review.refresh()?;
+        work(&mut review)
     })?;
     if set.is_fresh() && set.head()?.is_some_and(|head| head.layers.is_empty()) && !set.is_in_use()? {
         as_owner(caller, || set.delete())?;
@@ -101,6 +124,12 @@ pub fn discard_all(caller: &Caller, set: &ChangeSet) -> Result<()> {
 }
 
 impl Review<'_> {
+    fn refresh(&mut self) -> Result<()> {
+        let changes = self.opened.settle(Scope::All)?;
+        self.items = class::classify(&self.opened, changes, self.caller)?;
+        Ok(())
+    }
+
     pub fn name(&self) -> &str {
         &self.opened.set.name
     }
@@ -116,7 +145,20 @@ impl Review<'_> {
         selection.check_parents(self)?;
         let count =
             self.items.iter().filter(|item| !item.change.implied && selection.covers(&item.change)).count();
-        self.opened.revert(&self.opened.recorded(|part, path| selection.covers_path(part, path)))?;
-        self.opened.settle(Scope::All).context(|| "cannot tidy up").map(|_| count)
+        let mut dropped = self.opened.recorded(|part, path| selection.covers_path(part, path));
+        let is_data = |item: &&Item| {
+            item.class == Class::GitData
+                && item.change.place.git.is_some_and(|depth| {
+                    selection.covers_repository(item.change.part, above(&item.change.path, depth))
+                })
+        };
+        // An index without its commit, or a ref without its objects, would be a broken repository.
+        let with_them: Vec<_> =
+            self.items.iter().filter(is_data).filter(|item| !selection.covers(&item.change)).collect();
+        let count = count + with_them.iter().filter(|item| !item.change.implied).count();
+        dropped.extend(with_them.iter().map(|item| (item.change.part, item.change.path.clone())));
+        dropped.sort_unstable_by(|one, other| other.cmp(one));
+        self.opened.revert(&dropped)?;
+        self.opened.settle(Scope::Launch).map(|_| count)
     }
 }

@@ -83,17 +83,9 @@ impl Selection {
         self.covers_path(change.part, &change.path)
     }
 
-    /// Whether `item` is data of a git folder of which some data is selected.
-    pub fn covers_repository_of(&self, item: &Item) -> bool {
-        let folder = item
-            .change
-            .place
-            .git
-            .filter(|_| item.class == Class::GitData)
-            .map(|depth| above(&item.change.path, depth));
-        folder.is_some_and(|folder| {
-            self.git_folders.iter().any(|(part, known)| *part == item.change.part && known == folder)
-        })
+    /// Whether some of the data in this git folder is selected.
+    pub fn covers_repository(&self, part: usize, folder: &Path) -> bool {
+        self.git_folders.iter().any(|(at, known)| *at == part && known == folder)
     }
 
     /// A host file cannot come back while the sandbox has a file in place of its folder.

@@ -1,0 +1,100 @@
+//! `list`, `remove` and `prune`.
+
+use std::io::{self, IsTerminal};
+
+use aio_sandbox::caller::Caller;
+use aio_sandbox::pending::ChangeSet;
+use aio_sandbox::review::choose;
+use aio_sandbox::review::inventory::{self, Listing};
+use aio_sandbox::{byte_size, count};
+use aio_sys::text::escaped;
+use aio_sys::{Context, Result};
+
+use crate::args::PruneArgs;
+use crate::output::{print, print_json, print_line};
+
+fn listings(caller: &Caller) -> Result<Vec<(ChangeSet, Listing)>> {
+    let sets = ChangeSet::all(caller)?.into_iter();
+    sets.filter_map(|set| Listing::of(caller, &set).map(|listing| Some(set).zip(listing)).transpose())
+        .collect()
+}
+
+pub fn list(caller: &Caller, json: bool) -> Result<u8> {
+    let listings: Vec<_> =
+        listings(caller)?.into_iter().map(|(_, listing)| listing).filter(Listing::has_content).collect();
+    if json {
+        return print_json(&listings).map(|()| 0);
+    }
+    let Some(width) = listings.iter().map(|listing| listing.name.len()).max() else { return Ok(0) };
+    print(|out| {
+        writeln!(out, "{:width$}  {:>7}  {:>7}  {:>10}  PROJECT", "NAME", "FILES", "IGNORED", "SIZE")?;
+        listings.iter().try_for_each(|listing @ Listing { name, files, ignored, bytes, project, .. }| {
+            let states = [
+                (!listing.project_exists).then(|| "gone".to_owned()),
+                listing.running.then(|| "running".into()),
+                (listing.conflicts > 0).then(|| count(listing.conflicts, "conflict")),
+                listing.error.clone(),
+            ];
+            let states: String = states.into_iter().flatten().map(|state| format!(" ({state})")).collect();
+            let number = |number: &usize| {
+                if listing.project_exists && listing.error.is_none() {
+                    number.to_string()
+                } else {
+                    "?".into()
+                }
+            };
+            writeln!(
+                out,
+                "{name:width$}  {:>7}  {:>7}  {:>10}  {}{states}",
+                number(files),
+                number(ignored),
+                byte_size(*bytes),
+                escaped(project)
+            )
+        })
+    })
+    .map(|()| 0)
+}
+
+pub fn remove(caller: &Caller, names: &[String], force: bool) -> Result<u8> {
+    let names = names.iter().map(|name| Some(name.as_str())).chain(names.is_empty().then_some(None));
+    let sets = names.map(|name| choose(caller, name)).collect::<Result<Vec<_>>>()?;
+    sets.iter().try_for_each(|set| inventory::remove(caller, set, force)).map(|()| 0)
+}
+
+pub fn prune(caller: &Caller, args: &PruneArgs) -> Result<u8> {
+    let mut found = listings(caller)?;
+    found.retain(|(_, listing)| {
+        !listing.running && (!listing.project_exists || listing.has_leftovers() || !listing.has_content())
+    });
+    let shown: Vec<_> =
+        found.iter().map(|(_, listing)| listing).filter(|listing| listing.has_content()).collect();
+    if args.json {
+        print_json(&shown)?;
+    } else {
+        for Listing { name, project, project_exists, ignored, bytes, .. } in &shown {
+            let what = if *project_exists {
+                format!("{} of", count(*ignored, "git-ignored file"))
+            } else {
+                "all changes of the missing".into()
+            };
+            print_line(format_args!("{name}: {what} {} ({})", escaped(project), byte_size(*bytes)))?;
+        }
+    }
+    let must_ask = !shown.is_empty() && !args.yes && io::stdin().is_terminal();
+    if args.dry_run || must_ask && !confirm()? {
+        return Ok(0);
+    }
+    found.iter().try_for_each(|(set, listing)| inventory::prune(caller, set, listing))?;
+    if !args.json {
+        print_line(if shown.is_empty() { "Nothing to prune." } else { "Dropped." })?;
+    }
+    Ok(0)
+}
+
+fn confirm() -> Result<bool> {
+    eprint!("Drop these? [y/N] ");
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer).context(|| "cannot read the answer")?;
+    Ok(matches!(answer.trim().to_ascii_lowercase().as_str(), "y" | "yes"))
+}
