@@ -1,13 +1,22 @@
 //! A short job on a second thread, in a program that forks.
 
 use std::io;
+use std::os::unix::thread::JoinHandleExt;
 use std::sync::mpsc::{Receiver, sync_channel};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{Builder, JoinHandle};
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
 
 const STACK_BYTES: usize = 256 << 10;
 
-static THREADS: Mutex<Vec<JoinHandle<()>>> = Mutex::new(Vec::new());
+static THREADS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
+
+struct Thread {
+    handle: JoinHandle<()>,
+    /// Shared with the thread until that has begun.
+    unstarted: Arc<()>,
+}
 
 /// Every fork waits for the job first, so that the copy inherits no lock that its thread held.
 pub struct Background<T>(Receiver<T>);
@@ -20,8 +29,19 @@ impl<T: Send + 'static> Background<T> {
         unsafe {
             libc::mallopt(libc::M_ARENA_MAX, 1);
         }
-        let (sender, receiver) = sync_channel(1);
-        let thread = Builder::new().stack_size(STACK_BYTES).spawn(move || drop(sender.send(job())))?;
+        let ((sender, receiver), unstarted) = (sync_channel(1), Arc::new(()));
+        let token = unstarted.clone();
+        let handle = Builder::new().stack_size(STACK_BYTES).spawn(move || {
+            drop(token);
+            let _ = sender.send(job());
+        })?;
+        let thread = Thread { handle, unstarted };
+        // If the other CPUs are busy for an instant, the scheduler queues the thread behind this one, and
+        // the job is over before it would balance them.
+        if let Ok(mut others) = sched_getaffinity(None) {
+            others.unset(sched_getcpu());
+            thread.move_if_unstarted(&others);
+        }
         THREADS.lock().unwrap_or_else(PoisonError::into_inner).push(thread);
         Ok(Self(receiver))
     }
@@ -33,8 +53,28 @@ impl<T: Send + 'static> Background<T> {
     }
 }
 
+impl Thread {
+    fn move_if_unstarted(&self, cpus: &CpuSet) {
+        if Arc::strong_count(&self.unstarted) > 1 && cpus.count() > 0 {
+            // SAFETY: the thread has not been joined, so its handle is valid. `CpuSet` is a `cpu_set_t`, of
+            // which the call reads the given size.
+            unsafe {
+                libc::pthread_setaffinity_np(
+                    self.handle.as_pthread_t() as _,
+                    size_of_val(cpus),
+                    std::ptr::from_ref(cpus).cast(),
+                )
+            };
+        }
+    }
+}
+
 pub(crate) fn join_all() {
     for thread in THREADS.lock().unwrap_or_else(PoisonError::into_inner).drain(..) {
-        let _ = thread.join();
+        // The other CPUs have had no time for it, and this one is about to be free.
+        let mut here = CpuSet::new();
+        here.set(sched_getcpu());
+        thread.move_if_unstarted(&here);
+        let _ = thread.handle.join();
     }
 }
