@@ -1,5 +1,7 @@
 //! `aio-run`: runs a command in a sandbox, and reviews what it changed.
 
+#![no_main]
+
 mod args;
 mod changes;
 mod output;
@@ -8,18 +10,17 @@ mod run;
 mod sets;
 mod setup;
 
-use std::process::ExitCode;
-
 use aio_sandbox::caller::Caller;
 use aio_sys::{Error, Kind, Result};
 use args::{Action, Args};
 
-fn main() -> ExitCode {
-    let status = args::parse().and_then(|args| args.map_or(Ok(0), dispatch));
-    ExitCode::from(status.unwrap_or_else(|error| {
+aio_sys::entry_point!(main);
+
+fn main() -> u8 {
+    args::parse().and_then(|args| args.map_or(Ok(0), dispatch)).unwrap_or_else(|error| {
         output::say(&error);
         status_of(&error)
-    }))
+    })
 }
 
 fn dispatch(Args { action, run }: Args) -> Result<u8> {

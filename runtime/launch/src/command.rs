@@ -59,7 +59,7 @@ fn prepare(process: &Process, terminal: Option<BorrowedFd<'_>>) -> Result<Option
         // SIGTTOU is still blocked, so a background group may do this.
         rustix::termios::tcsetpgrp(terminal, getpid()).context(|| "cannot take the terminal's foreground")?;
     }
-    // Rust ignores SIGPIPE in its own programs.
+    // The caller ignores SIGPIPE.
     reset_signal(Signal::SIGPIPE)
         .and_then(|()| SigSet::empty().thread_set_mask())
         .context(|| "cannot reset signals")?;

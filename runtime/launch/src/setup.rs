@@ -43,10 +43,11 @@ impl Setup<'_> {
         let process = &self.plan.process;
         // The cgroup comes first: its namespace is rooted at the group that this process is in.
         self.cgroup.map_or(Ok(()), Cgroup::join)?;
-        let mut network = self.make_namespaces()?;
         // These two need the caller's identity, which root's sandbox is about to lose.
         self.raise_oom_score()?;
         sources.open_the_rest()?;
+        // After those are open: with a second thread, growing the table of descriptors waits for RCU.
+        let mut network = self.make_namespaces()?;
         self.get_id_maps()?;
         credentials::become_user(process, self.plan.ids.written_by)?;
         // A change of user clears both settings.

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod background;
+pub mod entry;
 mod error;
 pub mod mount;
 pub mod net;
