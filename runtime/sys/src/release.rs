@@ -11,10 +11,13 @@ use rustix::net::{
     socketpair,
 };
 
-/// Closes `fds`, up to seven of them, and leaves what that entails to a kernel thread.
+pub const MAX_HELD: usize = 31;
+
+/// Closes `fds`, up to [`MAX_HELD`] of them, and leaves what that entails to a kernel thread.
 ///
 /// The last close of a deleted file frees its blocks, which on some filesystems waits for the disk behind
-/// every other writer. Queued on a socket that is itself in that queue, the descriptors are garbage, which
+/// every other writer, and the last hold on a mount takes its filesystem apart.
+/// Queued on a socket that is itself in that queue, the descriptors are garbage, which
 /// the kernel collects on its own from Linux 6.9. If that cannot be arranged, they are simply closed.
 pub fn close_in_background(fds: Vec<OwnedFd>) {
     if fds.is_empty() {
@@ -25,7 +28,7 @@ pub fn close_in_background(fds: Vec<OwnedFd>) {
         return;
     };
     let queued: Vec<_> = fds.iter().chain([&queue]).map(AsFd::as_fd).collect();
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(8))];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_HELD + 1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(&queued));
     let _ = sendmsg(&sender, &[IoSlice::new(&[0])], &mut control, SendFlags::DONTWAIT);

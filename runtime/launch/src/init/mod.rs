@@ -6,19 +6,21 @@ mod rename;
 mod survey;
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use aio_sys::process::{close_standard_streams, reset_signal, send_signal};
-use aio_sys::release::poll_idly;
+use aio_sys::release::{MAX_HELD, close_in_background, poll_idly};
 use aio_sys::{Context, Errno, Result, seccomp};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{Pid, WaitOptions, wait};
 
 use crate::channel::{Event, Findings, Outcome, Report, Request, SandboxEnd, Status};
 use crate::command::Command;
-use crate::plan::Plan;
+use crate::plan::{Plan, Source, Upper};
 
 /// Pid 1 installs its own filter before it takes anything from the workload, or else after this long. A short
 /// command ends first, and is spared the time.
@@ -52,6 +54,7 @@ impl<'a> Init<'a> {
     pub fn supervise(mut self, mut command: Command, terminal: Option<OwnedFd>) -> Result<()> {
         // The other end of a pipe should see it close when the command closes it.
         close_standard_streams().context(|| "cannot close the standard streams")?;
+        let mounts = hold_private_mounts(self.plan);
         let started = Instant::now();
         let limit = self.plan.init.time_limit_ms.map(Duration::from_millis);
         let mut is_confined = false;
@@ -94,6 +97,7 @@ impl<'a> Init<'a> {
             survey::complete(&mut self.findings, self.plan, command.pid);
         }
         let outcome = Outcome { status, timed_out, findings: self.findings };
+        close_in_background(mounts);
         self.channel.send(&Report::Event(Event::Ended(outcome)), None)
     }
 
@@ -129,6 +133,22 @@ impl<'a> Init<'a> {
         }
         Ok(None)
     }
+}
+
+/// The caller waits for pid 1's exit, which unmounts everything. It need not wait for these, since nothing
+/// outside depends on them, and a tmpfs can take long to empty.
+fn hold_private_mounts(plan: &Plan) -> Vec<OwnedFd> {
+    let paths = plan.mounts().filter_map(|mount| match &mount.source {
+        Source::Tmpfs { .. } | Source::Proc | Source::Devpts => Some(mount.target.clone()),
+        Source::Overlay(overlay) if !matches!(overlay.upper, Upper::Disk(_)) => {
+            Some(mount.target.join(overlay.only.first().map_or(Path::new(""), PathBuf::as_path)))
+        }
+        _ => None,
+    });
+    let hold = |path| {
+        openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS).ok()
+    };
+    paths.take(MAX_HELD).filter_map(hold).collect()
 }
 
 fn deliver(signal: i32, whole_job: bool, command: Pid, terminal: Option<&OwnedFd>) {
