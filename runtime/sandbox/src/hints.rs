@@ -143,10 +143,7 @@ fn about_files(run: &Run<'_>, plan: &Plan, status: i32) -> Option<String> {
 pub fn explain(error: Error, run: &Run<'_>, plan: &Plan, mounts: &MountTable) -> Error {
     let state = run.caller.state.path();
     let keeps_changes = plan.mounts().any(|mount| matches!(&mount.source, Source::Overlay(overlay) if matches!(overlay.upper, aio_launch::plan::Upper::Disk(_))));
-    let unfit = mounts
-        .containing(state)
-        .map(|mount| mount.fs_type)
-        .filter(|kind| NOT_UPPER.contains(kind) || kind.starts_with("fuse"));
+    let unfit = mounts.containing(state).map(|mount| mount.fs_type).filter(|kind| !can_hold_upper(kind));
     let remedy = match (&error.kind, error.errno(), unfit) {
         (Kind::CommandNotFound, ..) if run.policy.image == Image::Host => {
             unshared_program(run, plan, &plan.process.argv[0])
@@ -202,6 +199,10 @@ fn is_shared(plan: &Plan, run: &Run<'_>, path: &Path) -> bool {
             }
             _ => false,
         })
+}
+
+pub fn can_hold_upper(fs_type: &str) -> bool {
+    !NOT_UPPER.contains(&fs_type) && !fs_type.starts_with("fuse")
 }
 
 pub fn is_writable(path: &Path) -> bool {

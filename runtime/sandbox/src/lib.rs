@@ -14,6 +14,7 @@ mod protected;
 mod refusal;
 pub mod review;
 pub mod run;
+mod scratch;
 mod state;
 mod supervisor;
 pub mod trust;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use aio_launch::cgroup::{self, Usage};
-use aio_launch::mountinfo::MountTable;
+use aio_launch::mountinfo::{Entry, MountTable};
 use aio_launch::{Outcome, Plan};
 use aio_profiles::{Image, Policy, WorkspaceMode};
 use aio_sys::text::escaped;
@@ -20,6 +20,7 @@ use crate::plan::{self, Inputs, Part, Workspace, why_not_a_layer};
 use crate::private::PrivatePaths;
 use crate::project::Project;
 use crate::protected::Protection;
+use crate::scratch::{self, Scratch};
 use crate::supervisor::{Ended, Supervisor};
 pub use crate::supervisor::{Interrupt, Streams};
 use crate::{hints, refusal};
@@ -67,6 +68,7 @@ struct Prepared<'a> {
     private: PrivatePaths,
     /// In write mode, one for each part of the project.
     protections: Vec<Protection<'a>>,
+    scratch: Option<Scratch<'a>>,
 }
 
 impl<'a> Run<'a> {
@@ -198,6 +200,7 @@ impl<'a> Run<'a> {
             unmappable: Vec::new(),
             private,
             protections,
+            scratch: None,
         })
     }
 
@@ -219,14 +222,29 @@ impl<'a> Run<'a> {
     /// Only trying shows which filesystems can be id-mapped. Each refusal leads to a plan that does without.
     fn launch(
         &self,
-        prepared: &mut Prepared<'_>,
+        prepared: &mut Prepared<'a>,
         session: Option<&Session>,
         mut streams: Streams,
     ) -> Result<(Supervisor, Plan)> {
         let records = self.caller.state.path().join(CGROUP_RECORDS);
         loop {
             self.copy_where_needed(prepared, true)?;
-            let (plan, warnings) = self.resolve(prepared, false)?;
+            let (mut plan, warnings) = self.resolve(prepared, false)?;
+            let state = || prepared.mounts.containing(self.caller.state.path());
+            let fits = |mount: Entry<'_>| {
+                hints::can_hold_upper(mount.fs_type)
+                    && prepared.unmappable.iter().all(|point| point != mount.point)
+            };
+            // Without a fit place on disk, layers in memory still serve most work.
+            prepared.scratch = (scratch::is_needed() && state().is_some_and(fits))
+                .then(|| {
+                    Scratch::adopt(
+                        &mut plan,
+                        self.caller,
+                        prepared.identity.as_owner_of((0, self.caller.gid)),
+                    )
+                })
+                .transpose()?;
             if prepared.unmappable.is_empty() {
                 warnings.iter().for_each(|warning| (self.warn)(warning));
             }

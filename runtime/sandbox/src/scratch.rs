@@ -1,0 +1,85 @@
+//! Upper layers on disk for one run, where they cannot be in memory.
+//!
+//! Before Linux 6.6 a tmpfs has no user attributes, and without them an overlay cannot remove a folder and
+//! make it again, as package managers do all the time.
+
+use std::fs::{self, Permissions};
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
+
+use aio_launch::Plan;
+use aio_launch::plan::{HostPath, MountIds, Source, Step, Upper};
+use aio_profiles::seccomp::kernel_version;
+use aio_sys::text::escaped;
+use aio_sys::{Context, Result};
+use rustix::fs::{CWD, FlockOperation, flock};
+
+use crate::caller::Caller;
+use crate::identity::as_owner;
+use crate::pending::files::{list, open_dir, remove_tree};
+
+const FOLDER: &str = "scratch";
+
+/// Removed when it is dropped, or by a later run once its lock is free.
+pub struct Scratch<'a> {
+    caller: &'a Caller,
+    path: PathBuf,
+    _lock: OwnedFd,
+}
+
+pub fn is_needed() -> bool {
+    kernel_version(&rustix::system::uname().release().to_string_lossy())
+        .is_some_and(|version| version < (6, 6))
+}
+
+impl<'a> Scratch<'a> {
+    /// Moves the plan's upper layers from memory to a new scratch folder.
+    pub fn adopt(plan: &mut Plan, caller: &'a Caller, id_map: Option<MountIds>) -> Result<Self> {
+        let scratch = Self::create(caller)?;
+        for (at, step) in plan.filesystem.iter_mut().enumerate() {
+            let Step::Mount(mount) = step else { continue };
+            let Source::Overlay(overlay) = &mut mount.source else { continue };
+            let Upper::Memory(mode) = overlay.upper else { continue };
+            let path = scratch.path.join(at.to_string());
+            ["", "upper", "work"]
+                .iter()
+                .try_for_each(|name| fs::create_dir(path.join(name)))
+                .and_then(|()| fs::set_permissions(path.join("upper"), Permissions::from_mode(mode.0)))
+                .context(|| format!("cannot make a layer in {}", escaped(&path)))?;
+            overlay.upper = Upper::Disk(HostPath { path, id_map: id_map.clone() });
+        }
+        Ok(scratch)
+    }
+
+    fn create(caller: &'a Caller) -> Result<Self> {
+        let parent = caller.state.create(FOLDER)?;
+        let claim = |path: PathBuf| {
+            let folder = open_dir(CWD, &path)?;
+            flock(&folder, FlockOperation::NonBlockingLockExclusive).map(|()| Self {
+                caller,
+                path,
+                _lock: folder,
+            })
+        };
+        let create = || {
+            // Otherwise another run could take the new folder for a leftover.
+            let guard = open_dir(CWD, &parent)?;
+            flock(&guard, FlockOperation::LockExclusive)?;
+            let leftovers: Vec<_> =
+                list(&guard, "")?.into_iter().filter_map(|name| claim(parent.join(name)).ok()).collect();
+            let path = parent.join(format!("{}-{}", std::process::id(), crate::pending::state::now_ns()));
+            fs::create_dir(&path)?;
+            std::io::Result::Ok((claim(path)?, leftovers))
+        };
+        create()
+            .map(|(own, _leftovers)| own)
+            .context(|| format!("cannot make a folder in {}", escaped(&parent)))
+    }
+}
+
+impl Drop for Scratch<'_> {
+    fn drop(&mut self) {
+        let _ = as_owner(self.caller, || remove_tree(CWD, &self.path).context(|| "cannot remove a layer"));
+    }
+}
