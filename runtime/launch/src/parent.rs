@@ -83,12 +83,18 @@ impl Running {
     }
 
     /// `None` means that pid 1 was killed, and the whole sandbox with it.
-    pub fn next_event(&self) -> Result<Option<Event>> {
+    pub fn next_event(&mut self) -> Result<Option<Event>> {
         match self.channel.receive()? {
             Some((Report::Event(event), _)) => Ok(Some(event)),
             Some((Report::Failed(error), _)) => Err(error),
             Some((Report::Started, _)) => fail!("the sandbox reported a second start"),
-            None => Ok(None),
+            None => {
+                self.reaped = true;
+                match self.init.wait().context(|| "cannot wait for the sandbox")? {
+                    status if status == 128 + libc::SIGKILL => Ok(None),
+                    status => fail!("the sandbox's first process ended unexpectedly, with status {status}"),
+                }
+            }
         }
     }
 
