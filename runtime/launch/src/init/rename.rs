@@ -57,7 +57,8 @@ fn transfer(from: Place<'_>, to: Place<'_>, depth_left: usize, deadline: Option<
         return Err(Errno::TIMEDOUT);
     }
     match rename(from, to) {
-        Err(Errno::XDEV) if depth_left > 0 => {}
+        // A read-only folder cannot change its parent, which the caller's own rename does not ask of it.
+        Err(Errno::XDEV | Errno::ACCESS) if depth_left > 0 => {}
         renamed => return renamed,
     }
     let open = |(parent, name): Place<'_>| {
@@ -82,7 +83,8 @@ fn transfer(from: Place<'_>, to: Place<'_>, depth_left: usize, deadline: Option<
         .and_then(|()| fs::unlinkat(from.0, from.1, AtFlags::REMOVEDIR));
     if moved.is_err() {
         // What has been moved is in the upper layer now, so moving it back copies nothing.
-        let _ = each_name(&new, |name| rename((new.as_fd(), name), (old.as_fd(), name)));
+        let _ =
+            each_name(&new, |name| transfer((new.as_fd(), name), (old.as_fd(), name), depth_left - 1, None));
         let _ = fs::unlinkat(to.0, to.1, AtFlags::REMOVEDIR);
     }
     restore_metadata(if moved.is_ok() { &new } else { &old }, &stat);
