@@ -14,6 +14,14 @@ use super::places::{Place, above};
 use super::stack::Found;
 use super::state::{Base, Record, Stamp};
 
+/// What a folder has from when `apply` makes it until it gets its own mode. Nobody else has a use for a
+/// sticky private folder, so after a crash it is not mistaken for one of the user's.
+pub const UNFINISHED_MODE: u32 = 0o1700;
+
+pub fn is_unfinished(stat: &Stat) -> bool {
+    is_dir(stat) && stat.st_mode & 0o1777 == UNFINISHED_MODE
+}
+
 /// A path that the sandbox has changed.
 #[derive(Clone)]
 pub struct Change {
@@ -70,7 +78,7 @@ impl Part {
         for (path, record) in self.records.iter().rev() {
             if scope == Scope::Launch && self.is_surely_ignored(path, record)? {
                 last_kept = Some(path);
-                last_change = if record.unaltered { last_change } else { Some(path) };
+                last_change = last_kept;
                 continue;
             }
             let is_below = |last: Option<&Path>| last.is_some_and(|last| last.starts_with(path));
@@ -96,7 +104,7 @@ impl Part {
                 && new_stat.as_ref().is_some_and(is_dir)
                 && self.stack.shows_host_in(path)?;
             if place.ignored.is_none()
-                && git_file(path, place) != Some(GitFile::Object)
+                && (git_file(path, place) != Some(GitFile::Object) || old_stat.as_ref().is_some_and(is_dir))
                 && (verdict == Verdict::Conflict || !is_passage)
             {
                 self.watch(
@@ -143,9 +151,10 @@ impl Part {
         Ok(result)
     }
 
-    /// Without a look at the disk, for most paths. What replaces a folder is looked at.
+    /// What replaces a folder, or may have become pointless, is looked at all the same.
     fn is_surely_ignored(&self, path: &Path, record: &Record) -> io::Result<bool> {
-        Ok(!FileType::from_raw_mode(record.base.mode).is_dir() && self.place(path, false)?.ignored.is_some())
+        let was_folder = FileType::from_raw_mode(record.base.mode).is_dir();
+        Ok(!was_folder && !record.unaltered && self.place(path, false)?.ignored.is_some())
     }
 
     /// Gives a record to what the host has since added in a folder that the layers hide.
@@ -244,6 +253,7 @@ impl Part {
         Ok(match old {
             Some(old) if is_dir(&old.stat) => match old.stat.st_mode {
                 mode if mode == new.st_mode && below.any => Verdict::Copy,
+                mode if is_unfinished(&old.stat) && mode != new.st_mode && !was_folder => Verdict::Changed,
                 mode if mode == new.st_mode || only_passed || !was_folder => Verdict::Obsolete,
                 mode if mode == record.base.mode => Verdict::Changed,
                 _ => Verdict::Conflict,

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{Node, is_dir};
 use super::host::HostNode;
 use super::layer::is_whiteout;
+use super::outset::Outset;
 use super::part::{GitFile, Part, git_file};
 use super::stack::{Found, Stack};
 
@@ -37,11 +38,11 @@ pub fn original_name(path: &Path) -> Cow<'_, Path> {
     Cow::Borrowed(original.map_or(path, |name| Path::new(OsStr::from_bytes(name))))
 }
 
-/// Edits `ours`, the single layer of a run that started at `generation`, so that putting it on top of
-/// `part` loses nothing that other runs have changed since.
-pub fn resolve(part: &Part, ours: &Stack, generation: u64) -> io::Result<Vec<Clash>> {
-    let mut merger = Merger { part, ours, clashes: Vec::new() };
-    let newer = part.records.iter().filter(|(_, record)| record.generation > generation);
+/// Edits `ours`, the single layer of a run, so that putting it on top of `part` loses nothing that other runs
+/// have changed since its `outset`.
+pub fn resolve(part: &Part, ours: &Stack, outset: &Outset<'_>) -> io::Result<Vec<Clash>> {
+    let mut merger = Merger { part, ours, outset, clashes: Vec::new() };
+    let newer = part.records.iter().filter(|(_, record)| record.generation > outset.generation);
     newer.into_iter().try_for_each(|(path, _)| merger.reconcile(path))?;
     Ok(merger.clashes)
 }
@@ -49,6 +50,7 @@ pub fn resolve(part: &Part, ours: &Stack, generation: u64) -> io::Result<Vec<Cla
 struct Merger<'a> {
     part: &'a Part,
     ours: &'a Stack,
+    outset: &'a Outset<'a>,
     clashes: Vec<Clash>,
 }
 
@@ -69,9 +71,11 @@ impl Merger<'_> {
         {
             return Ok(());
         }
-        let only_copied = ours.is_some()
-            && !is_folder(ours)
-            && part.same(path, place, ours, part.host.get(path)?.as_ref().map(HostNode::node))?;
+        let only_copied = match self.outset.version(part, path, place)? {
+            Some(first) => part.is_copy(path, place, ours, &first)?,
+            None if ours.is_none() || is_folder(ours) => false,
+            None => part.same(path, place, ours, part.host.get(path)?.as_ref().map(HostNode::node))?,
+        };
         if only_copied {
             layer.remove(path)?;
         } else if ours.is_some() && theirs.is_some() {

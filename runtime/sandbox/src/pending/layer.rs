@@ -14,7 +14,8 @@ use super::files::{Node, is_dir, list, open_dir, permissions, remove_tree, stat_
 use crate::paths::kind;
 
 const OPAQUE: &str = "user.overlay.opaque";
-/// Marks a file that was copied up, and not created.
+/// Marks what was copied up, and not created. In a folder that one layer alone has, the kernel looks for
+/// whiteouts only if it has this mark, and otherwise lists them as names that cannot be opened.
 const ORIGIN: &str = "user.overlay.origin";
 /// Beside `upper`, out of the sandbox's sight.
 const SPARE: &str = "../spare";
@@ -65,13 +66,15 @@ impl Layer {
         Ok(fs::mknodat(self, path, FileType::CharacterDevice, Mode::empty(), 0)?)
     }
 
-    /// Makes a folder with the owner, mode and times of `like`.
     pub fn add_folder(&self, path: &Path, like: &Stat) -> io::Result<()> {
         fs::mkdirat(self, path, Mode::RWXU)?;
         self.set_attributes(path, like)
     }
 
+    /// Gives a folder the owner, mode and times of `like`.
     pub fn set_attributes(&self, path: &Path, like: &Stat) -> io::Result<()> {
+        let _ =
+            open_dir(self, path).and_then(|folder| fs::fsetxattr(folder, ORIGIN, b"", XattrFlags::CREATE));
         // A host folder's owner or group may be one that this user cannot give away.
         let _ = fs::chownat(
             self,

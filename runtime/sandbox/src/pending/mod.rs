@@ -13,6 +13,7 @@ pub(crate) mod files;
 pub(crate) mod host;
 mod layer;
 mod open;
+mod outset;
 pub(crate) mod part;
 pub(crate) mod places;
 mod revert;
@@ -29,8 +30,8 @@ use std::path::{Path, PathBuf};
 
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Result};
-pub use assess::{Change, Scope};
-pub use clash::Clash;
+pub use assess::{Change, Scope, UNFINISHED_MODE, is_unfinished};
+pub use clash::{Clash, original_name};
 pub use copy::copy_project;
 pub use open::{Opened, RunSummary};
 use rustix::fs::{CWD, FlockOperation, flock};

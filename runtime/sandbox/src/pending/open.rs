@@ -6,7 +6,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use aio_sys::text::{escaped, exact};
-use aio_sys::{Context, Error, Result};
+use aio_sys::{Context, Errno, Error, Result};
 use rustix::fs::CWD;
 use serde::{Deserialize, Serialize};
 
@@ -15,6 +15,7 @@ use super::clash::{self, Clash};
 use super::files::remove_tree;
 use super::host::Host;
 use super::layer::{Layer, Transfer};
+use super::outset::Outset;
 use super::part::Part;
 use super::places::Places;
 use super::seal::Seal;
@@ -40,6 +41,15 @@ pub struct RunSummary {
     #[serde(with = "exact::list")]
     pub changed: Vec<PathBuf>,
     pub clashes: Vec<Clash>,
+}
+
+/// What a run that takes in its own changes knows of its start.
+pub struct OwnRun {
+    pub slot: u32,
+    /// They are still locked, and so as they were.
+    pub layers: Vec<u32>,
+    /// The path of the host's index, and that file as it was.
+    pub index: Option<(PathBuf, File)>,
 }
 
 impl<'a> Opened<'a> {
@@ -94,20 +104,19 @@ impl<'a> Opened<'a> {
     }
 
     /// Turns the slots of runs that have ended into layers, the earliest first. Returns what they did.
-    /// `own` names the caller's own run, with the host's index as that run found it.
-    pub fn take_in_ended_runs(&mut self, own: Option<(u32, Option<&(PathBuf, File)>)>) -> Result<RunSummary> {
+    pub fn take_in_ended_runs(&mut self, own: Option<&OwnRun>) -> Result<RunSummary> {
         let mut ended = Vec::new();
         for id in self.set.ids()?.into_iter().filter(|id| !self.head.layers.contains(id)) {
             ended.extend(
                 Slot::claim(self.set, id)?.filter(|slot| slot.is_written(self.set, self.parts.len())),
             );
         }
-        ended.sort_by_key(|slot| (own.is_some_and(|(id, _)| id == slot.id), slot.start().time_ns));
+        let own = |slot: &Slot| own.filter(|own| own.slot == slot.id);
+        ended.sort_by_key(|slot| (own(slot).is_some(), slot.start().time_ns));
         let mut summary = RunSummary::default();
         for slot in &ended {
-            let index = own.filter(|(id, _)| *id == slot.id).and_then(|(_, index)| index);
             summary.changed.clear();
-            self.seal(slot, index, &mut summary).context(|| self.set.cannot("add to"))?;
+            self.seal(slot, own(slot), &mut summary).context(|| self.set.cannot("add to"))?;
         }
         if !ended.is_empty() {
             // Until the records are assessed, the next launch must not trust the old watch.
@@ -117,18 +126,21 @@ impl<'a> Opened<'a> {
         Ok(summary)
     }
 
-    fn seal(
-        &mut self,
-        slot: &Slot,
-        first_index: Option<&(PathBuf, File)>,
-        summary: &mut RunSummary,
-    ) -> io::Result<()> {
+    fn seal(&mut self, slot: &Slot, own: Option<&OwnRun>, summary: &mut RunSummary) -> io::Result<()> {
         let (start, earlier) = (slot.start(), self.head.layers.clone());
+        let mut outsets = Vec::new();
         for at in 0..self.parts.len() {
+            let index = own.and_then(|own| own.index.as_ref());
+            let outset = Outset {
+                time_ns: start.time_ns,
+                generation: start.generation,
+                layers: self.stack(own.map_or(&[], |own| &own.layers), at)?,
+                index: index
+                    .and_then(|(path, file)| Some((path.strip_prefix(&self.head.parts[at]).ok()?, file))),
+            };
             fs::create_dir_all(self.set.upper(slot.id, at))?;
             if self.head.generation > start.generation {
-                let clashes =
-                    clash::resolve(&self.parts[at], &self.stack(&[slot.id], at)?, start.generation)?;
+                let clashes = clash::resolve(&self.parts[at], &self.stack(&[slot.id], at)?, &outset)?;
                 let shown =
                     |path: PathBuf| if path.as_os_str().is_empty() { path } else { self.shown(at, &path) };
                 summary.clashes.extend(
@@ -137,22 +149,13 @@ impl<'a> Opened<'a> {
                         .map(|Clash { path, kept_as }| Clash { path: shown(path), kept_as: shown(kept_as) }),
                 );
             }
+            outsets.push(outset);
         }
         self.head.generation += 1;
         self.set_layers([&earlier[..], &[slot.id]].concat())?;
-        for at in 0..self.parts.len() {
-            let part = &self.parts[at];
-            let first_index =
-                first_index.and_then(|(path, file)| Some((path.strip_prefix(&part.host.path).ok()?, file)));
-            let before = &self.stack(&earlier, at)?;
-            let sealed = Seal {
-                part,
-                before,
-                started_ns: start.time_ns,
-                generation: self.head.generation,
-                first_index,
-            }
-            .run()?;
+        for (at, outset) in outsets.iter().enumerate() {
+            let (part, before) = (&self.parts[at], &self.stack(&earlier, at)?);
+            let sealed = Seal { part, before, outset, generation: self.head.generation }.run()?;
             summary.changed.extend(sealed.changed.iter().map(|path| self.shown(at, path)));
             self.parts[at].records.extend(sealed.records);
         }
@@ -188,8 +191,13 @@ impl<'a> Opened<'a> {
             self.head.watch.clear();
             self.set_layers(Vec::new()).context(|| self.set.cannot("edit"))?;
         } else if paths.is_empty() {
-            // Merging only saves time, so a failure, as for a tree too deep, changes nothing for the user.
-            let _ = self.flatten(self.head.layers.len() > MAX_DEPTH);
+            // Merging only saves time, so a tree too deep for it is no failure. More rights cure a denial.
+            match self.flatten(self.head.layers.len() > MAX_DEPTH) {
+                Err(error) if matches!(error.errno(), Some(Errno::ACCESS | Errno::PERM)) => {
+                    return Err(error);
+                }
+                _ => {}
+            }
         } else {
             self.flatten(true)?;
             paths

@@ -56,7 +56,11 @@ pub fn git_file(path: &Path, place: Place) -> Option<GitFile> {
 
 impl Part {
     pub fn place(&self, path: &Path, is_dir: bool) -> io::Result<Place> {
-        self.places.of(path, is_dir, &self.host, &self.stack)
+        let is_known = || {
+            let was_there = self.records.get(path).is_some_and(|record| record.base.mode != 0);
+            Ok(was_there || self.host.stat(path)?.is_some())
+        };
+        self.places.of(path, is_dir, is_known, &self.host, &self.stack)
     }
 
     /// The place of a path that the layers or the host have.
@@ -165,14 +169,31 @@ impl Part {
                 .transpose()?;
             return Ok(packed.flatten().map(|line| Sha256::digest(line).into()));
         };
-        if kind == Some(GitFile::Index)
-            && let Some(staged) = self.staged(path, &node)?
+        self.digest(path, place, &node).map(Some)
+    }
+
+    /// Of a file's content, or of what that means to git.
+    pub fn digest(&self, path: &Path, place: Place, node: &Node<'_>) -> io::Result<[u8; 32]> {
+        if git_file(path, place) == Some(GitFile::Index)
+            && let Some(staged) = self.staged(path, node)?
         {
-            return Ok(Some(staged));
+            return Ok(staged);
         }
         let mut sum = Sha256::new();
         io::copy(&mut node.content()?, &mut sum)?;
-        Ok(Some(sum.finalize().into()))
+        Ok(sum.finalize().into())
+    }
+
+    /// Whether `node` is the file that `version` describes.
+    pub fn is_copy(
+        &self,
+        path: &Path,
+        place: Place,
+        node: Option<Node<'_>>,
+        version: &Base,
+    ) -> io::Result<bool> {
+        let Some(node) = node.filter(|node| node.stat.st_mode == version.mode) else { return Ok(false) };
+        Ok(version.digest == Some(self.digest(path, place, &node)?))
     }
 
     /// What the loose file at `path` would hold for the value that the host has in `packed-refs`.

@@ -74,7 +74,15 @@ impl Places {
         Self { home: home.into(), ..Self::default() }
     }
 
-    pub fn of(&self, path: &Path, is_dir: bool, host: &Host, stack: &Stack) -> io::Result<Place> {
+    /// `is_known` tells whether the host has the path, or had it.
+    pub fn of(
+        &self,
+        path: &Path,
+        is_dir: bool,
+        is_known: impl FnOnce() -> io::Result<bool>,
+        host: &Host,
+        stack: &Stack,
+    ) -> io::Result<Place> {
         let parent = self.folder(path.parent().unwrap_or(path), host, stack)?;
         let mut place = parent.place;
         // The second version of a file that two runs changed goes where the first does.
@@ -90,9 +98,9 @@ impl Places {
                 .find_map(|(depth, rules)| rules.verdict(below(path, *depth), is_dir));
             place.ignored = (verdict == Some(true)).then_some(parent.depth + 1);
         }
-        // No rule applies to what git tracks. The index can be large, so it is read for existing paths only.
+        // No rule applies to what git tracks. The index can be large, so it is read for known paths only.
         if let (Some(_), None, Some(tree)) = (place.ignored, place.git, &parent.work_tree)
-            && host.stat(path)?.is_some()
+            && is_known()?
             && tree.tracks(below(path, tree.depth))
         {
             place.ignored = None;

@@ -1,29 +1,25 @@
 //! Takes in the layer that a run has left: records what it changed, and what the host had there.
 
 use std::collections::HashMap;
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use super::files::{is_dir, list};
+use super::files::{Node, is_dir, list};
 use super::host::HostNode;
 use super::is_too_deep;
+use super::outset::Outset;
 use super::part::{GitFile, Part, git_file};
 use super::places::Place;
 use super::stack::{Found, Stack};
 use super::state::{Base, Record, Stamp};
-use crate::git::index;
 
 pub struct Seal<'a> {
     /// Its stack has the run's layer on top.
     pub part: &'a Part,
     /// The stack without that layer.
     pub before: &'a Stack,
-    pub started_ns: i64,
+    pub outset: &'a Outset<'a>,
     pub generation: u64,
-    /// The path of the host's index, and that file as it was when the run started.
-    pub first_index: Option<(&'a Path, &'a File)>,
 }
 
 pub struct Sealed {
@@ -46,20 +42,18 @@ impl Seal<'_> {
                 Found::Host => !unaltered,
                 earlier => !self.part.same(path, place, new, earlier.node())?,
             };
-            let earlier = self.part.records.get(path);
-            let record = match earlier {
+            let record = match self.part.records.get(path) {
                 Some(earlier) if !is_changed => earlier.clone(),
-                Some(earlier) if !unaltered => {
-                    Record { generation: self.generation, unaltered, ..earlier.clone() }
-                }
-                _ => {
-                    let mut base = self.part.base(path, place, old.as_ref())?;
-                    if !unaltered && self.host_changed_meanwhile(path, old.as_ref(), &mut moved)? {
-                        base = self.first_base(path, place, base)?;
-                    }
+                _ if unaltered => {
+                    let base = self.part.base(path, place, old.as_ref())?;
                     Record { base, generation: if is_changed { self.generation } else { 0 }, unaltered }
                 }
+                Some(earlier) if !earlier.unaltered => {
+                    Record { generation: self.generation, ..earlier.clone() }
+                }
+                _ => self.first_change(path, place, new, old.as_ref(), &mut moved)?,
             };
+            let is_changed = is_changed && record.generation == self.generation;
             // A folder that comes or goes with its content is not a change of its own.
             let only_folder =
                 new_stat.iter().chain(&old_stat).all(is_dir) && (new_stat.is_none() || old_stat.is_none());
@@ -70,6 +64,31 @@ impl Seal<'_> {
             sealed.records.push((path.clone(), record));
         }
         Ok(sealed)
+    }
+
+    /// The record of a path that differs from the host's, and that had no pending change.
+    fn first_change(
+        &self,
+        path: &Path,
+        place: Place,
+        new: Option<Node<'_>>,
+        old: Option<&HostNode<'_>>,
+        moved: &mut HashMap<PathBuf, bool>,
+    ) -> io::Result<Record> {
+        let present = self.part.base(path, place, old)?;
+        let lost = Base { stamp: None, digest: None, lost: true, ..present };
+        let first = self.outset.version(self.part, path, place)?;
+        if let Some(first) = first.as_ref().filter(|_| old.is_none_or(|old| !is_dir(&old.stat)))
+            && self.part.is_copy(path, place, new, first)?
+        {
+            // It is not this run that made the difference, so its copy must give way.
+            return Ok(Record { base: lost, generation: 0, unaltered: true });
+        }
+        let base = match self.host_changed_meanwhile(path, old, moved)? {
+            true => first.unwrap_or(lost),
+            false => self.part.records.get(path).map_or(present, |copy| copy.base.clone()),
+        };
+        Ok(Record { base, generation: self.generation, unaltered: false })
     }
 
     /// Sorted: every entry of the run's layer, and all that those hide.
@@ -109,24 +128,31 @@ impl Seal<'_> {
         if is_dir(&old.stat) {
             return Ok(false);
         }
-        if Stamp::of(&old.stat).changed_ns >= self.started_ns {
+        if Stamp::of(&old.stat).changed_ns >= self.outset.time_ns {
             return Ok(true);
         }
-        // Moving a folder into place brings other files along and leaves their times alone. It shows in the
-        // folder's own: only then, or on a change of mode, does the change time move without the other.
         for folder in path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()) {
             if !moved.contains_key(folder) {
-                let stamp = self.part.host.stat(folder)?.map(|stat| Stamp::of(&stat));
-                let is_moved = stamp.is_some_and(|stamp| {
-                    stamp.changed_ns >= self.started_ns && stamp.changed_ns != stamp.modified_ns
-                });
-                moved.insert(folder.into(), is_moved);
+                moved.insert(folder.into(), self.host_moved_meanwhile(folder)?);
             }
             if moved[folder] {
                 return Ok(true);
             }
         }
         Ok(false)
+    }
+
+    /// Moving a folder into place brings files along and leaves their times alone. It shows in the folder's
+    /// own: only then, or on a change of mode, does the change time move without the other. A later change in
+    /// the folder erases that trace, so where the run removed the whole folder, the possibility is enough.
+    fn host_moved_meanwhile(&self, folder: &Path) -> io::Result<bool> {
+        let changed = |path| {
+            let stamp = self.part.host.stat(path)?.map(|stat| Stamp::of(&stat));
+            io::Result::Ok(stamp.filter(|stamp| stamp.changed_ns >= self.outset.time_ns))
+        };
+        let Some(stamp) = changed(folder)? else { return Ok(false) };
+        Ok(changed(folder.parent().unwrap_or(folder))?.is_some()
+            && (stamp.changed_ns != stamp.modified_ns || !self.part.stack.shows_host_in(folder)?))
     }
 
     /// Whether the run edited a file of the host's that is no longer there.
@@ -136,31 +162,15 @@ impl Seal<'_> {
             .stack
             .get(path)?
             .node()
-            .filter(|new| Stamp::of(&new.stat).modified_ns >= self.started_ns);
+            .filter(|new| Stamp::of(&new.stat).modified_ns >= self.outset.time_ns);
         let Some(new) = edited else { return Ok(false) };
         for folder in path.ancestors().skip(1) {
             if let Some(stat) = self.part.host.stat(folder)? {
                 let layer = &self.part.stack.layers[0];
-                return Ok(
-                    Stamp::of(&stat).changed_ns >= self.started_ns && layer.was_copied_up(path, new.stat)?
-                );
+                return Ok(Stamp::of(&stat).changed_ns >= self.outset.time_ns
+                    && layer.was_copied_up(path, new.stat)?);
             }
         }
         Ok(false)
-    }
-
-    /// The base of a path that the host changed during the run. Editors refresh git's index all the time,
-    /// so for that one file the version at the start was kept open.
-    fn first_base(&self, path: &Path, place: Place, present: Base) -> io::Result<Base> {
-        let first = self
-            .first_index
-            .filter(|(index, _)| *index == path && git_file(path, place) == Some(GitFile::Index));
-        let mut bytes = Vec::new();
-        if let Some((_, file)) = first {
-            bytes.resize(file.metadata()?.len().min(index::MAX_BYTES) as usize, 0);
-            file.read_exact_at(&mut bytes, 0)?;
-        }
-        let digest = self.part.staged_in(path, &bytes);
-        Ok(Base { stamp: None, digest, lost: digest.is_none(), ..present })
     }
 }

@@ -11,7 +11,7 @@ use rustix::fs::{CWD, FlockOperation, flock};
 
 use super::assess::Scope;
 use super::files::{open_dir, remove_tree};
-use super::open::{Opened, RunSummary};
+use super::open::{Opened, OwnRun, RunSummary};
 use super::slot::{self, Slot, Start};
 use super::state::{self, Head, now_ns};
 use super::{ChangeSet, Clash, Lock};
@@ -202,7 +202,6 @@ impl Session {
 
     /// Takes in the run's changes. Call it once the sandbox's mounts are gone.
     pub fn end(mut self, caller: &Caller) -> Result<RunSummary> {
-        self.layers.clear();
         aio_sys::release::close_in_background(std::mem::take(&mut self.old_work));
         let Some(slot) = self.slot.take() else { return Ok(RunSummary::default()) };
         let (set, id, is_written) = (&self.set, slot.id, slot.is_written(&self.set, self.parts));
@@ -213,9 +212,10 @@ impl Session {
         drop(slot);
         let mut summary = RunSummary::default();
         if is_written {
-            summary = as_owner(caller, || {
-                Opened::load(set, &lock, caller)?.take_in_ended_runs(Some((id, self.first_index.as_ref())))
-            })?;
+            let layers = self.layers.iter().map(|(id, _)| *id).collect();
+            let own = OwnRun { slot: id, layers, index: self.first_index.take() };
+            summary = as_owner(caller, || Opened::load(set, &lock, caller)?.take_in_ended_runs(Some(&own)))?;
+            self.layers.clear();
             as_owner(caller, || Opened::load(set, &lock, caller)?.settle(Scope::Launch).map(drop))?;
         } else {
             as_owner(caller, || remove_tree(CWD, set.folder(id)).context(|| set.cannot("clean up")))?;

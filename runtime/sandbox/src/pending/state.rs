@@ -126,11 +126,11 @@ fn read<T>(path: &Path, rest: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> Re
     let read = |file| {
         let mut file = BufReader::new(file);
         let (mut version, mut length) = ([0; VERSION.len()], [0; 4]);
-        file.read_exact(&mut version)?;
-        if version != *VERSION {
-            return Err(io::Error::other("it is damaged, or a newer aio-run wrote it"));
+        match file.read_exact(&mut version).and_then(|()| file.read_exact(&mut length)) {
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(error),
+            _ if version != *VERSION => return Err(damaged()),
+            _ => {}
         }
-        file.read_exact(&mut length)?;
         Ok((decode(&mut file.by_ref().take(u32::from_le_bytes(length).into()))?, rest(&mut file)?))
     };
     if_exists(File::open(path))
@@ -141,7 +141,11 @@ fn read<T>(path: &Path, rest: impl FnOnce(&mut dyn Read) -> io::Result<T>) -> Re
 fn decode<T: DeserializeOwned>(from: &mut dyn Read) -> io::Result<T> {
     let mut bytes = Vec::new();
     from.read_to_end(&mut bytes)?;
-    postcard::from_bytes(&bytes).map_err(|_| io::Error::other("it is damaged"))
+    postcard::from_bytes(&bytes).map_err(|_| damaged())
+}
+
+fn damaged() -> io::Error {
+    io::Error::other("it is damaged, or a newer aio-run wrote it; \"aio-run discard\" drops these changes")
 }
 
 pub fn write<'a>(path: &Path, head: &Head, parts: impl Iterator<Item = &'a Records>) -> Result<()> {
@@ -150,5 +154,11 @@ pub fn write<'a>(path: &Path, head: &Head, parts: impl Iterator<Item = &'a Recor
         .collect();
     let encoded = postcard::to_stdvec(head).and_then(|head| Ok((head, postcard::to_stdvec(&parts)?)));
     let (head, records) = encoded.map_err(|error| Error::new(error.to_string()))?;
-    replace_file(path, &[VERSION, &(head.len() as u32).to_le_bytes()[..], &head, &records].concat())
+    let content = [VERSION, &(head.len() as u32).to_le_bytes()[..], &head, &records].concat();
+    // So a mere look at the changes waits for no disk, and works on a full one.
+    if std::fs::read(path).is_ok_and(|present| present == content) {
+        Ok(())
+    } else {
+        replace_file(path, &content)
+    }
 }

@@ -5,6 +5,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use aio_sys::text::{escaped, exact};
@@ -21,7 +22,7 @@ use crate::pending::host::{Host, HostNode};
 use crate::pending::part::{GitFile, git_file};
 use crate::pending::places::above;
 use crate::pending::state::Stamp;
-use crate::pending::{Change, Scope};
+use crate::pending::{Change, UNFINISHED_MODE};
 
 pub struct Options<'a> {
     pub paths: &'a [PathBuf],
@@ -64,6 +65,9 @@ impl Review<'_> {
         self.check(&taken, options.force)?;
 
         let written = self.write(&taken, &choices, &mut applied);
+        if written.as_ref().is_ok_and(|done| done.len() == taken.len()) {
+            self.opened.head.staging.clear();
+        }
         clear_staging(&mut self.opened)?;
         let mut done = written?;
         done.extend((0..choices.len()).filter(|at| choices[*at] == Choice::Drop));
@@ -80,11 +84,7 @@ impl Review<'_> {
             };
             done.extend(self.opened.recorded(is_mere_copy));
         }
-        done.sort_unstable_by(|one, other| other.cmp(one));
-        done.dedup();
-        self.opened.parts.iter().for_each(|part| part.host.forget());
-        self.opened.revert(&done)?;
-        self.opened.settle(Scope::Launch).map(|_| applied)
+        self.finish(done).map(|()| applied)
     }
 
     fn remark(&self, change: &Change, text: impl Into<String>) -> Remark {
@@ -274,6 +274,8 @@ enum Phase {
     PackedRefs,
     Files,
     Refs,
+    /// What only the old index and the old refs needed.
+    Leftovers,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -284,9 +286,15 @@ enum Act {
 
 fn phase(Item { change, class }: &Item) -> (Phase, Act) {
     let inner = change.place.in_git(&change.path).filter(|_| *class == Class::GitData);
+    // The files that the index and a reftable's list name.
+    let is_named = |inner: &Path| {
+        inner.as_os_str().as_bytes().starts_with(b"sharedindex.")
+            || inner.starts_with("reftable") && !inner.ends_with("tables.list")
+    };
     let phase = match inner {
         _ if change.new.as_ref().is_some_and(is_dir) => Phase::Folders,
-        Some(inner) if inner.starts_with("objects") => Phase::Objects,
+        Some(inner) if is_named(inner) && change.new.is_none() => Phase::Leftovers,
+        Some(inner) if is_named(inner) || inner.starts_with("objects") => Phase::Objects,
         Some(inner) if inner == Path::new("packed-refs") => Phase::PackedRefs,
         Some(inner) if ["refs", "reftable", "HEAD"].iter().any(|name| inner.starts_with(name)) => Phase::Refs,
         _ => Phase::Files,
@@ -322,9 +330,9 @@ fn commit(host: &Host, change: &Change, staged: Option<&Staged>, as_root: bool) 
             let Some(from) = host.folder(&staged.folder)? else { return Ok(false) };
             fs::renameat(&*from, &staged.name, &*dir, name)?;
         }
-        (None, Some(new)) if was_folder != Some(true) => {
-            fs::mkdirat(&*dir, name, Mode::RWXU)?;
-            set_owner(dir.as_fd(), Path::new(name), &new, None, as_root);
+        (None, Some(_)) if was_folder != Some(true) => {
+            fs::mkdirat(&*dir, name, Mode::from_raw_mode(UNFINISHED_MODE))?;
+            set_owner(dir.as_fd(), Path::new(name), None, as_root);
             host.forget();
         }
         _ => {}

@@ -10,11 +10,12 @@ use rustix::fs::FileType;
 
 use super::Item;
 use crate::caller::Caller;
+use crate::git::safe_config;
 use crate::paths::kind;
 use crate::pending::files::is_dir;
 use crate::pending::part::Part;
 use crate::pending::places::{above, below};
-use crate::pending::{Change, Opened, is_too_deep};
+use crate::pending::{Change, Opened, is_too_deep, is_unfinished, original_name};
 use crate::protected::{InGit, Protection, is_dot_git, is_git_folder};
 
 /// A depth is that of the outermost path of the class: `--path` must name that one, or something in it.
@@ -120,6 +121,9 @@ impl<'a> Judge<'a> {
         }
         let Some(git) = place.git else { return Ok(place.ignored.map_or(Class::Plain, Class::Ignored)) };
         let (folder, inner) = (self.git_folder(above(path, git))?, below(path, git));
+        // The second version of a file that two runs changed counts as the first does.
+        let is_config = inner == Path::new("config");
+        let inner = &*original_name(inner);
         let mut prefixes: Vec<_> = inner.ancestors().collect();
         prefixes.pop();
         let protected =
@@ -127,12 +131,12 @@ impl<'a> Judge<'a> {
         let is_data = match self.protection.in_git(inner) {
             InGit::Data => matches!(new_kind, None | Some(FileType::RegularFile | FileType::Directory)),
             // An empty folder does nothing, and git makes several.
-            _ => only_folders && (change.old.is_none() || change.new.is_none()),
+            _ => only_folders && (change.old.as_ref().is_none_or(is_unfinished) || change.new.is_none()),
         };
         Ok(match folder {
             GitFolder::Held => Class::Protected(git),
             _ if is_data => place.ignored.map_or(Class::GitData, Class::Ignored),
-            GitFolder::Created if inner == Path::new("config") && new_kind == Some(FileType::RegularFile) => {
+            GitFolder::Created if is_config && new_kind == Some(FileType::RegularFile) => {
                 Class::NewConfig(depth)
             }
             _ => Class::Protected(protected.map_or(depth, |at| git + at + 1)),
@@ -160,14 +164,31 @@ impl<'a> Judge<'a> {
             let head = folder.join("HEAD");
             let is_removed = matches!(self.part.stack.get(&head)?, crate::pending::stack::Found::Removed);
             if is_removed { GitFolder::Held } else { GitFolder::Existing }
+        } else if self.runs_nothing(folder, folder)? {
+            GitFolder::Created
         } else {
-            // What an interrupted apply has already brought is this set's own.
-            let is_harmless = |path: &PathBuf| {
-                self.part.records.contains_key(path)
-                    || self.protection.in_git(below(path, folder.components().count())) != InGit::Protected
-            };
-            if host.children(folder)?.iter().all(is_harmless) { GitFolder::Created } else { GitFolder::Held }
+            GitFolder::Held
         };
         Ok(*self.git_folders.entry(folder.into()).or_insert(state))
+    }
+
+    /// Whether all that the host has in `folder` would be harmless with `git` as a repository. That holds for
+    /// whatever an interrupted `apply` has brought.
+    fn runs_nothing(&self, git: &Path, folder: &Path) -> io::Result<bool> {
+        let host = &self.part.host;
+        for path in host.children(folder)? {
+            let inner = below(&path, git.components().count());
+            let is_harmless = match host.stat(&path)?.as_ref().map(kind) {
+                Some(FileType::Directory) => !is_too_deep(&path) && self.runs_nothing(git, &path)?,
+                Some(FileType::RegularFile) if inner == Path::new("config") => host
+                    .read(&path, safe_config::MAX_BYTES)?
+                    .is_some_and(|text| safe_config::generate(&text).text == text),
+                kind => kind == Some(FileType::RegularFile) && self.protection.in_git(inner) == InGit::Data,
+            };
+            if !is_harmless {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }

@@ -13,7 +13,9 @@ use super::patch::{Colour, Patch, Style, Version};
 use super::{Class, Item, Review, Selection};
 use crate::git::config;
 use crate::paths::kind;
+use crate::pending::Change;
 use crate::pending::files::Node;
+use crate::pending::places::above;
 use crate::protected::is_dot_git;
 use crate::{byte_size, count};
 
@@ -104,6 +106,7 @@ impl Review<'_> {
                 (Some(depth), _) if !all && !names(depth) => Some(&mut summary.ignored),
                 (_, Class::GitData)
                     if change.conflict.is_none()
+                        && self.is_in_real_repository(change)
                         && !change.place.git.is_some_and(|depth| names(depth + 1)) =>
                 {
                     Some(&mut summary.git_data)
@@ -153,6 +156,13 @@ impl Review<'_> {
         }
         summary.repositories = self.histories(&selection);
         Ok(summary)
+    }
+
+    /// A few empty files make any new folder a bare repository, which must not hide what else it holds.
+    fn is_in_real_repository(&self, change: &Change) -> bool {
+        let folder = above(&change.path, change.place.git.unwrap_or(0));
+        folder.iter().any(is_dot_git)
+            || matches!(self.opened.parts[change.part].host.stat(&folder.join("HEAD")), Ok(Some(_)))
     }
 
     /// The host's and the sandbox's content, where they have any. `None` if one is longer than `limit`.

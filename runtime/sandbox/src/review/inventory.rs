@@ -13,7 +13,7 @@ use crate::caller::Caller;
 use crate::identity::as_owner;
 use crate::paths::if_exists;
 use crate::pending::files::{is_dir, list, open_dir, stat_at};
-use crate::pending::{ChangeSet, Scope, is_too_deep};
+use crate::pending::{ChangeSet, is_too_deep};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Listing {
@@ -136,12 +136,10 @@ pub fn prune(caller: &Caller, set: &ChangeSet, listing: &Listing) -> Result<()> 
                 let paths: Vec<_> = review
                     .items
                     .iter()
-                    .rev()
                     .filter(is_ignored)
                     .map(|item| (item.change.part, item.change.path.clone()))
                     .collect();
-                review.opened.revert(&paths)?;
-                review.opened.settle(Scope::All)?;
+                review.finish(paths)?;
             }
             Ok(())
         })?;

@@ -10,6 +10,8 @@ mod patch;
 mod select;
 mod staging;
 
+use std::path::PathBuf;
+
 use aio_sys::{Error, Result};
 pub use class::Class;
 pub use diff::Summary;
@@ -135,12 +137,12 @@ impl Review<'_> {
     }
 
     /// How the user sees an item's path.
-    pub fn shown(&self, change: &Change) -> std::path::PathBuf {
+    pub fn shown(&self, change: &Change) -> PathBuf {
         self.opened.shown(change.part, &change.path)
     }
 
     /// Drops the selected changes, and returns how many there were.
-    pub fn discard(&mut self, paths: &[std::path::PathBuf]) -> Result<usize> {
+    pub fn discard(&mut self, paths: &[PathBuf]) -> Result<usize> {
         let selection = Selection::new(self, paths)?;
         selection.check_parents(self)?;
         let count =
@@ -157,8 +159,19 @@ impl Review<'_> {
             self.items.iter().filter(is_data).filter(|item| !selection.covers(&item.change)).collect();
         let count = count + with_them.iter().filter(|item| !item.change.implied).count();
         dropped.extend(with_them.iter().map(|item| (item.change.part, item.change.path.clone())));
-        dropped.sort_unstable_by(|one, other| other.cmp(one));
-        self.opened.revert(&dropped)?;
-        self.opened.settle(Scope::Launch).map(|_| count)
+        self.finish(dropped).map(|()| count)
+    }
+
+    /// Lets the host show at these paths, which ends the review. If this step is denied access, it alone is
+    /// repeated: the ones before it would find their work done, and say that there was none.
+    fn finish(&mut self, mut paths: Vec<(usize, PathBuf)>) -> Result<()> {
+        paths.sort_unstable_by(|one, other| other.cmp(one));
+        paths.dedup();
+        as_owner(self.caller, || {
+            paths.retain(|(part, path)| self.opened.parts[*part].records.contains_key(path));
+            self.opened.parts.iter().for_each(|part| part.host.forget());
+            self.opened.revert(&paths)?;
+            self.opened.settle(Scope::Launch).map(drop)
+        })
     }
 }

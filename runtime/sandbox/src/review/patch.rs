@@ -95,9 +95,7 @@ impl Patch<'_> {
             .iter()
             .flatten()
             .flat_map(|operation| old[operation.old_range()].iter().chain(&new[operation.new_range()]));
-        let is_misleading = shown
-            .into_iter()
-            .any(|line| line_parts(line).0.utf8_chunks().any(|chunk| chunk.valid().chars().any(is_unsafe)));
+        let is_misleading = shown.into_iter().any(|line| is_unsafe(line_parts(line).0));
         let must_be_exact = !style.for_terminal && !as_comment;
         let margin = if as_comment || is_misleading && must_be_exact { "# " } else { "" };
         let (before, after) = (quoted("a/", self.path), quoted("b/", self.path));
@@ -256,8 +254,12 @@ fn line_parts(line: &[u8]) -> (&[u8], &[u8]) {
     line.split_at(line.strip_suffix(b"\r\n").or(line.strip_suffix(b"\n")).unwrap_or(line).len())
 }
 
-fn is_unsafe(c: char) -> bool {
-    c != '\t' && misleads(c)
+/// A terminal that is not set to UTF-8 takes the lone bytes below 0xa0 as controls.
+fn is_unsafe(text: &[u8]) -> bool {
+    text.utf8_chunks().any(|chunk| {
+        chunk.valid().chars().any(|c| c != '\t' && misleads(c))
+            || chunk.invalid().iter().any(|byte| *byte < 0xa0)
+    })
 }
 
 /// A name as git writes it: in quotes, with octal escapes, where it is not plain.

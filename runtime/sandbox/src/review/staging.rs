@@ -75,7 +75,7 @@ impl Staging {
         let mut staged = HashMap::new();
         for (at, folder) in std::mem::take(&mut self.files) {
             let (change, place) =
-                (&review.items[at].change, Staged { folder, name: format!("{prefix}{at}") });
+                (&review.items[at].change, Staged { folder, name: format!("{prefix}{start:x}-{at}") });
             let time = start + times.partition_point(|time| *time < modified(at)) as i64;
             let written = self.write(review, change, &place, choices[at], time);
             let flushed =
@@ -155,7 +155,7 @@ impl Staging {
                 Some(file)
             }
         };
-        set_owner(dir.as_fd(), name, &new.stat, change.old.as_ref(), review.caller.is_root);
+        set_owner(dir.as_fd(), name, change.old.as_ref(), review.caller.is_root);
         file.as_ref().map(|file| fs::fchmod(file, mode)).transpose()?;
         let time = Timespec { tv_sec: time_ns / 1_000_000_000, tv_nsec: time_ns % 1_000_000_000 };
         fs::utimensat(
@@ -205,9 +205,9 @@ fn copy_attributes(from: &File, to: &File, wanted: fn(&[u8]) -> bool) {
 }
 
 /// A replacement keeps the old file's owner and group, as far as the caller may give them. For root, a new
-/// file has the owner that it has in the layer, which is the project's.
-pub fn set_owner(dir: BorrowedFd<'_>, name: &Path, new: &Stat, old: Option<&Stat>, as_root: bool) {
-    if let Some(like) = old.or(as_root.then_some(new)) {
+/// file has its folder's, and never the ones that the sandbox chose.
+pub fn set_owner(dir: BorrowedFd<'_>, name: &Path, old: Option<&Stat>, as_root: bool) {
+    if let Some(like) = old.copied().or_else(|| as_root.then(|| fs::fstat(dir).ok())?) {
         let _ = fs::chownat(
             dir,
             name,
