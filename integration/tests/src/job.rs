@@ -120,6 +120,11 @@ impl Job {
         }
     }
 
+    /// The standard output that has been read so far.
+    pub fn output(&self) -> String {
+        self.outcome(-1).stdout
+    }
+
     /// Closes the input, and waits until the command has ended and no process holds its output.
     #[track_caller]
     pub fn finish(&mut self) -> Outcome {
