@@ -79,6 +79,15 @@ pub fn spin_project(bench: &Bench) -> Result<PathBuf> {
     project(bench, "spin", |root| compile(include_str!("../c/spin.c"), &root.join("spin")))
 }
 
+/// A hundred files and the program `renames PATH COUNT`. Git ignores the folder `ignored`.
+pub fn review_project(bench: &Bench, name: &str) -> Result<PathBuf> {
+    project(bench, name, |root| {
+        text_files(root, 100)?;
+        write(&root.join(".gitignore"), "/ignored\n")?;
+        compile(include_str!("../c/renames.c"), &root.join("renames"))
+    })
+}
+
 /// A hundred files to a folder. Contents repeat, which spares git writing an object for each file.
 fn text_files(root: &Path, count: usize) -> Result<()> {
     for folder in 0..count / 100 {

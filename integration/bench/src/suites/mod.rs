@@ -3,6 +3,7 @@
 mod image;
 mod memory;
 mod project;
+mod review;
 mod work;
 
 use anyhow::Result;
@@ -19,6 +20,8 @@ pub enum Suite {
     Memory,
     /// A CPU-bound job, a build and `git status`, beside the same run natively
     Work,
+    /// `diff` and `apply` beside `git status`, launch over pending changes, and renames
+    Review,
 }
 
 impl Suite {
@@ -28,6 +31,7 @@ impl Suite {
             Self::Project => project::run(bench),
             Self::Memory => memory::run(bench),
             Self::Work => work::run(bench),
+            Self::Review => review::run(bench),
         }
     }
 }
