@@ -2,9 +2,11 @@
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 PROGRAMS := aio-run
-BIN := $(abspath $(or $(CARGO_TARGET_DIR),target))/release
+BIN := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")/release
 PEERS := $(BIN)/../peers
-export PATH := $(PATH):$(or $(CARGO_HOME),$(HOME)/.cargo)/bin
+ALLOW := integration/setup.sh allow aio-run-build "$(BIN)/aio-run"
+ALLOWED := integration/setup.sh under aio-run-build
+export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 
 .PHONY: build run test lint bench install uninstall
 
@@ -13,13 +15,13 @@ build:
 	cargo build --release --locked
 
 run: build
-	@integration/setup.sh allow $(BIN)/aio-run
-	@integration/demo.sh $(BIN)
+	@$(ALLOW)
+	@integration/demo.sh "$(BIN)"
 
 test: build
 	@integration/setup.sh test
-	@integration/setup.sh allow $(BIN)/aio-run
-	AIO_BIN_DIR=$(BIN) cargo test --workspace --locked
+	@$(ALLOW)
+	AIO_BIN_DIR="$(BIN)" $(ALLOWED) cargo test --workspace --locked
 
 lint:
 	@integration/setup.sh lint
@@ -30,12 +32,15 @@ lint:
 
 # SUITES names some of the suites, and BENCH_FLAGS goes to aio-bench.
 bench: build
-	@integration/setup.sh bench $(PEERS)
+	@integration/setup.sh bench "$(PEERS)"
+	@$(ALLOW)
 	cargo build --release --locked -p aio-bench
-	$(BIN)/aio-bench $(SUITES) $(BENCH_FLAGS) $$(test -x $(PEERS)/bin/bwrap && echo --bwrap $(PEERS)/bin/bwrap)
+	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
+	$(ALLOWED) "$(BIN)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@"
 
 install: build
-	install -D -t $(DESTDIR)$(PREFIX)/bin $(addprefix $(BIN)/,$(PROGRAMS))
+	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(foreach name,$(PROGRAMS),"$(BIN)/$(name)")
+	@[ -n "$(DESTDIR)" ] || integration/setup.sh allow aio-run "$(PREFIX)/bin/aio-run"
 
 uninstall:
-	rm -f $(addprefix $(DESTDIR)$(PREFIX)/bin/,$(PROGRAMS))
+	rm -f $(foreach name,$(PROGRAMS),"$(DESTDIR)$(PREFIX)/bin/$(name)")

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build | test | lint | bench PEERS_FOLDER | allow PROGRAM
+# Usage: setup.sh build | test | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -33,25 +33,28 @@ rust() {
   found=$(rustc --version 2>/dev/null | cut -d' ' -f2) || found=0
   if printf '%s\n' "$wanted" "$found" | sort --check=quiet --version-sort; then
     return
-  elif command -v rustup >/dev/null; then
-    rustup toolchain install stable
-  elif [ "$found" = 0 ]; then
+  elif ! command -v rustup >/dev/null; then
     packages curl ca-certificates
-    curl --proto '=https' -fsS https://sh.rustup.rs | sh -s -- -y --no-modify-path
+    curl --proto '=https' -fsS https://sh.rustup.rs | RUSTUP_INIT_SKIP_PATH_CHECK=yes sh -s -- -y --no-modify-path
   else
-    echo "Rust $wanted or later is needed, and this is $found. Install rustup, and put it first on PATH." >&2
-    exit 1
+    rustup toolchain install stable
+    # For this folder only: the user's default stays.
+    rustup override set stable
   fi
 }
 
 # Ubuntu gives user namespaces only to programs that have an AppArmor profile.
+is_restricted() {
+  [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ]
+}
+
 allow() {
-  local rule=/proc/sys/kernel/apparmor_restrict_unprivileged_userns file=/etc/apparmor.d/aio-run-build
-  [ "$(id -u)" != 0 ] && [ "$(cat $rule 2>/dev/null)" = 1 ] || return 0
-  ! grep -qsF "\"$1\"" $file || return 0
-  echo "Allowing user namespaces for $1 in $file" >&2
-  echo "abi <abi/4.0>, profile aio-run-build \"$1\" flags=(unconfined) { userns, }" | as_root tee $file >/dev/null
-  as_root apparmor_parser -r $file
+  local file=/etc/apparmor.d/$1
+  if is_restricted && ! grep -qsF "\"$2\"" "$file"; then
+    echo "Allowing user namespaces for $2 in $file" >&2
+    echo "abi <abi/4.0>, profile $1 \"$2\" flags=(unconfined) { userns, }" | as_root tee "$file" >/dev/null
+    as_root apparmor_parser -r "$file"
+  fi
 }
 
 case ${1-} in
@@ -75,7 +78,11 @@ bench)
     micromamba create -y -q -p "$2" -c conda-forge bubblewrap
   fi
   ;;
-allow) allow "$2" ;;
+allow) allow "$2" "$3" ;;
+under)
+  # Copies of the program, and the peers, inherit the profile.
+  if is_restricted; then exec aa-exec -p "$2" -- "${@:3}"; else exec "${@:3}"; fi
+  ;;
 *)
   sed -n 's/^# Usage/Usage/p' "$0" >&2
   exit 2

@@ -102,10 +102,8 @@ impl Policy {
             net,
             protect,
             git_data,
-            mut host,
+            host,
         } = profile;
-        let (env, from_caller): (Vec<_>, Vec<_>) =
-            env.into_iter().partition(|variable| variable.value.is_some());
         let tighter = Profile {
             workspace: at_most(workspace, Some(self.workspace.unwrap_or_default()), "workspace", &mut wider),
             read_only: at_most(read_only.map(|on| !on), Some(!self.read_only), "read-only", &mut wider)
@@ -115,16 +113,14 @@ impl Policy {
             pids: at_most(pids, self.pids, "pids", &mut wider),
             timeout: at_most(timeout, self.timeout, "timeout", &mut wider),
             net: at_most(net, Some(self.net), "net", &mut wider),
-            env,
             protect,
-            host: HostImage { credentials: take(&mut host.credentials), ..HostImage::default() },
             ..Profile::default()
         };
         let others = [
             ("image", image.is_some_and(|image| image != self.image)),
             ("mount", !mount.is_empty()),
             ("tmpfs", !tmpfs.is_empty()),
-            ("env", !from_caller.is_empty()),
+            ("env", !env.is_empty()),
             ("user", user.is_some() && user != self.user),
             ("cap-add", !cap_add.is_empty()),
             ("seccomp", seccomp.is_some()),
@@ -193,7 +189,6 @@ mod tests {
         assert_eq!(wider, ["user", "cap-add", "workspace", "read-only", "memory", "net", "env", "host"]);
         assert_eq!((policy.memory, policy.timeout), (Some(Size(2 << 30)), "5s".parse().ok()));
         assert_eq!((policy.net, policy.user, policy.read_only), (Network::None, None, true));
-        assert_eq!(policy.env.last().unwrap().name, "CI");
-        assert!(!policy.env.iter().any(|variable| variable.name == "TOKEN"));
+        assert!(!policy.env.iter().any(|variable| ["TOKEN", "CI"].contains(&variable.name.as_str())));
     }
 }

@@ -50,7 +50,7 @@ pub struct Profile {
     pub pids: Option<Count>,
     pub timeout: Option<Timeout>,
     pub net: Option<Network>,
-    #[serde(deserialize_with = "list")]
+    #[serde(deserialize_with = "patterns")]
     pub protect: Vec<String>,
     pub git_data: Vec<String>,
     pub host: HostImage,
@@ -105,7 +105,7 @@ impl Profile {
         })
     }
 
-    /// Every path on the host that the settings with a flag name.
+    /// Every path on the host that the profile names, apart from patterns.
     pub fn host_paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let image = self.image.iter_mut().filter_map(|image| match image {
             Image::Host => None,
@@ -115,6 +115,7 @@ impl Profile {
             .chain(self.mount.iter_mut().map(|share| &mut share.host))
             .chain(&mut self.seccomp)
             .chain(&mut self.device)
+            .chain(&mut self.host.system)
     }
 
     /// Makes host paths start from `base`, and `~` mean `home`.
@@ -198,4 +199,28 @@ fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Resu
     }
 
     deserializer.deserialize_any(List(PhantomData))
+}
+
+/// Reads patterns as ignore files and shells spell them. One that could match nothing is an error.
+fn patterns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
+    let plain = |text: String| {
+        let pattern = text
+            .trim()
+            .trim_start_matches("./")
+            .trim_start_matches("**/")
+            .trim_end_matches("/**")
+            .trim_end_matches('/');
+        let is_name = |part: &str| {
+            !matches!(part, "" | "." | ".." | "~")
+                && part.matches('*').count() <= 1
+                && !part.contains(['?', '[', '{'])
+        };
+        let expected = || {
+            de::Error::custom(format!(
+                "{text:?}: expected a name or a relative path in the project, with at most one * in each part"
+            ))
+        };
+        pattern.split('/').all(is_name).then(|| pattern.to_owned()).ok_or_else(expected)
+    };
+    list(deserializer)?.into_iter().map(plain).collect()
 }

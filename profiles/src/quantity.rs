@@ -31,6 +31,9 @@ impl FromStr for Size {
         let power = SIZE_UNITS.iter().position(spells).ok_or_else(expected)?;
         match number * 1024_f64.powi(power as i32) {
             ..1.0 => Err("a size must be above zero".into()),
+            ..4096.0 if unit.is_empty() => {
+                Err(format!("without a unit that is {number} bytes; did you mean {number}M?"))
+            }
             bytes if bytes > 2_f64.powi(60) => Err("a size can be at most 1048576T".into()),
             bytes => Ok(Self(bytes as u64)),
         }

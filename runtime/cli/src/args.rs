@@ -7,10 +7,10 @@ use aio_profiles::{
     Capability, Count, Cpus, EnvVar, Image, Network, Profile, Share, Size, Timeout, Tmpfs, User,
     WorkspaceMode,
 };
-use aio_sys::{Error, Result};
+use aio_sys::{Error, Kind, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Run a command in a sandbox. Changes to the project are kept for review.
 #[derive(Parser)]
@@ -189,6 +189,33 @@ fn bytes<T: Clone + Send + Sync + 'static>(
 }
 
 impl RunArgs {
+    /// Adds a remedy where a command that was not found looks like a slip on this command line.
+    pub fn explain(&self, error: Error) -> Error {
+        let Some(word) = self
+            .command
+            .first()
+            .and_then(|word| word.to_str())
+            .filter(|_| error.kind == Kind::CommandNotFound)
+        else {
+            return error;
+        };
+        let parser = Args::command();
+        let action = parser
+            .get_subcommands()
+            .map(clap::Command::get_name)
+            .find(|action| strsim::damerau_levenshtein(action, word) <= 1);
+        match action {
+            Some(action) => {
+                error.with_remedy(format!("if you meant \"aio-run {action}\", the action comes first"))
+            }
+            None if word.contains(' ') => {
+                error.with_remedy("a shell's command line needs a shell: aio-run -- sh -c '...'")
+            }
+            None if word.contains('=') => error.with_remedy("--env sets a variable"),
+            None => error,
+        }
+    }
+
     /// The flags that a profile could have said.
     pub fn settings(&self) -> Profile {
         Profile {
@@ -239,6 +266,9 @@ fn one_line(error: &clap::Error) -> Error {
     match error.get(ContextKind::SuggestedArg) {
         Some(flag) => problem.with_remedy(format!("did you mean {flag}?")),
         None if error.kind() == ErrorKind::ValueValidation => problem,
+        None if std::env::args_os().nth(1).is_some_and(|first| first == "diff") => {
+            problem.with_remedy("see \"aio-run diff --help\"; the program diff runs as \"aio-run -- diff\"")
+        }
         None => problem.with_remedy("see \"aio-run --help\""),
     }
 }

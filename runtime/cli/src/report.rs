@@ -36,17 +36,33 @@ struct Content<'a> {
 }
 
 impl Report {
-    pub fn create(path: &Path) -> Result<Self> {
+    /// The project's files are hostile, so no link among them is followed, nor one at the end of `path`.
+    pub fn create(path: &Path, project: Option<&Path>) -> Result<Self> {
         let create = || {
-            let file = File::create(path)?;
-            let is_regular = path.symlink_metadata()?.is_file();
-            let folder =
-                path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-            let place = path
-                .file_name()
-                .filter(|_| is_regular)
-                .map(|name| Root::open(folder).map(|folder| (folder, name.into())));
-            Ok::<_, io::Error>(Self { file, place: place.transpose()? })
+            if path == Path::new("-") {
+                return Err(io::Error::other("standard output is the command's; /dev/stderr works"));
+            }
+            let path = std::path::absolute(path)?;
+            if ["/dev", "/proc"].iter().any(|folder| path.starts_with(folder))
+                && !path.starts_with("/dev/shm")
+            {
+                return Ok(Self { file: File::options().append(true).open(path)?, place: None });
+            }
+            let in_project = |link: &Path| {
+                project.zip(link.parent()).is_some_and(|(root, folder)| {
+                    folder.canonicalize().is_ok_and(|folder| folder.starts_with(root))
+                })
+            };
+            if path.is_symlink() || path.ancestors().any(|link| link.is_symlink() && in_project(link)) {
+                return Err(io::Error::other("a symbolic link is in the way"));
+            }
+            let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
+            let (folder, flags) = (
+                Root::open(folder)?,
+                OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+            );
+            let file = File::from(openat(&folder, name, flags, Mode::from(0o666))?);
+            io::Result::Ok(Self { place: file.metadata()?.is_file().then(|| (folder, name.into())), file })
         };
         create().context(|| format!("cannot write the report to {}", escaped(path)))
     }

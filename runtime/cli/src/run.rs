@@ -7,8 +7,8 @@ use aio_sandbox::count;
 use aio_sandbox::project::Project;
 use aio_sandbox::run::{Finished, Run, Streams};
 use aio_sandbox::trust::ProjectProfile;
-use aio_sys::Result;
 use aio_sys::text::escaped;
+use aio_sys::{Error, Result};
 
 use crate::args::RunArgs;
 use crate::changes::say_clashes;
@@ -18,8 +18,15 @@ use crate::report::Report;
 const TIMED_OUT: u8 = 124;
 
 pub fn run(caller: &Caller, args: RunArgs) -> Result<u8> {
-    let report = args.report.as_deref().filter(|_| !args.dry_run).map(Report::create).transpose()?;
-    let finished = start(caller, &args);
+    let found = Project::find(caller);
+    let root = found.as_ref().ok().map(|project| project.root.as_path());
+    let report = args
+        .report
+        .as_deref()
+        .filter(|_| !args.dry_run)
+        .map(|path| Report::create(path, root))
+        .transpose()?;
+    let finished = start(caller, &args, found);
     let status = match &finished {
         Ok(finished) => finished.as_ref().map_or(0, status_of),
         Err(error) => crate::status_of(error),
@@ -30,9 +37,12 @@ pub fn run(caller: &Caller, args: RunArgs) -> Result<u8> {
 }
 
 /// `None` for a dry run.
-fn start(caller: &Caller, args: &RunArgs) -> Result<Option<Finished>> {
-    let found = Project::find(caller);
+fn start(caller: &Caller, args: &RunArgs, found: Result<Project>) -> Result<Option<Finished>> {
     let policy = layer_policy(caller, args, found.as_ref().ok())?;
+    if args.fresh && policy.workspace == Some(WorkspaceMode::Write) {
+        return Err(Error::new("--fresh keeps changes apart, and --workspace write puts them on the host")
+            .with_remedy("use one of them"));
+    }
     let project = match (found, policy.workspace) {
         (_, Some(WorkspaceMode::None)) => None,
         (Ok(project), _) => Some(project),
@@ -64,7 +74,7 @@ fn start(caller: &Caller, args: &RunArgs) -> Result<Option<Finished>> {
     if args.dry_run {
         return print_json(&run.plan()?).map(|()| None);
     }
-    let finished = run.execute(Streams::inherit(caller.is_root)?)?;
+    let finished = run.execute(Streams::inherit(caller.is_root)?).map_err(|error| args.explain(error))?;
     tell(&finished, &policy, args.fresh);
     Ok(Some(finished))
 }
@@ -74,17 +84,9 @@ fn layer_policy(caller: &Caller, args: &RunArgs, project: Option<&Project>) -> R
     let mut policy = Policy::new()?;
     let chosen =
         args.profile.as_deref().map(|name| Profile::load(name, &caller.cwd, &caller.home)).transpose()?;
-    chosen.clone().map_or(Ok(()), |profile| policy.apply(profile))?;
+    chosen.map_or(Ok(()), |profile| policy.apply(profile))?;
     if let Some(own) = project.map(|project| ProjectProfile::read(project, caller)).transpose()?.flatten() {
-        let untrusted = own.apply(&mut policy, caller)?;
-        if !untrusted.is_empty() {
-            say(format_args!(
-                "ignoring {} in aio.toml, which would widen the sandbox; read the file, then run \"aio-run trust\"",
-                untrusted.join(", ")
-            ));
-        }
-        // Trust in a project does not loosen a profile that was asked for by name.
-        chosen.map_or(Ok(Vec::new()), |profile| policy.tighten(profile))?;
+        own.apply(&mut policy, caller, args.profile.is_none())?.inspect(|notice| say(notice));
     }
     let mut flags = args.settings();
     flags.anchor(&caller.cwd, &caller.home);

@@ -10,7 +10,7 @@ use aio_sys::seccomp::{self, Listener};
 use aio_sys::text::escaped;
 use aio_sys::{Cause, Context, Errno, Error, Kind, Result, fail};
 use nix::sys::signal::{SigSet, Signal};
-use rustix::fs::{Access, FileType, access, stat};
+use rustix::fs::{Access, FileType, Mode, OFlags, access, open, stat};
 use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, setpgid, setrlimit};
 
 use crate::plan::Process;
@@ -33,7 +33,8 @@ pub fn set_stream(number: usize, fd: BorrowedFd<'_>) -> Result<()> {
 /// Starts the command as a job of its own, in the foreground of `terminal`.
 pub fn spawn(process: &Process, terminal: Option<BorrowedFd<'_>>) -> Result<Command> {
     let Some(name) = process.argv.first() else { fail!("there is no command to run") };
-    let program = c_string(find(name, &process.env)?.as_os_str())?;
+    let path = find(name, &process.env)?;
+    let program = c_string(path.as_os_str())?;
     let array = |strings: &[OsString]| {
         strings.iter().map(|text| c_string(text)).collect::<Result<_>>().map(StringArray::new)
     };
@@ -50,7 +51,7 @@ pub fn spawn(process: &Process, terminal: Option<BorrowedFd<'_>>) -> Result<Comm
     })
     .context(|| "cannot start the command's process")?;
     prepared?;
-    execute_errno.map_or(Ok(Command { pid, listener }), |errno| Err(not_executable(name, errno)))
+    execute_errno.map_or(Ok(Command { pid, listener }), |errno| Err(failed_to_execute(name, &path, errno)))
 }
 
 fn prepare(process: &Process, terminal: Option<BorrowedFd<'_>>) -> Result<Option<Listener>> {
@@ -112,15 +113,26 @@ fn find(name: &OsStr, env: &[OsString]) -> Result<PathBuf> {
 }
 
 fn not_executable(name: &OsStr, errno: Errno) -> Error {
-    let what = format!("cannot execute {}", escaped(name));
-    match errno {
-        Errno::NOENT => {
-            Error::new(format!("{what}: the interpreter or loader that it names is not in the sandbox"))
+    errno.explain(format!("cannot execute {}", escaped(name))).with_kind(Kind::CommandNotExecutable)
+}
+
+/// The file at `path` exists and may be executed, so the kernel's reason needs explaining.
+fn failed_to_execute(name: &OsStr, path: &Path, errno: Errno) -> Error {
+    let mut start = [0; 256];
+    let _ = open(path, OFlags::NONBLOCK | OFlags::CLOEXEC, Mode::empty())
+        .and_then(|file| rustix::io::read(file, &mut start));
+    let line = start.split(|byte| *byte == b'\n').next().and_then(|line| line.strip_prefix(b"#!"));
+    let reason = match (errno, line) {
+        (Errno::NOENT, Some(line)) if line.ends_with(b"\r") => {
+            "it has CRLF line endings, so its #! line names no interpreter".into()
         }
-        Errno::NOEXEC => {
-            Error::new(format!("{what}: it is not a program for this machine, and has no #! line"))
-        }
-        _ => errno.explain(what),
-    }
-    .with_kind(Kind::CommandNotExecutable)
+        (Errno::NOENT, Some(line)) => format!(
+            "its interpreter, {}, is not in the sandbox",
+            escaped(OsStr::from_bytes(line.trim_ascii()))
+        ),
+        (Errno::NOENT, None) => "the loader that it names is not in the sandbox".into(),
+        (Errno::NOEXEC, _) => "it is not a program for this machine, and has no #! line".into(),
+        _ => return not_executable(name, errno),
+    };
+    Error::new(format!("cannot execute {}: {reason}", escaped(name))).with_kind(Kind::CommandNotExecutable)
 }

@@ -41,6 +41,7 @@ impl Setup<'_> {
 
     fn steps(&self, mut sources: Sources<'_>) -> Result<()> {
         let process = &self.plan.process;
+        erase_environment();
         // The cgroup comes first: its namespace is rooted at the group that this process is in.
         self.cgroup.map_or(Ok(()), Cgroup::join)?;
         // These two need the caller's identity, which root's sandbox is about to lose.
@@ -106,7 +107,6 @@ impl Setup<'_> {
 
     /// This process is a copy of the caller, so the workload must not trace it or read it through `/proc`.
     fn guard_this_process(&self) -> Result<()> {
-        erase_environment();
         set_dumpable_behavior(DumpableBehavior::NotDumpable)
             // Had the caller died before this, the channel's end would say so.
             .and_then(|()| set_parent_process_death_signal(Some(Signal::KILL)))

@@ -90,10 +90,8 @@ fn id_range(caller: &Caller) -> Result<()> {
     };
     let start = taken.lines().filter_map(end).max().unwrap_or(0).max(100_000);
     let range = format!("{start}-{}", start + 65535);
-    Err(Error::new("you have no subordinate ids, so a sandbox has one user only").with_remedy(format!(
-        "run \"sudo usermod --add-subuids {range} --add-subgids {range} {}\"",
-        caller.name
-    )))
+    Err(Error::new("you have no subordinate ids, so a sandbox has one user only")
+        .with_remedy(format!("run \"sudo usermod --add-subuids {range} --add-subgids {range} $(id -un)\"")))
 }
 
 /// Writes to a scratch project, with the changes kept where real ones are.

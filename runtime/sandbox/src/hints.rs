@@ -8,10 +8,10 @@ use std::{env, fs};
 
 use aio_launch::cgroup::Usage;
 use aio_launch::mountinfo::MountTable;
-use aio_launch::plan::{EntryKind, Source, Step};
+use aio_launch::plan::{EntryKind, MapWriter, Source, Step};
 use aio_launch::{Outcome, Plan, Status};
 use aio_profiles::seccomp::call_name;
-use aio_profiles::{Image, WorkspaceMode};
+use aio_profiles::{Capability, Image, WorkspaceMode};
 use aio_sys::text::escaped;
 use aio_sys::{Errno, Error, Kind};
 use rustix::fs::{Access, Stat, access, lstat};
@@ -40,7 +40,10 @@ pub fn after_failure(run: &Run<'_>, plan: &Plan, outcome: &Outcome, usage: &Usag
         return hints;
     }
     if findings.tried_network {
-        hints.push("the command tried to reach the network, which is off; --net host turns it on".into());
+        hints.push(
+            "the command tried to reach the network, which is off; if it needs that, --net host turns it on"
+                .into(),
+        );
     }
     let (share_calls, other_calls): (Vec<_>, Vec<_>) = findings
         .refused_calls
@@ -119,6 +122,9 @@ fn about_files(run: &Run<'_>, plan: &Plan, status: i32) -> Option<String> {
         {
             return Some(hint);
         }
+    }
+    if plan.ids.written_by == MapWriter::Itself && run.policy.has_capability(Capability::CHOWN) {
+        return Some("the sandbox has one user only, so it cannot give files to others; \"aio-run doctor\" says how to get more".into());
     }
     let project = run.project?;
     match run.policy.workspace.unwrap_or_default() {

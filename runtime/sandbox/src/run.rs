@@ -14,6 +14,7 @@ use rustix::fs::CWD;
 
 use crate::caller::Caller;
 use crate::identity::{Identity, as_owner};
+use crate::paths::real_or_future;
 use crate::pending::files::remove_tree;
 use crate::pending::{ChangeSet, Clash, Session, copy_project};
 use crate::plan::{self, Inputs, Part, Workspace, why_not_a_layer};
@@ -51,7 +52,7 @@ pub struct Finished {
     /// In review mode, the name of the set that keeps the changes.
     pub set_name: String,
     pub clashes: Vec<Clash>,
-    /// In write mode: the protected paths that the run created.
+    /// The protected paths that the run created on the host.
     pub new_protected: Vec<PathBuf>,
     /// What the sandbox refused, as far as it can tell.
     pub denied: Vec<String>,
@@ -66,7 +67,7 @@ struct Prepared<'a> {
     workspace: Option<Workspace<'a>>,
     unmappable: Vec<PathBuf>,
     private: PrivatePaths,
-    /// In write mode, one for each part of the project.
+    /// Where the project is writable on the host, one for each part of the project.
     protections: Vec<Protection<'a>>,
     scratch: Option<Scratch<'a>>,
 }
@@ -185,7 +186,8 @@ impl<'a> Run<'a> {
                 let mut part = Part { host: host.into(), ..Part::default() };
                 if let Some(session) = session {
                     (part.pending, part.slot) = (session.layers(at), session.slot(at));
-                } else {
+                }
+                if session.is_none() || self.shares_writable(project) {
                     let mut protection = Protection::new(host, self.policy, &self.caller.home);
                     part.protected = protection.scan(self.caller.state.path())?;
                     protections.push(protection);
@@ -202,6 +204,13 @@ impl<'a> Run<'a> {
             protections,
             scratch: None,
         })
+    }
+
+    /// Whether a writable mount overlaps the project, whose protected paths must then be found.
+    fn shares_writable(&self, project: &Project) -> bool {
+        let mut writable =
+            self.policy.mounts.iter().filter(|share| share.writable).map(|share| real_or_future(&share.host));
+        writable.any(|host| project.parts().any(|part| part.starts_with(&host) || host.starts_with(part)))
     }
 
     fn resolve(&self, prepared: &Prepared<'_>, for_display: bool) -> Result<(Plan, Vec<String>)> {

@@ -34,15 +34,20 @@ impl ProjectProfile {
         Ok(Some(Self { profile: Profile::from_file(&text, &path, &caller.home)?, path, text }))
     }
 
-    /// Layers it on `policy`. Returns the keys that were left out because they need trust.
-    pub fn apply(self, policy: &mut Policy, caller: &Caller) -> Result<Vec<&'static str>> {
+    /// Layers it on `policy`, in full if it is trusted and `may_widen`. Returns a notice of what was left out.
+    pub fn apply(self, policy: &mut Policy, caller: &Caller, may_widen: bool) -> Result<Option<String>> {
         let mut tightened = policy.clone();
-        let wider = tightened.tighten(self.profile.clone())?;
-        if !wider.is_empty() && paths::read_small(self.record(caller)) == self.seal().as_bytes() {
-            return policy.apply(self.profile).map(|()| Vec::new());
-        }
+        let wider = tightened.tighten(self.profile.clone())?.join(", ");
+        let record = if wider.is_empty() { Vec::new() } else { paths::read_small(self.record(caller)) };
+        let advice = match record.as_slice() {
+            _ if !may_widen => "with --profile it can only tighten",
+            [] => "read the file, then run \"aio-run trust\"",
+            sealed if sealed == self.seal().as_bytes() => return policy.apply(self.profile).map(|()| None),
+            _ => "it has changed since you trusted it, so read it and run \"aio-run trust\" again",
+        };
         *policy = tightened;
-        Ok(wider)
+        Ok((!wider.is_empty())
+            .then(|| format!("ignoring {wider} in aio.toml, which would widen the sandbox; {advice}")))
     }
 
     /// Records it as trusted, as it is now. Returns the keys that this puts into effect.

@@ -14,8 +14,7 @@ static THREADS: Mutex<Vec<Thread>> = Mutex::new(Vec::new());
 
 struct Thread {
     handle: JoinHandle<()>,
-    /// Shared with the thread until that has begun.
-    unstarted: Arc<()>,
+    has_begun: Arc<Mutex<bool>>,
 }
 
 /// Every fork waits for the job first, so that the copy inherits no lock that its thread held.
@@ -29,13 +28,13 @@ impl<T: Send + 'static> Background<T> {
         unsafe {
             libc::mallopt(libc::M_ARENA_MAX, 1);
         }
-        let ((sender, receiver), unstarted) = (sync_channel(1), Arc::new(()));
-        let token = unstarted.clone();
+        let ((sender, receiver), has_begun) = (sync_channel(1), Arc::new(Mutex::new(false)));
+        let flag = has_begun.clone();
         let handle = Builder::new().stack_size(STACK_BYTES).spawn(move || {
-            drop(token);
+            *flag.lock().unwrap_or_else(PoisonError::into_inner) = true;
             let _ = sender.send(job());
         })?;
-        let thread = Thread { handle, unstarted };
+        let thread = Thread { handle, has_begun };
         // If the other CPUs are busy for an instant, the scheduler queues the thread behind this one, and
         // the job is over before it would balance them.
         if let Ok(mut others) = sched_getaffinity(None) {
@@ -55,7 +54,9 @@ impl<T: Send + 'static> Background<T> {
 
 impl Thread {
     fn move_if_unstarted(&self, cpus: &CpuSet) {
-        if Arc::strong_count(&self.unstarted) > 1 && cpus.count() > 0 {
+        // While this is held the thread cannot end, after which the call would move the caller.
+        let has_begun = self.has_begun.lock().unwrap_or_else(PoisonError::into_inner);
+        if !*has_begun && cpus.count() > 0 {
             // SAFETY: the thread has not been joined, so its handle is valid. `CpuSet` is a `cpu_set_t`, of
             // which the call reads the given size.
             unsafe {

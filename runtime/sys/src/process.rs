@@ -1,7 +1,8 @@
 //! Creating processes, and emptying them of what they inherited.
 
-use std::ffi::{CStr, CString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
+use std::os::unix::ffi::OsStrExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use nix::sched::CloneFlags;
@@ -120,20 +121,34 @@ pub fn close_standard_streams() -> Result<()> {
     check(unsafe { libc::syscall(libc::SYS_close_range, 0, 2, 0) }).map(drop)
 }
 
-/// Overwrites the inherited environment, so that no later fault in this process can disclose it.
-/// The process must have one thread.
-pub fn erase_environment() {
+/// The inherited `NAME=VALUE` strings. No thread may be changing the environment.
+fn environment() -> impl Iterator<Item = *mut libc::c_char> {
     unsafe extern "C" {
         static environ: *const *mut libc::c_char;
     }
-    // SAFETY: `environ` is a null-terminated array of writable C strings. No other thread reads it, and
-    // Rust's own accessors return copies, so nothing borrows the strings.
-    unsafe {
-        let mut entry = environ;
-        while !entry.is_null() && !(*entry).is_null() {
-            (*entry).write_bytes(0, libc::strlen(*entry));
-            entry = entry.add(1);
-        }
+    // SAFETY: `environ` is null or a null-terminated array, and the iteration stops at its end.
+    (0..).map_while(|at| {
+        unsafe { (!environ.is_null()).then(|| *environ.add(at)) }.filter(|entry| !entry.is_null())
+    })
+}
+
+/// The names in the environment. Unlike `vars_os`, it leaves no copy of the values in freed memory.
+pub fn variable_names() -> Vec<OsString> {
+    // SAFETY: each entry is a C string, which is only borrowed while its name is copied.
+    let bytes = |entry| unsafe { CStr::from_ptr(entry) }.to_bytes();
+    environment()
+        .filter_map(|entry| bytes(entry).split(|byte| *byte == b'=').next())
+        .map(|name| OsStr::from_bytes(name).into())
+        .collect()
+}
+
+/// Overwrites the inherited environment, so that no later fault in this process can disclose it.
+pub fn erase_environment() {
+    crate::background::join_all();
+    for entry in environment() {
+        // SAFETY: the entry is a writable C string. There is no other thread, and Rust's own accessors
+        // return copies, so nothing borrows it.
+        unsafe { entry.write_bytes(0, libc::strlen(entry)) };
     }
 }
 

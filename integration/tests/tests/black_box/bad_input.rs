@@ -140,7 +140,7 @@ fn odd_names_work_inside_the_project(w: &World) {
             aio-run --report $SCRATCH/report -- sh -c 'echo new >> "$0"' {name}
             aio-run -- cat {name}
             aio-run diff --stat | grep -c . > /dev/null
-            aio-run discard --path {name}
+            aio-run discard --path {name} > /dev/null
             aio-run diff --stat
             aio-run --workspace write -- sh -c 'test ! -w .envrc && cat "$0"' {name}"#
         );

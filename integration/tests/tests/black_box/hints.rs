@@ -47,3 +47,11 @@ fn an_ordinary_failure_or_a_success_gets_no_hint(w: &World) {
     w.host("aio-run -- grep absent README /etc/passwd").exits(1).quietly();
     w.inside("", "unshare --user true 2> /dev/null || true").ok().quietly();
 }
+
+#[apply(both)]
+fn slips_on_the_command_line_get_their_remedy(w: &World) {
+    w.host("aio-run 'make && make test'").refused(127, "sh -c");
+    w.host("aio-run docter").refused(127, "aio-run doctor");
+    w.host("aio-run --memory 512 true").refused(125, "512M");
+    w.host(r"printf '#!/bin/sh\r\ntrue\r\n' > crlf; chmod +x crlf; aio-run ./crlf").refused(126, "CRLF");
+}

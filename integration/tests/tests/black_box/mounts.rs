@@ -92,3 +92,19 @@ fn env_sets_passes_on_and_overrides(w: &World) {
     let flags = "-e PASSED -e SET=1 --env SET=x=y,z -e EMPTY= -e UNSET -e HOME=/tmp";
     w.inside(flags, "echo \"$PASSED|$SET|${EMPTY-no}|${UNSET-no}|$HOME\"").prints("a b|x=y,z||no|/tmp");
 }
+
+#[apply(both)]
+fn sharing_the_home_generates_nothing_in_it(w: &World) {
+    w.host("rm -f ~/.gitconfig; mkdir -p ~/.cargo; echo '[build]' > ~/.cargo/config.toml").ok();
+    w.keeps("$HOME", || {
+        for flags in ["-v $HOME", "-v $HOME:rw", "-v $HOME/.cargo", "-v $HOME/.cargo:rw", "-v $SCRATCH"] {
+            w.inside(flags, "cat ~/.cargo/config.toml").prints("[build]");
+        }
+    });
+}
+
+#[apply(both)]
+fn a_writable_mount_keeps_the_projects_protection_in_review_mode(w: &World) {
+    w.blocks("-v $PWD:/second:rw", &["echo x > /second/.git/config", "mv /second/.git /second/aside"]);
+    w.inside("-v $PWD:/second:rw", "touch /second/.envrc").ok().says(".envrc");
+}

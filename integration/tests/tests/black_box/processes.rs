@@ -67,3 +67,11 @@ fn signalling_its_own_group_does_not_reach_the_caller(w: &World) {
 fn the_sandbox_is_first_in_line_for_the_oom_killer(w: &World) {
     w.inside("", "test $(cat /proc/self/oom_score_adj) -gt 0").ok();
 }
+
+#[apply(both)]
+fn a_command_cannot_stop_its_caller(w: &World) {
+    w.host("bash -mc \"aio-run -- sh -c 'kill -TSTP \\$\\$; echo on'; echo \\$?\"").prints("on\n0");
+    let script =
+        "bash -mc \"sh -c \\\"aio-run --timeout 1s -- kill -STOP 0; echo status \\\\\\$?\\\"; true\"";
+    w.terminal(script).finish().shows("status 124");
+}

@@ -119,8 +119,38 @@ fn a_linked_project_profile_does_not_quote_the_hosts_files(w: &World) {
 fn profiles_with_crlf_or_a_byte_order_mark_work(w: &World) {
     for start in ["", "\u{feff}"] {
         w.write("../own.toml", format!("{start}# note\r\nenv = [\r\n'A=1',\r\n]\r\n"));
-        w.write("aio.toml", format!("{start}env = ['B=2']\r\n"));
+        w.write("aio.toml", format!("{start}pids = 77\r\n"));
         w.write("../open.json", format!("{start}{{\r\n\"defaultAction\": \"SCMP_ACT_ALLOW\"\r\n}}\r\n"));
-        w.inside("--profile ../own.toml --seccomp ../open.json", "echo $A$B").prints("12").quietly();
+        w.inside("--profile ../own.toml --seccomp ../open.json", "echo $A; bash -c 'ulimit -u'")
+            .prints("1\n78")
+            .quietly();
+    }
+}
+
+#[apply(both)]
+fn an_untrusted_project_neither_sets_variables_nor_hides_files(w: &World) {
+    w.write("aio.toml", "env = ['B=2']\n[host]\ncredentials = ['/etc/passwd']\n");
+    w.inside("", "echo B=$B; test -e /etc/passwd").prints("B=").says("ignoring env, host");
+}
+
+#[apply(both)]
+fn trust_does_not_widen_a_profile_that_was_named(w: &World) {
+    w.write("aio.toml", "workspace = 'write'\n");
+    w.host("aio-run trust; aio-run -- touch trusted; test -e trusted").ok();
+    w.inside("--profile default", "touch named").ok().says("with --profile it can only tighten");
+    w.host("test ! -e named; aio-run --fresh -- touch named").refused(125, "--fresh");
+    w.host("echo '# edit' >> aio.toml; aio-run -- true").ok().says("changed since you trusted it");
+}
+
+#[apply(both)]
+fn a_protect_pattern_works_as_typed_or_is_refused(w: &World) {
+    w.write("ci/run.sh", "");
+    for pattern in ["./ci/run.sh", "ci/", "ci/**", "**/run.sh", "*.sh"] {
+        w.write("../own.toml", format!("protect = '{pattern}'"));
+        w.blocks("--profile ../own.toml --workspace write", &["echo x > ci/run.sh"]);
+    }
+    for pattern in ["/ci", "~/ci", "../ci", "ci/**/x", "*.{sh,py}"] {
+        w.write("../own.toml", format!("protect = '{pattern}'"));
+        w.inside("--profile ../own.toml", "true").refused(125, pattern);
     }
 }

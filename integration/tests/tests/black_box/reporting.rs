@@ -71,3 +71,15 @@ fn doctor_agrees_with_a_real_run_about_limits(w: &World) {
         assert_eq!(check["ok"], w.inside(&format!("{flag} {value}"), "true").code == 0, "{check}");
     }
 }
+
+#[apply(both)]
+fn the_report_follows_no_link_of_the_projects(w: &World) {
+    w.host("ln -s $OUTSIDE/canary file; ln -s $OUTSIDE folder").ok();
+    w.keeps("$OUTSIDE", || {
+        for path in ["file", "folder/canary"] {
+            w.inside(&format!("--report {path}"), "true").refused(125, "symbolic link");
+        }
+    });
+    w.host("echo before > ../log; aio-run --report /dev/stdout -- echo during >> ../log; head -3 ../log")
+        .prints("before\nduring\n{");
+}

@@ -150,3 +150,14 @@ fn an_abstract_socket_is_out_of_reach(w: &World) {
     w.host(&attempt).ok();
     w.blocks("", &[&attempt]);
 }
+
+#[apply(both)]
+fn credentials_inside_a_toolchain_are_absent(w: &World) {
+    for folder in ["$HOME/.nvm/versions/node/v20/etc", "$HOME/.pyenv/versions/3.12"] {
+        for name in ["npmrc", "pip.conf", "other"] {
+            w.write(&format!("{folder}/{name}"), "token");
+        }
+    }
+    w.inside("", "cd; echo .nvm/versions/node/v20/etc/[no]* .pyenv/versions/3.12/[op]*")
+        .prints(".nvm/versions/node/v20/etc/other .pyenv/versions/3.12/other");
+}

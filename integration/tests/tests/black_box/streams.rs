@@ -59,3 +59,15 @@ fn arguments_arrive_unchanged(w: &World) {
     w.host(r"aio-run -- printf %s $'\xff\n' | od -An -tx1").prints(" ff 0a");
     w.host("aio-run -- diff README README").prints("");
 }
+
+#[apply(both)]
+fn a_stalled_reader_does_not_hold_up_the_time_limit(w: &World) {
+    w.host("mkfifo ../fifo; exec 7<> ../fifo; aio-run --timeout 300ms -- yes > ../fifo").exits(124);
+}
+
+#[apply(both)]
+fn a_reader_sees_the_end_when_the_command_closes_its_output(w: &World) {
+    let script =
+        "mkfifo ../go; aio-run -- sh -c 'exec >&-; read line' <> ../go | { cat; echo > ../go; echo ended; }";
+    w.host(script).prints("ended");
+}

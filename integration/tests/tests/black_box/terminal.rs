@@ -171,3 +171,9 @@ fn ctrl_c_also_ends_the_script_that_started_the_run(w: &World) {
         .awaits("up1");
     job.send("\x03").awaits(PROMPT).send("exit\n").finish().never_mentions("went-on1");
 }
+
+#[apply(both)]
+fn a_killed_full_screen_program_leaves_the_shells_screen(w: &World) {
+    let script = r"aio-run -- sh -c 'printf \\033[?1049h; kill -KILL $$'";
+    w.terminal(script).finish().shows("\x1b[?1049l");
+}

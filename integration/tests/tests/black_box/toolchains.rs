@@ -137,3 +137,12 @@ fn git_commits_under_the_users_name(w: &World) {
     w.inside("", "git fsck; git log --format=%s").prints("second\nfirst");
     w.host("git log --format=%s").prints("first");
 }
+
+#[apply(both)]
+fn toolchains_are_found_through_links_and_variables(w: &World) {
+    w.write("$HOME/.nvm/tool", "nvm\n");
+    w.write("$OUTSIDE/cargo/config.toml", "[build]\njobs = 3\n");
+    let script = "ln -s $HOME ../link; HOME=$SCRATCH/link NVM_DIR=$SCRATCH/link/.nvm CARGO_HOME=$OUTSIDE/cargo \\
+        aio-run -- sh -ec 'cat $NVM_DIR/tool $CARGO_HOME/config.toml'";
+    w.host(script).prints("nvm\n[build]\njobs = 3");
+}

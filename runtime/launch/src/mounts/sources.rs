@@ -16,8 +16,8 @@ use crate::plan::{HostPath, IdMaps, MountIds, Plan, Source, Upper};
 /// The name of the node in a tree that holds a copied device.
 pub const DEVICE_NAME: &str = "node";
 
-/// With more sources than this, the usual soft limit on descriptors is in the way.
-const MANY: usize = 512;
+/// With more sources than this, a soft limit on descriptors may be in the way.
+const MANY: usize = 32;
 
 /// In the order in which the plan's steps take them.
 #[derive(Default)]

@@ -25,7 +25,7 @@ pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path) -> Vec<OsStri
     ];
     let mut variables: BTreeMap<OsString, OsString> =
         fixed.into_iter().map(|(name, value)| (name.into(), value)).collect();
-    let callers: Vec<_> = env::vars_os().collect();
+    let callers = aio_sys::process::variable_names();
     let of_image = if policy.image == Image::Host { policy.host.env.as_slice() } else { &[] };
     for (at, EnvVar { name, value }) in of_image.iter().chain(&policy.env).enumerate() {
         if let Some(value) = value {
@@ -33,11 +33,9 @@ pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path) -> Vec<OsStri
             continue;
         }
         let may_be_secret = inputs.for_display && at >= of_image.len() + policy.default_env_count;
-        for (name, value) in callers.iter().filter(|(known, _)| matches(name, known.as_bytes())) {
-            variables.insert(
-                name.clone(),
-                if may_be_secret { "(the caller's value)".into() } else { value.clone() },
-            );
+        let passed = callers.iter().filter(|known| matches(name, known.as_bytes()));
+        for (name, value) in passed.filter_map(|name| Some((name, env::var_os(name)?))) {
+            variables.insert(name.clone(), if may_be_secret { "(the caller's value)".into() } else { value });
         }
     }
     variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect()

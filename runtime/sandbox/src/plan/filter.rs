@@ -43,10 +43,9 @@ pub fn resolve(inputs: &Inputs<'_>, writable_share: bool) -> Result<Filters> {
 
 fn load(inputs: &Inputs<'_>, path: &Path, warnings: &mut Vec<String>) -> Result<(Vec<u8>, u32)> {
     let named = || escaped(path).to_string();
-    let custom =
-        Custom::parse(&aio_profiles::read_text(path)?, &inputs.policy.capabilities).context(named)?;
-    let unknown =
-        |name| format!("{}: {} is not a system call, so its rule has no effect", named(), escaped(name));
+    let custom = Custom::parse(&aio_profiles::read_text(path)?, &inputs.policy.capabilities)
+        .context(|| format!("{} is not a seccomp profile in Docker's JSON format", named()))?;
+    let unknown = |name| format!("{}: {name:?} is not a system call, so its rule has no effect", named());
     warnings.extend(custom.unknown_denials().map(unknown));
 
     let state = &inputs.caller.state;

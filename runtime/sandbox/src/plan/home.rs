@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
-use aio_launch::plan::{Entry, Source, Step};
+use aio_launch::plan::{Entry, Source};
 use aio_sys::Result;
 use rustix::fs::FileType;
 
@@ -24,18 +24,22 @@ pub fn add(tree: &mut Tree<'_>, shown: &[&Path]) -> Result<()> {
         add_link(tree, &named, home);
     }
     add_toolchains(tree, shown)?;
-    let mut files = git_settings(tree);
-    files.extend(cargo_settings(tree).filter(|file| file.path.starts_with(home)));
-    for file in files {
-        tree.add(&file.path.clone(), [Step::Create(file)]);
-    }
+    let is_hidden_by_system = |file: &Entry| {
+        !file.path.starts_with(home) && shown.iter().any(|folder| file.path.starts_with(folder))
+    };
+    let cargo = cargo_settings(tree).filter(|file| !is_hidden_by_system(file));
+    git_settings(tree).into_iter().chain(cargo).for_each(|file| tree.add_entry(file));
     Ok(())
 }
 
-/// Makes the path by which the user knows something lead to it.
+/// Makes the path by which the user knows something lead to it, with a copy of each link on the way.
 fn add_link(tree: &mut Tree<'_>, named: &Path, real: &Path) {
-    if named != real && named.file_name().is_some() {
-        tree.add(named, [Step::Create(Entry::link(named, real))]);
+    for link in named.ancestors().filter(|path| named != real && path.is_symlink()) {
+        let place = link
+            .parent()
+            .zip(link.file_name())
+            .map(|(parent, name)| paths::real_or_future(parent).join(name));
+        place.into_iter().for_each(|place| tree.add_entry(Entry::link(place, paths::real_or_future(link))));
     }
 }
 
@@ -156,7 +160,7 @@ fn cargo_settings(tree: &Tree<'_>) -> Option<Entry> {
     let mut settings: toml::Table = fs::read_to_string(&path).ok()?.parse().ok()?;
     settings.retain(|name, _| CARGO_TABLES.contains(&name));
     drop_secrets(&mut settings);
-    Some(Entry::file(path, settings.to_string()))
+    Some(Entry::file(paths::real_or_future(path.parent()?).join(path.file_name()?), settings.to_string()))
 }
 
 /// Whether `text` is an HTTP address with a user or a password in it.

@@ -9,6 +9,7 @@ use rustix::fs::{FileType, lstat};
 
 use super::tree::{Tree, View, tmpfs};
 use super::{Session, accounts, add_home, home};
+use crate::caller::Caller;
 use crate::paths;
 use crate::private::FOLDER as ETC;
 
@@ -20,7 +21,7 @@ const PACKAGE_FOLDERS: [(&str, u32); 4] =
 pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
     let inputs = tree.inputs;
     let (caller, image) = (inputs.caller, &inputs.policy.host);
-    let credentials = image.credentials.iter().filter_map(|pattern| caller.expand(pattern));
+    let credentials = image.credentials.iter().flat_map(|pattern| expand_all(caller, pattern));
     // A whiteout would bring its parent folders into being.
     tree.hidden.extend(credentials.filter_map(|path| lstat(&path).ok().and(real_parent(&path))));
     tree.add(Path::new("/"), [tmpfs("/", "50%", 0o755), Step::Create(Entry::dir("/var", 0o755))]);
@@ -74,6 +75,15 @@ pub fn add_etc(tree: &mut Tree<'_>, session: &Session) -> Result<()> {
     let is_generated = |path: &Path| entries.iter().any(|entry| Path::new(ETC).join(&entry.path) == path);
     tree.hidden.extend(inputs.private.wait()?.iter().filter(|path| !is_generated(path)).cloned());
     tree.add_view(View { host: ETC.into(), target: ETC.into(), entries, ..View::default() })
+}
+
+/// The paths that a pattern may stand for, where one of its folders can be `*`.
+fn expand_all(caller: &Caller, pattern: &str) -> Vec<PathBuf> {
+    let Some((parent, rest)) = pattern.split_once("/*/") else {
+        return caller.expand(pattern).into_iter().collect();
+    };
+    let folders = caller.expand(parent).and_then(|parent| fs::read_dir(parent).ok());
+    folders.into_iter().flatten().flatten().map(|folder| folder.path().join(rest)).collect()
 }
 
 /// `path` with the links among its parents resolved.

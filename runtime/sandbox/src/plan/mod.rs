@@ -139,7 +139,9 @@ fn add_home(tree: &mut Tree<'_>, home: &Path, needs_own_mount: bool) {
     if needs_own_mount || tree.inputs.policy.read_only {
         tree.add(home, [tree::tmpfs(home, "50%", 0o700)]);
     } else {
-        tree.add(home, [Step::Create(Entry::dir(home, 0o700))]);
+        tree.add_entry(Entry::dir(home, 0o700));
     }
-    tree.add(home, [".cache", ".config"].map(|name| Step::Create(Entry::dir(home.join(name), 0o700))));
+    for name in [".cache", ".config"] {
+        tree.add_entry(Entry::dir(home.join(name), 0o700));
+    }
 }

@@ -17,7 +17,12 @@ pub fn add(tree: &mut Tree<'_>, share: &Share) -> Result<()> {
     let cannot = || format!("cannot share {}", escaped(&share.host));
     let refuse =
         |why: &str, remedy: &str| Err(Error::new(format!("{}: {why}", cannot())).with_remedy(remedy));
-    let (host, stat) = paths::real(&share.host).context(cannot)?;
+    let (host, stat) = paths::real(&share.host).context(cannot).map_err(|error| {
+        match share.host.to_string_lossy().contains(':') {
+            true => error.with_remedy("the path in the sandbox must start with /, and the mode be ro or rw"),
+            false => error,
+        }
+    })?;
     let target = share.guest.clone().unwrap_or_else(|| paths::normalize(&share.host));
     let id_map = tree.inputs.identity.as_owner_of((stat.st_uid, stat.st_gid));
     match paths::kind(&stat) {

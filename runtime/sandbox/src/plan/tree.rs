@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use aio_launch::mountinfo::MountTable;
 use aio_launch::plan::{Entry, EntryKind, HostPath, Mode, Mount, MountIds, Overlay, Source, Step, Upper};
-use aio_profiles::{Tmpfs, TmpfsSize};
+use aio_profiles::{Share, Tmpfs, TmpfsSize};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 
 use super::Inputs;
+use crate::paths;
 
 /// The kernel refuses these as layers. None of them can hold a socket, so a bind mount is as safe.
 const NOT_LAYERS: [&str; 6] = ["vfat", "msdos", "exfat", "proc", "sysfs", "efivarfs"];
@@ -73,6 +74,23 @@ impl<'a> Tree<'a> {
     /// Adds steps that act at or below `target`. They run after those of its parents, whenever those are added.
     pub fn add(&mut self, target: &Path, steps: impl IntoIterator<Item = Step>) {
         self.groups.push((target.components().count(), steps.into_iter().collect()));
+    }
+
+    /// Adds something generated, unless the project or a share will be where it goes.
+    pub fn add_entry(&mut self, entry: Entry) {
+        let Inputs { policy, workspace, .. } = self.inputs;
+        let covers = |share: &Share| match &share.guest {
+            Some(guest) => entry.path.starts_with(guest),
+            None => {
+                entry.path.starts_with(paths::normalize(&share.host))
+                    || entry.path.starts_with(paths::real_or_future(&share.host))
+            }
+        };
+        let in_project = workspace
+            .is_some_and(|workspace| workspace.project.parts().any(|part| entry.path.starts_with(part)));
+        if !in_project && !policy.mounts.iter().any(covers) {
+            self.add(&entry.path.clone(), [Step::Create(entry)]);
+        }
     }
 
     /// Adds steps that nothing else depends on. They run after all the others.

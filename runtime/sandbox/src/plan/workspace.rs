@@ -29,7 +29,7 @@ pub struct Part {
     pub pending: Vec<PathBuf>,
     /// In review mode, the folder that holds this run's `upper` and `work`.
     pub slot: Option<PathBuf>,
-    /// In write mode, the existing protected paths, relative to `host`.
+    /// Where the host's files are writable, the existing protected paths, relative to `host`.
     pub protected: Vec<PathBuf>,
 }
 

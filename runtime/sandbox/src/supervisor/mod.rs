@@ -16,7 +16,7 @@ use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use rustix::event::{PollFd, PollFlags};
 pub use streams::Streams;
-use terminal::Relay;
+use terminal::{Key, Relay};
 
 /// How often to look whether a terminal that another program holds has come free. No event tells.
 const TERMINAL_RECHECK: Duration = Duration::from_millis(30);
@@ -29,6 +29,8 @@ pub struct Supervisor {
     terminal: Option<Relay>,
     /// The caller's terminal has sent this process SIGINT.
     was_interrupted: bool,
+    /// This process has passed on a SIGTSTP that the command has yet to obey.
+    asked_to_stop: bool,
 }
 
 pub struct Ended {
@@ -77,13 +79,20 @@ impl Supervisor {
             .zip(running.terminal.take())
             .map(|(outer, master)| Relay::new(outer, master))
             .transpose()?;
-        Ok(Self { running, signals, streams: std::mem::take(streams), terminal, was_interrupted: false })
+        Ok(Self {
+            running,
+            signals,
+            streams: std::mem::take(streams),
+            terminal,
+            was_interrupted: false,
+            asked_to_stop: false,
+        })
     }
 
     /// Runs until nothing of the sandbox is left.
     pub fn wait(mut self) -> Result<Ended> {
         let outcome = self.relay_until_end();
-        let unseen_by_job = self.terminal.as_ref().is_some_and(Relay::took_interrupt);
+        let unseen_by_job = self.terminal.as_mut().is_some_and(|terminal| terminal.took(Key::Interrupt));
         let died_of_it = outcome.as_ref().is_ok_and(|outcome| outcome.status == Status::Killed(libc::SIGINT));
         let interrupt =
             (died_of_it && (unseen_by_job || self.was_interrupted)).then_some(Interrupt { unseen_by_job });
@@ -91,8 +100,10 @@ impl Supervisor {
         if let Some(terminal) = self.terminal {
             terminal.finish();
         }
-        let flushed = self.streams.finish();
+        // The last output may have to wait for its reader.
         unblock_signals();
+        let was_killed = outcome.as_ref().map_or(true, |outcome| matches!(outcome.status, Status::Killed(_)));
+        let flushed = self.streams.finish(!was_killed);
         flushed.and(outcome).and_then(|outcome| Ok(Ended { outcome, usage: usage?, interrupt }))
     }
 
@@ -150,18 +161,22 @@ impl Supervisor {
         }
         // What a terminal sends, it sends to the whole job.
         let whole_job = signal.ssi_code == libc::SI_KERNEL || matches!(number, libc::SIGCONT | libc::SIGTSTP);
+        self.asked_to_stop |= number == libc::SIGTSTP;
         self.was_interrupted |= whole_job && number == libc::SIGINT;
         self.running.signal(number, whole_job)
     }
 
     /// Stops this process too, so that the caller's shell takes over, and continues the command with it.
     fn stop_with_command(&mut self, signal: i32) -> Result<()> {
-        // Only Ctrl-Z and its like are passed up. A command must not be able to hang a script that runs it.
-        if self.terminal.is_none() && signal != libc::SIGTSTP {
-            return Ok(());
-        }
         // In raw mode the rest of the caller's job, a script perhaps, has not seen the key.
-        let saw_key_alone = self.terminal.as_mut().is_some_and(Relay::suspend);
+        let saw_key_alone = self.terminal.as_mut().is_some_and(|terminal| terminal.took(Key::Suspend));
+        let is_shells_job =
+            self.terminal.is_some() && rustix::process::getpgrp() == rustix::process::getpid();
+        if !std::mem::take(&mut self.asked_to_stop) && !saw_key_alone && !is_shells_job {
+            // A command must not be able to hang a script that runs it. After SIGSTOP, whoever sent that decides.
+            return if signal == libc::SIGSTOP { Ok(()) } else { self.running.signal(libc::SIGCONT, true) };
+        }
+        self.terminal.iter_mut().for_each(Relay::suspend);
         let stop = SigSet::from(Signal::SIGTSTP);
         let _ = send_signal(if saw_key_alone { 0 } else { std::process::id() as i32 }, libc::SIGTSTP);
         // The kernel drops the signal where no shell could continue this process.

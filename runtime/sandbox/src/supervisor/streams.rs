@@ -8,10 +8,10 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use aio_sys::{Cause, Context, Errno, Error, Result, fail};
-use rustix::event::{PollFd, PollFlags};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{self, FileType, Mode, OFlags, SeekFrom};
 use rustix::io::{ioctl_fionread, read, write};
-use rustix::pipe::{PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, tee};
+use rustix::pipe::{PIPE_BUF, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, tee};
 use rustix::stdio;
 
 use crate::paths;
@@ -26,6 +26,8 @@ pub struct Streams {
     pub(super) terminals: [bool; 3],
     /// The sandbox's ends, until it has started.
     replacements: [Option<OwnedFd>; 3],
+    /// Which of the three are pipes that the sandbox has as they are.
+    pipes: [bool; 3],
     input: Option<Input>,
     outputs: Vec<Output>,
     failure: Option<Error>,
@@ -45,6 +47,9 @@ struct Output {
     pipe: OwnedFd,
     file: File,
     name: &'static str,
+    is_fifo: bool,
+    /// The FIFO's reader has fallen behind.
+    is_stalled: bool,
 }
 
 impl Streams {
@@ -61,6 +66,7 @@ impl Streams {
                     fail!("{} is a folder, which would lead out of the sandbox", NAMES[number])
                 }
                 FileType::Fifo if fs::fstatfs(fd).is_ok_and(|kind| kind.f_type == PIPE_FILESYSTEM) => {
+                    streams.pipes[number] = true;
                     as_other_user.then(|| let_anyone_reopen(fd)).transpose().context(cannot)?;
                 }
                 // One pipe for both keeps their order.
@@ -100,6 +106,8 @@ impl Streams {
                 pipe: ours,
                 file: file.try_clone_to_owned()?.into(),
                 name: NAMES[number],
+                is_fifo: kind.is_fifo(),
+                is_stalled: false,
             });
         }
         self.replacements[number] = Some(theirs);
@@ -112,10 +120,22 @@ impl Streams {
 
     pub(super) fn started(&mut self) {
         self.replacements = Default::default();
+        // The other end of a pipe should see it close when the command closes it.
+        if let (true, Ok(null)) =
+            (self.pipes[0] || self.pipes[1], File::options().read(true).write(true).open("/dev/null"))
+        {
+            let _ = (
+                self.pipes[0].then(|| stdio::dup2_stdin(&null)),
+                self.pipes[1].then(|| stdio::dup2_stdout(&null)),
+            );
+        }
     }
 
     pub(super) fn watch<'a>(&'a self, fds: &mut Vec<PollFd<'a>>) {
-        fds.extend(self.outputs.iter().map(|output| PollFd::new(&output.pipe, PollFlags::IN)));
+        fds.extend(self.outputs.iter().map(|output| match output.is_stalled {
+            true => PollFd::new(&output.file, PollFlags::OUT),
+            false => PollFd::new(&output.pipe, PollFlags::IN),
+        }));
         match &self.input {
             Some(Input { pipe: Some(_), lent: Some(0), .. }) => {
                 fds.push(PollFd::from_borrowed_fd(stdio::stdin(), PollFlags::IN))
@@ -139,8 +159,9 @@ impl Streams {
     }
 
     /// Writes what is left, and gives back the input that the command did not read.
-    pub(super) fn finish(mut self) -> Result<()> {
+    pub(super) fn finish(mut self, waits_for_readers: bool) -> Result<()> {
         for output in &mut self.outputs {
+            output.is_fifo &= !waits_for_readers;
             while output.pump(&mut self.failure).is_some_and(|length| length > 0) {}
         }
         if let Some(Input { reader, lent, .. }) = self.input {
@@ -195,7 +216,13 @@ impl Input {
 impl Output {
     /// Returns how much it moved, or `None` once the pipe should be closed.
     fn pump(&mut self, failure: &mut Option<Error>) -> Option<usize> {
-        let mut buffer = Vec::with_capacity(CHUNK);
+        // This process must go on passing signals, so it writes only what a FIFO is sure to take at once.
+        self.is_stalled = self.is_fifo
+            && poll(&mut [PollFd::new(&self.file, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0);
+        if self.is_stalled {
+            return Some(0);
+        }
+        let mut buffer = Vec::with_capacity(if self.is_fifo { PIPE_BUF } else { CHUNK });
         match read(&self.pipe, rustix::buffer::spare_capacity(&mut buffer)) {
             Err(Errno::AGAIN) => Some(0),
             Ok(0) | Err(_) => None,

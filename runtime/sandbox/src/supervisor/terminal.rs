@@ -21,8 +21,16 @@ use rustix::termios::{
 
 const LINE_MODES: LocalModes = LocalModes::ICANON.union(LocalModes::ECHO).union(LocalModes::ISIG);
 
-/// How long a command may clean up after the interrupt key, and still count as ended by it.
-const INTERRUPT_GRACE: Duration = Duration::from_secs(10);
+/// How long a command may take to act on a key.
+const KEY_GRACE: Duration = Duration::from_secs(10);
+
+/// Followed by `h` to enter it, or `l` to leave.
+const ALTERNATE_SCREEN: &[u8] = b"\x1b[?1049";
+
+pub enum Key {
+    Interrupt,
+    Suspend,
+}
 
 /// The caller's terminal.
 pub struct Outer {
@@ -84,8 +92,10 @@ pub struct Relay {
     typed: Vec<u8>,
     /// The caller's terminal is another program's for now, or the command is not ready for a line.
     waiting: bool,
-    /// When the interrupt key was last passed on.
-    interrupted_at: Option<Instant>,
+    /// When the interrupt key and the suspend key were last passed on.
+    pressed_at: [Option<Instant>; 2],
+    /// The command has switched to the alternate screen, and not back.
+    is_full_screen: bool,
 }
 
 fn same_modes(one: &Termios, other: &Termios) -> bool {
@@ -101,8 +111,15 @@ impl Relay {
         fcntl_setfl(&master, OFlags::NONBLOCK)
             .and_then(|()| aio_sys::terminal::enable_packet_mode(master.as_fd()))
             .context(|| "cannot set up the terminal")?;
-        let mut relay =
-            Self { outer, master, applied: None, typed: Vec::new(), waiting: false, interrupted_at: None };
+        let mut relay = Self {
+            outer,
+            master,
+            applied: None,
+            typed: Vec::new(),
+            waiting: false,
+            pressed_at: [None; 2],
+            is_full_screen: false,
+        };
         relay.update_modes();
         Ok(relay)
     }
@@ -199,8 +216,14 @@ impl Relay {
             },
             Ok(length) => {
                 self.typed.extend(&keys[..length]);
-                if self.typed.contains(&self.outer.saved.special_codes[SpecialCodeIndex::VINTR]) {
-                    self.interrupted_at = Some(Instant::now());
+                for (key, time) in
+                    [SpecialCodeIndex::VINTR, SpecialCodeIndex::VSUSP].into_iter().zip(&mut self.pressed_at)
+                {
+                    *time = self
+                        .typed
+                        .contains(&self.outer.saved.special_codes[key])
+                        .then(Instant::now)
+                        .or(*time);
                 }
             }
             Err(Errno::AGAIN | Errno::INTR) => {}
@@ -218,6 +241,9 @@ impl Relay {
             self.update_modes();
         }
         let mut rest = &packet[1..length];
+        let switch =
+            rest.windows(ALTERNATE_SCREEN.len() + 1).rfind(|bytes| bytes.starts_with(ALTERNATE_SCREEN));
+        self.is_full_screen = switch.map_or(self.is_full_screen, |bytes| bytes.ends_with(b"h"));
         while !rest.is_empty() {
             match write(self.outer.output, rest) {
                 Ok(written) => rest = &rest[written..],
@@ -232,21 +258,20 @@ impl Relay {
         Ok(true)
     }
 
-    /// Whether the interrupt key has just gone to the sandbox alone, and not to the rest of the caller's job.
-    pub fn took_interrupt(&self) -> bool {
-        self.interrupted_at.is_some_and(|time| time.elapsed() < INTERRUPT_GRACE)
+    /// Whether `key` has just gone to the sandbox alone, and not to the rest of the caller's job. One press
+    /// counts once.
+    pub fn took(&mut self, key: Key) -> bool {
+        self.pressed_at[key as usize].take().is_some_and(|time| time.elapsed() < KEY_GRACE)
     }
 
     pub fn resize(&self) {
         let _ = tcsetwinsize(&self.master, self.outer.size());
     }
 
-    /// Hands the terminal back before this process stops. Returns whether it was raw.
-    pub fn suspend(&mut self) -> bool {
+    /// Hands the terminal back before this process stops.
+    pub fn suspend(&mut self) {
         let _ = self.show_output();
-        let was_raw = self.outer.is_exclusive() && self.applied.is_some();
         self.restore_modes();
-        was_raw
     }
 
     pub fn resume(&mut self) {
@@ -257,6 +282,10 @@ impl Relay {
     /// Shows the last output. Call it once no process is left that could write more.
     pub fn finish(mut self) {
         while self.show_output() == Ok(true) {}
+        if self.is_full_screen {
+            // It was killed before it could bring back the shell's screen, the cursor and plain text.
+            let _ = write(self.outer.output, &[ALTERNATE_SCREEN, b"l\x1b[?25h\x1b[m"].concat());
+        }
     }
 }
 
