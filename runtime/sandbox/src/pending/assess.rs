@@ -160,11 +160,13 @@ impl Part {
     /// Gives a record to what the host has since added in a folder that the layers hide.
     fn record_host_additions(&mut self, scope: Scope) -> io::Result<()> {
         let mut additions = Vec::new();
+        // A record that no run made is of an earlier addition, which may be a folder that has filled since.
+        let may_be_folder = |(path, record): &(&PathBuf, &Record)| match record.base.mode {
+            0 => record.generation == 0 || self.records_below(path).next().is_some(),
+            mode => FileType::from_raw_mode(mode).is_dir(),
+        };
         for (folder, _) in
-            self.records.iter().filter(|(path, _)| !super::is_too_deep(path)).filter(|(path, record)| {
-                FileType::from_raw_mode(record.base.mode).is_dir()
-                    || record.base.mode == 0 && self.records_below(path).next().is_some()
-            })
+            self.records.iter().filter(may_be_folder).filter(|(path, _)| !super::is_too_deep(path))
         {
             if self.stack.shows_host_in(folder)?
                 || scope == Scope::Launch && self.place(folder, true)?.ignored.is_some()
@@ -183,7 +185,7 @@ impl Part {
             for path in found.clone() {
                 self.host.descendants(&path, &mut found)?;
             }
-            // A folder that was made anew with the same content, as by a rename there and back, is not removed.
+            // A folder made anew with the same content, as by a rename there and back, is not removed.
             let is_folder = self.stack.get(folder)?.node().is_some_and(|new| is_dir(&new.stat));
             let unaltered = is_folder && self.records_below(folder).all(|(_, record)| record.unaltered);
             additions.extend(

@@ -13,6 +13,8 @@ use super::places::Place;
 use super::stack::{Found, Stack};
 use super::state::{Base, Record, Stamp};
 
+const MAX_LOG_BYTES: u64 = 64 << 20;
+
 pub struct Seal<'a> {
     /// Its stack has the run's layer on top.
     pub part: &'a Part,
@@ -84,10 +86,11 @@ impl Seal<'_> {
             // It is not this run that made the difference, so its copy must give way.
             return Ok(Record { base: lost, generation: 0, unaltered: true });
         }
-        let base = match self.host_changed_meanwhile(path, old, moved)? {
-            true => first.unwrap_or(lost),
-            false => self.part.records.get(path).map_or(present, |copy| copy.base.clone()),
-        };
+        let base =
+            match self.host_changed_meanwhile(path, old, moved)? && !extends_log(path, place, new, old)? {
+                true => first.unwrap_or(lost),
+                false => self.part.records.get(path).map_or(present, |copy| copy.base.clone()),
+            };
         Ok(Record { base, generation: self.generation, unaltered: false })
     }
 
@@ -173,4 +176,17 @@ impl Seal<'_> {
         }
         Ok(false)
     }
+}
+
+/// Whether `new` is one of git's logs with all that the host's has. `git gc` writes every log anew.
+fn extends_log(
+    path: &Path,
+    place: Place,
+    new: Option<Node<'_>>,
+    old: Option<&HostNode<'_>>,
+) -> io::Result<bool> {
+    let is_log = place.in_git(path).is_some_and(|inner| inner.starts_with("logs"));
+    let Some((new, old)) = new.zip(old).filter(|_| is_log) else { return Ok(false) };
+    let contents = new.read(MAX_LOG_BYTES)?.zip(old.node().read(MAX_LOG_BYTES)?);
+    Ok(contents.is_some_and(|(new, old)| new.starts_with(&old)))
 }

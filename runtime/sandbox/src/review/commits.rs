@@ -53,7 +53,7 @@ pub struct Commit {
 }
 
 /// What git printed, or what it complained of.
-type Answer = Result<String, String>;
+type Answer<T = String> = Result<T, String>;
 
 impl Review<'_> {
     pub fn histories(&self, selection: &Selection) -> Vec<History> {
@@ -69,7 +69,7 @@ impl Review<'_> {
             .collect()
     }
 
-    fn history(&self, part: usize, folder: &Path) -> Result<Result<(Vec<RefChange>, Vec<Commit>), String>> {
+    fn history(&self, part: usize, folder: &Path) -> Result<Answer<(Vec<RefChange>, Vec<Commit>)>> {
         let (refs, range) = match self.moved_refs(part, folder)? {
             Ok(found) => found,
             Err(complaint) => return Ok(Err(complaint)),
@@ -122,7 +122,7 @@ impl Review<'_> {
     }
 
     /// The refs that differ, and the input with which `rev-list` walks the new commits.
-    fn moved_refs(&self, part: usize, folder: &Path) -> Result<Result<(Vec<RefChange>, String), String>> {
+    fn moved_refs(&self, part: usize, folder: &Path) -> Result<Answer<(Vec<RefChange>, String)>> {
         let parse = |text: &str| {
             text.lines()
                 .filter_map(|line| line.split_once(' '))

@@ -143,19 +143,19 @@ fn a_link_put_in_on_the_host_leaves_the_canary_intact(w: &World) {
 #[apply(both)]
 fn links_swapped_during_apply_leave_the_canary_intact(w: &World) {
     w.probe("swap");
-    w.host("ln -s $OUTSIDE ../link").ok();
+    let reset = "aio-run discard; rm -rf src ../link; mkdir src; ln -s $OUTSIDE ../link";
     w.keeps("$OUTSIDE", || {
         for round in 0..15 {
+            w.host(reset).ok();
             w.inside("", &format!("echo {round} | tee src/canary > src/new{round}")).ok();
             let mut swapper = w.start_host("exec swap src ../link");
             swapper.awaits("swapping");
             w.host("aio-run apply --force --path src || true").ok();
-            swapper.finish().ok();
-            w.host("aio-run discard").ok();
-            w.host("if test -L src; then mv src ../spare; mv ../link src; mv ../spare ../link; fi").ok();
+            // It fails if it meets the moment in which `apply` replaces the link.
+            let _ = swapper.finish();
         }
     });
-    w.host("aio-run -- touch src/last; aio-run apply; test -e src/last").ok();
+    w.host(&format!("{reset}; aio-run -- touch src/last; aio-run apply; test -e src/last")).ok();
 }
 
 #[apply(both)]

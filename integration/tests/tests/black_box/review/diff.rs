@@ -53,7 +53,8 @@ fn git_applies_binary_files_under_sha_256(w: &World) {
 fn git_applies_any_line_ending_and_encoding(w: &World) {
     assert_git_applies(
         w,
-        r"printf 'a\r\nb\r\n' | tee dos > unix; printf 'a\nb' | tee open > closed; printf 'caf\351\n' > latin",
+        r"printf 'a\r\nb\r\n' | tee dos > unix; printf 'a\nb' | tee open > closed
+        printf 'caf\351\n' > latin",
         r"printf 'c\r\n' >> dos; printf 'a\nb\n' | tee unix > closed; printf c >> open; printf hello > README
         printf '\351\n' >> latin; printf '\033[2J\n\r' > escape; printf -- '-- a\n++ b\n\\ c\n\n' > marks",
     );

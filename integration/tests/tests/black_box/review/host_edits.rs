@@ -93,7 +93,8 @@ fn a_file_added_under_a_removed_folder_can_be_kept_or_removed(w: &World) {
     let provoke = "mkdir -p src; touch src/main.txt; aio-run -- rm -r src; echo host > src/added";
     w.host(&format!("{provoke}; aio-run discard --path src/added; aio-run apply")).ok();
     w.host("ls src; rm src/added").prints("added");
-    w.host(&format!("{provoke}; aio-run apply --force --path src; test ! -e src")).ok();
+    w.host(&format!("{provoke}; mkdir src/sub; aio-run diff; touch src/sub/later")).ok();
+    w.host("aio-run apply --force --path src; test ! -e src").ok();
 }
 
 #[apply(both)]
@@ -157,22 +158,26 @@ fn only_the_hosts_ignore_rules_count(w: &World) {
 }
 
 #[apply(both)]
-fn the_hosts_git_housekeeping_is_no_conflict(w: &World) {
-    for chore in ["touch README; git status", "git pack-refs --all", "git gc -q", "git branch other"] {
-        w.inside("", "echo x >> new; git add new; git commit -qm inside").ok();
-        w.host(chore).ok();
-        w.inside("", "git fsck; git status --short").prints("");
-        w.host("aio-run apply > /dev/null; git fsck; git status --short").prints("");
+fn the_hosts_git_housekeeping_during_or_after_a_run_is_no_conflict(w: &World) {
+    for chore in ["touch README; git status", "git pack-refs --all", "git gc -q", "git branch -f other"] {
+        for (during, after) in [(chore, "true"), ("true", chore)] {
+            let run = begin(w, "echo x >> new; git add new; git commit -qm inside");
+            w.host(during).ok();
+            end(run, "").ok();
+            w.host(after).ok();
+            w.inside("", "git fsck; git status --short").prints("");
+            w.host("aio-run apply > /dev/null; git fsck; git status --short").prints("");
+        }
     }
-    w.host("git rev-list --count HEAD").prints("5");
+    w.host("git rev-list --count HEAD").prints("9");
 }
 
 #[apply(both)]
-fn the_hosts_git_housekeeping_during_a_run_is_no_conflict(w: &World) {
-    let run = begin(w, "echo x > new; git add new; git commit -qm inside");
-    w.host("touch README; git status").ok();
+fn a_commit_that_the_host_packs_during_a_run_is_a_conflict(w: &World) {
+    let run = begin(w, "git commit -qm inside --allow-empty");
+    w.host("git commit -qm host --allow-empty; git gc -q").ok();
     end(run, "").ok();
-    w.host("aio-run apply > /dev/null; git fsck; git status --short; git rev-list --count HEAD").prints("2");
+    assert_conflict(w, ".git/logs/refs/heads/main");
 }
 
 #[apply(both)]

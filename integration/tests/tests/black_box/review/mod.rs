@@ -11,7 +11,13 @@ mod overlay;
 mod random;
 mod sets;
 
+use std::thread;
+use std::time::Duration;
+
 use aio_tests::*;
+
+/// File times lag by up to this, so a host edit any sooner would seem to be from before the run.
+const CLOCK_TICK: Duration = Duration::from_millis(10);
 
 /// Prints the type, mode, link target and content of all below the current directory but `.git`.
 const TREE: &str = "find . -mindepth 1 -path ./.git -prune -o -printf '%p %y %m %l\\n' \
@@ -22,6 +28,7 @@ const TREE: &str = "find . -mindepth 1 -path ./.git -prune -o -printf '%p %y %m 
 fn begin(w: &World, script: &str) -> Job {
     let mut job = w.start("", &format!("{script}\necho waiting; read rest; eval \"$rest\""));
     job.awaits("waiting");
+    thread::sleep(CLOCK_TICK);
     job
 }
 

@@ -82,6 +82,7 @@ impl Trial<'_> {
             job.finish().says("changed both on the host");
             return None;
         }
+        thread::sleep(super::CLOCK_TICK);
         Some(job)
     }
 
@@ -197,7 +198,7 @@ fn random_host_edits_and_concurrent_runs_lose_neither_sides_data(w: &World) {
                     runs.push(run);
                 }
                 6 | 7 => {
-                    // A folder that the host moves into place during a run, and then changes, leaves no trace.
+                    // A folder that is moved into place during a run, and then changed, leaves no trace.
                     let in_place = operations.replace("rename", "open").replace("exchange", "touch");
                     let operations = if runs.is_empty() { operations } else { in_place };
                     ledger.note(trial.host(&format!("files {LIST} {operations} {LIST}")).text());
