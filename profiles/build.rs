@@ -30,7 +30,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             rules.other_abis = seccomp::names::compatible_abis();
         }
         let program = if name == "renames" { rules.compile_plain()? } else { rules.compile()? };
- fs::write(Path::new(&out).join(name), program)?;
+        fs::write(Path::new(&out).join(name), program)?;
     }
     for name in ["default", "strict", "build"] {
         let profile: toml::Table = fs::read_to_string(format!("builtin/{name}.toml"))?.parse()?;

@@ -205,8 +205,12 @@ impl RunArgs {
             .map(clap::Command::get_name)
             .find(|action| strsim::damerau_levenshtein(action, word) <= 1);
         match action {
-            Some(action) => {
-                error.with_remedy(format!("if you meant \"aio-run {action}\", the action comes first"))
+            Some(action) if action == word => {
+                error.with_remedy(format!("for \"aio-run {action}\", no flag may come first"))
+            }
+            Some(action) => error.with_remedy(format!("did you mean \"aio-run {action}\"?")),
+            None if word == "status" => {
+                error.with_remedy("\"aio-run diff --stat\" lists the pending changes")
             }
             None if word.contains(' ') => {
                 error.with_remedy("a shell's command line needs a shell: aio-run -- sh -c '...'")

@@ -1,19 +1,21 @@
 //! `diff`, `apply` and `discard`.
 
-use std::io::IsTerminal;
+use std::fs::File;
+use std::io::{self, BufWriter, IsTerminal, Seek, Write};
 use std::path::PathBuf;
 
 use aio_sandbox::caller::Caller;
 use aio_sandbox::pending::{ChangeSet, Clash};
 use aio_sandbox::review::apply::{Applied, Options, Remark};
-use aio_sandbox::review::{choose, discard_all, review};
+use aio_sandbox::review::{choose, discard_all, review, ways_out};
 use aio_sandbox::{count, shell_word};
 use aio_sys::text::escaped;
-use aio_sys::{Result, fail};
+use aio_sys::{Context, Result, fail};
 use clap::ColorChoice;
+use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::args::{ApplyArgs, DiffArgs, Target};
-use crate::output::{print, print_json, print_line, say};
+use crate::output::{print, print_json, print_line, say, write_json};
 
 /// `apply`'s status when a conflict stopped it.
 const CONFLICT: u8 = 1;
@@ -37,21 +39,39 @@ pub fn say_clashes(clashes: &[Clash]) {
 }
 
 pub fn diff(caller: &Caller, args: &DiffArgs) -> Result<u8> {
-    let is_terminal = std::io::stdout().is_terminal();
+    let is_terminal = io::stdout().is_terminal();
     let colour = match args.color {
         ColorChoice::Auto => is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
         choice => choice == ColorChoice::Always,
     };
     let set = choose(caller, args.target.name.as_deref())?;
+    // A pager may keep the output waiting for hours, and the set must not stay locked meanwhile.
+    let spool = File::from(memfd_create("diff", MemfdFlags::CLOEXEC).context(|| "cannot hold the output")?);
     let shown = review(caller, &set, |review| {
         let summary = review.summary(&args.target.path, args.all)?;
         say_clashes(review.clashes);
+        let mut out = BufWriter::new(&spool);
         match (args.json, args.stat) {
-            (true, _) => print_json(&summary),
-            (_, true) => print(|out| summary.write_stat(out, colour)),
-            _ => print(|out| review.write_patch(&summary, out, colour, is_terminal || colour)),
+            (true, _) => write_json(&mut out, &summary),
+            (_, true) => summary.write_stat(&mut out, colour),
+            _ => review.write_patch(&summary, &mut out, colour, is_terminal || colour),
         }
+        .and_then(|()| out.flush())
+        .context(|| "cannot produce the output")
+        .inspect_err(|_| drop(spool.set_len(0).and_then(|()| (&spool).rewind())))?;
+        Ok(review
+            .items
+            .iter()
+            .filter(|item| item.change.conflict.is_some() && item.change.place.ignored.is_none())
+            .count())
     })?;
+    print(|out| (&spool).rewind().and_then(|()| io::copy(&mut &spool, out)).map(drop))?;
+    if let (Some(conflicts @ 1..), false) = (shown, is_terminal || args.json || args.stat) {
+        say(format_args!(
+            "{} with the host's later changes, which this patch would undo",
+            count(conflicts, "conflict")
+        ));
+    }
     if shown.is_none() {
         nothing_at(&args.target.path)?;
         args.json.then(|| print_json(&aio_sandbox::review::Summary::empty(&set.name))).transpose()?;
@@ -83,14 +103,12 @@ fn tell(applied: &Applied, set: &ChangeSet, was_named: bool) -> Result<()> {
         .iter()
         .for_each(|Remark { path, text }| say(format_args!("conflict: {}: {text}", escaped(path))));
     if !conflicts.is_empty() {
-        let (path, outcome) = (
-            path_of(conflicts),
-            if files + git_files == 0 { "nothing was applied" } else { "the rest was applied" },
+        let outcome = if files + git_files == 0 { "nothing was applied" } else { "the rest was applied" };
+        let ways = ways_out(
+            conflicts.iter().map(|conflict| conflict.path.as_path()),
+            was_named.then_some(&set.name),
         );
-        say(format_args!(
-            "{outcome}; keep the host's version with \"aio-run discard{name} --path {path}\", \
-             or the sandbox's with \"aio-run apply{name} --force --path {path}\""
-        ));
+        say(format_args!("{outcome}; {ways}"));
     }
     print(|out| {
         match (files, git_files) {

@@ -123,11 +123,20 @@ fn tell(finished: &Finished, policy: &Policy, fresh: bool) {
         ));
     }
     say_clashes(&finished.clashes);
-    if let Some(changed @ 1..) = finished.changed_files.as_ref().map(Vec::len) {
+    if let Some(changed @ [_, ..]) = finished.changed_files.as_deref() {
         let name = if fresh { format!(" {}", finished.set_name) } else { String::new() };
-        let files = count(changed, "file");
+        // A path is absolute in a repository outside the project.
+        let files = changed
+            .iter()
+            .filter(|path| path.is_relative() && !path.iter().any(|name| name == ".git"))
+            .count();
+        let what = match files {
+            0 => "the git folder".into(),
+            _ if files < changed.len() => format!("{} and the git folder", count(files, "file")),
+            _ => count(files, "file"),
+        };
         say(format_args!(
-            "{files} changed in the sandbox and kept for review; see \"aio-run diff --stat{name}\""
+            "{what} changed in the sandbox, kept for review; see \"aio-run diff --stat{name}\""
         ));
     }
 }

@@ -101,9 +101,11 @@ impl<'a> Protection<'a> {
             || self.policy.protect.iter().any(ends_with) && !path.iter().any(|name| name == DEPENDENCIES)
     }
 
-    /// Whether something below `path` is protected by where a setting or a link leads.
+    /// Whether something below `path` may be protected although `path` is not.
     pub fn names_below(&self, path: &Path) -> bool {
-        self.elsewhere.iter().any(|known| known.starts_with(path))
+        let name = path.file_name().unwrap_or_default().as_bytes();
+        let leads = |pattern: &String| pattern.rsplit('/').skip(1).any(|part| matches(part, name));
+        self.elsewhere.iter().any(|known| known.starts_with(path)) || self.policy.protect.iter().any(leads)
     }
 
     /// Judges `inner`, a path relative to its git folder.

@@ -126,10 +126,11 @@ fn environment() -> impl Iterator<Item = *mut libc::c_char> {
     unsafe extern "C" {
         static environ: *const *mut libc::c_char;
     }
-    // SAFETY: `environ` is null or a null-terminated array, and the iteration stops at its end.
-    (0..).map_while(|at| {
-        unsafe { (!environ.is_null()).then(|| *environ.add(at)) }.filter(|entry| !entry.is_null())
-    })
+    let entry = |at| {
+        // SAFETY: `environ` is null or a null-terminated array, and the iteration stops at its end.
+        unsafe { if environ.is_null() { std::ptr::null_mut() } else { *environ.add(at) } }
+    };
+    (0..).map(entry).take_while(|entry| !entry.is_null())
 }
 
 /// The names in the environment. Unlike `vars_os`, it leaves no copy of the values in freed memory.

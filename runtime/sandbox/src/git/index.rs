@@ -13,6 +13,8 @@ struct Entry {
     path: Vec<u8>,
     /// The stage and the flags that users set, the mode, and the object's name. Not the cached `stat`.
     staged: Vec<u8>,
+    /// The low half of the file's inode number when git last looked.
+    inode: u32,
 }
 
 /// Sorted by path.
@@ -36,7 +38,7 @@ impl Index {
         let (mut own, mut merged) = (entries.into_iter(), Vec::new());
         for (at, mut entry) in shared.into_iter().enumerate() {
             if replaced[at] {
-                entry.staged = own.next()?.staged;
+                entry = Entry { path: entry.path, ..own.next()? };
             }
             merged.extend((!deleted[at]).then_some(entry));
         }
@@ -51,6 +53,11 @@ impl Index {
             sum.chain_update(&entry.path).chain_update([0]).chain_update(&entry.staged)
         };
         self.0.iter().fold(Sha256::new(), add).finalize().into()
+    }
+
+    /// The inode that git last saw at `path`, if it tracks that.
+    pub fn inode(&self, path: &[u8]) -> Option<u32> {
+        self.0.binary_search_by(|entry| entry.path.as_slice().cmp(path)).ok().map(|at| self.0[at].inode)
     }
 
     /// Whether `path` is tracked, or is a folder with something tracked in it.
@@ -87,7 +94,12 @@ fn file(bytes: &[u8], hash: usize) -> Option<(Vec<Entry>, Option<&[u8]>)> {
             return None;
         }
         let flags = (flags & !(EXTENDED | NAME_LENGTH)).to_be_bytes();
-        entries.push(Entry { path, staged: [&flags[..], &more_flags, &stat[24..28], object].concat() });
+        let inode = u32::from_be_bytes(take(&mut &stat[20..])?);
+        entries.push(Entry {
+            path,
+            inode,
+            staged: [&flags[..], &more_flags, &stat[24..28], object].concat(),
+        });
     }
     let mut link = None;
     while rest.len() != hash {

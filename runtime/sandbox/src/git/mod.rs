@@ -4,4 +4,5 @@ pub mod config;
 pub mod ignore;
 pub mod index;
 pub mod layout;
+pub mod packed_refs;
 pub mod safe_config;

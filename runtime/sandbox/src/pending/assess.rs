@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{FileType, Stat};
 
 use super::files::{Node, is_dir};
+use super::git_file::{GitFile, git_file};
 use super::host::HostNode;
-use super::part::{GitFile, Part, git_file};
+use super::part::Part;
 use super::places::{Place, above};
 use super::stack::Found;
 use super::state::{Base, Record, Stamp};
@@ -35,6 +36,8 @@ pub struct Change {
     pub conflict: Option<&'static str>,
     /// A folder that only comes or goes with the changes below it.
     pub implied: bool,
+    /// One of git's logs that the host has written to as well.
+    pub merges: bool,
 }
 
 #[derive(Default)]
@@ -56,6 +59,7 @@ pub enum Scope {
 #[derive(Clone, Copy, PartialEq)]
 enum Verdict {
     Changed,
+    Merges,
     Conflict,
     /// The layers hold the same as the host, but have a reason to: a newer time, or what is below it.
     Copy,
@@ -103,7 +107,9 @@ impl Part {
             let is_passage = verdict != Verdict::Changed
                 && new_stat.as_ref().is_some_and(is_dir)
                 && self.stack.shows_host_in(path)?;
-            if place.ignored.is_none()
+            // The sandbox keeps its own ignored files, and a mere copy of the host's is not one of them.
+            let is_mere_copy = record.unaltered && self.stack.shows_host_in(path.parent().unwrap_or(path))?;
+            if (place.ignored.is_none() || is_mere_copy)
                 && (git_file(path, place) != Some(GitFile::Object) || old_stat.as_ref().is_some_and(is_dir))
                 && (verdict == Verdict::Conflict || !is_passage)
             {
@@ -117,10 +123,10 @@ impl Part {
             }
             let is_stale = record.base.stamp != old_stat.map(|stat| Stamp::of(&stat))
                 || record.base.mode != old_stat.map_or(0, |stat| stat.st_mode);
-            if verdict != Verdict::Conflict && is_stale {
+            if !matches!(verdict, Verdict::Conflict | Verdict::Merges) && is_stale {
                 rebased.push((path.clone(), self.base(path, place, old.as_ref())?));
             }
-            if matches!(verdict, Verdict::Changed | Verdict::Conflict) {
+            if matches!(verdict, Verdict::Changed | Verdict::Merges | Verdict::Conflict) {
                 last_change = Some(path);
                 let only_folder = new_stat.iter().chain(&old_stat).all(is_dir)
                     && (new_stat.is_none() || old_stat.is_none());
@@ -135,6 +141,7 @@ impl Part {
                     place,
                     conflict,
                     implied,
+                    merges: verdict == Verdict::Merges,
                 });
             }
         }
@@ -145,7 +152,7 @@ impl Part {
         result.watch.extend(
             sources
                 .iter()
-                .map(|file| (file.into(), rustix::fs::lstat(file).ok().as_ref().and_then(Stamp::settled))),
+                .filter_map(|file| Some((file.into(), Stamp::settled(&rustix::fs::lstat(file).ok()?)))),
         );
         result.changes.reverse();
         Ok(result)
@@ -218,6 +225,7 @@ impl Part {
         }
         let holds = self.base_holds(path, place, &record.base, old)?;
         let was_folder = FileType::from_raw_mode(record.base.mode).is_dir();
+        let is_file = |stat: &Stat| crate::paths::kind(stat).is_file();
         Ok(if record.unaltered {
             let modified = |stat: &Stat| Stamp::of(stat).modified_ns;
             let is_newer = place.git.is_none()
@@ -233,7 +241,14 @@ impl Part {
             && record.base.mode == 0
         {
             Verdict::Changed
-        } else if kind == Some(GitFile::Object) || self.same(path, place, new, old.map(HostNode::node))? {
+        } else if self.same(path, place, new, old.map(HostNode::node))? {
+            Verdict::Obsolete
+        } else if kind == Some(GitFile::Log)
+            && new.is_some_and(|new| is_file(&new.stat))
+            && old.is_some_and(|old| is_file(&old.stat))
+        {
+            Verdict::Merges
+        } else if matches!(kind, Some(GitFile::Object | GitFile::Log | GitFile::Note)) {
             Verdict::Obsolete
         } else {
             Verdict::Conflict
@@ -254,7 +269,11 @@ impl Part {
         let only_passed = new.st_mode == record.base.mode;
         Ok(match old {
             Some(old) if is_dir(&old.stat) => match old.stat.st_mode {
-                mode if mode == new.st_mode && below.any => Verdict::Copy,
+                mode if mode == new.st_mode
+                    && (below.any || !self.stack.shows_host_in(path.parent().unwrap_or(path))?) =>
+                {
+                    Verdict::Copy
+                }
                 mode if is_unfinished(&old.stat) && mode != new.st_mode && !was_folder => Verdict::Changed,
                 mode if mode == new.st_mode || only_passed || !was_folder => Verdict::Obsolete,
                 mode if mode == record.base.mode => Verdict::Changed,

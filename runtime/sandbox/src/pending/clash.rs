@@ -11,10 +11,11 @@ use rustix::fs::{AtFlags, linkat, renameat};
 use serde::{Deserialize, Serialize};
 
 use super::files::{Node, is_dir};
+use super::git_file::{GitFile, git_file};
 use super::host::HostNode;
 use super::layer::is_whiteout;
 use super::outset::Outset;
-use super::part::{GitFile, Part, git_file};
+use super::part::Part;
 use super::stack::{Found, Stack};
 
 const SUFFIX: &str = ".conflict-";
@@ -63,9 +64,10 @@ impl Merger<'_> {
         }
         let (ours, theirs, place) = (ours.node(), theirs.node(), part.place(path, false)?);
         let is_folder = |node: Option<Node<'_>>| node.is_some_and(|node| is_dir(&node.stat));
-        let both_stored_it =
-            ours.is_some() && theirs.is_some() && git_file(path, place) == Some(GitFile::Object);
-        if both_stored_it
+        let either_serves = ours.is_some()
+            && theirs.is_some()
+            && matches!(git_file(path, place), Some(GitFile::Object | GitFile::Note));
+        if either_serves
             || is_folder(ours) && (is_folder(theirs) || theirs.is_none())
             || part.same(path, place, ours, theirs)?
         {

@@ -43,6 +43,19 @@ impl Node<'_> {
         })
     }
 
+    /// `None` in place of a denial, if the file is another user's. More rights cure only a denial of one's own.
+    pub fn unless_foreign<T>(&self, read: io::Result<T>) -> io::Result<Option<T>> {
+        match read {
+            Err(error)
+                if error.kind() == io::ErrorKind::PermissionDenied
+                    && self.stat.st_uid != rustix::process::geteuid().as_raw() =>
+            {
+                Ok(None)
+            }
+            read => read.map(Some),
+        }
+    }
+
     /// The whole content, unless it is longer than `limit`.
     pub fn read(&self, limit: u64) -> io::Result<Option<Vec<u8>>> {
         if self.stat.st_size as u64 > limit {
@@ -61,7 +74,9 @@ impl Node<'_> {
         {
             return Ok(false);
         }
-        let (mut ours, mut theirs) = (self.content()?, other.content()?);
+        let (mut ours, Some(mut theirs)) = (self.content()?, other.unless_foreign(other.content())?) else {
+            return Ok(false);
+        };
         loop {
             let (one, other) = (ours.fill_buf()?, theirs.fill_buf()?);
             let length = one.len().min(other.len());

@@ -18,7 +18,7 @@ const OPAQUE: &str = "user.overlay.opaque";
 /// whiteouts only if it has this mark, and otherwise lists them as names that cannot be opened.
 const ORIGIN: &str = "user.overlay.origin";
 /// Beside `upper`, out of the sandbox's sight.
-const SPARE: &str = "../spare";
+pub const SPARE: &str = "../spare";
 
 /// Paths are relative to the layer's top. The caller knows each of their parents to be a folder.
 pub struct Layer(OwnedFd);

@@ -10,6 +10,7 @@ mod assess;
 mod clash;
 mod copy;
 pub(crate) mod files;
+pub(crate) mod git_file;
 pub(crate) mod host;
 mod layer;
 mod open;
@@ -22,6 +23,7 @@ mod session;
 mod slot;
 pub(crate) mod stack;
 pub(crate) mod state;
+mod unpack;
 
 use std::fs;
 use std::os::fd::OwnedFd;

@@ -22,6 +22,7 @@ use super::seal::Seal;
 use super::slot::{Slot, run_file};
 use super::stack::Stack;
 use super::state::{self, Head};
+use super::unpack::unpack_refs;
 use super::{ChangeSet, Lock};
 use crate::caller::Caller;
 
@@ -54,9 +55,15 @@ pub struct OwnRun {
 
 impl<'a> Opened<'a> {
     pub fn load(set: &'a ChangeSet, _lock: &Lock, caller: &'a Caller) -> Result<Self> {
-        let Some((head, mut records)) = state::read_all(&set.state_file())? else {
+        let Some((mut head, mut records)) = state::read_all(&set.state_file())? else {
             return Err(Error::new(set.cannot("find")));
         };
+        // A repository that has moved, and has nothing pending, must not keep the rest from being reviewed.
+        if records.get(1).is_some_and(|git| git.is_empty())
+            && head.parts.get(1).is_some_and(|git| !Path::new(git).exists())
+        {
+            head.parts.pop();
+        }
         records.resize_with(head.parts.len(), Default::default);
         let mut opened = Self { set, head, parts: Vec::new(), home: &caller.home };
         for (at, records) in records.into_iter().enumerate() {
@@ -66,7 +73,13 @@ impl<'a> Opened<'a> {
                 Host::open(root, caller.state.path()).context(|| format!("cannot open {}", escaped(root)));
             let host = host.map_err(|error| error.with_remedy(remedy))?;
             let stack = opened.stack(&opened.head.layers, at).context(|| set.cannot("read"))?;
-            opened.parts.push(Part { host, stack, places: Places::new(&caller.home), records });
+            opened.parts.push(Part {
+                host,
+                stack,
+                places: Places::new(&caller.home),
+                records,
+                packed: Default::default(),
+            });
         }
         Ok(opened)
     }
@@ -134,11 +147,17 @@ impl<'a> Opened<'a> {
             let outset = Outset {
                 time_ns: start.time_ns,
                 generation: start.generation,
+                tracked: index.filter(|_| at == 0).map(|(_, file)| (file, Default::default())),
                 layers: self.stack(own.map_or(&[], |own| &own.layers), at)?,
                 index: index
                     .and_then(|(path, file)| Some((path.strip_prefix(&self.head.parts[at]).ok()?, file))),
             };
             fs::create_dir_all(self.set.upper(slot.id, at))?;
+            let git = Path::new(if at == 0 { ".git" } else { "" });
+            // Of a killed run, the layers that it started from are not known.
+            if own.is_some() || earlier.is_empty() {
+                unpack_refs(&self.parts[at], &self.stack(&[slot.id], at)?, &outset, git)?;
+            }
             if self.head.generation > start.generation {
                 let clashes = clash::resolve(&self.parts[at], &self.stack(&[slot.id], at)?, &outset)?;
                 let shown =

@@ -3,8 +3,10 @@
 //! Meanwhile the user may have applied or discarded the layers below it, and other runs may have added to
 //! them. An editor refreshes git's index all the time, so that one file of the host's is kept open too.
 
+use std::cell::OnceCell;
 use std::fs::File;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
@@ -13,7 +15,7 @@ use super::part::Part;
 use super::places::Place;
 use super::stack::{Found, Stack};
 use super::state::Base;
-use crate::git::index;
+use crate::git::index::{self, Index};
 
 /// Of a run that was killed, only the time and the generation are known.
 pub struct Outset<'a> {
@@ -22,9 +24,20 @@ pub struct Outset<'a> {
     pub layers: Stack,
     /// The path of the host's index, and that file as it was.
     pub index: Option<(&'a Path, &'a File)>,
+    /// The same file for the work tree, wherever it lies, and its content once read.
+    pub tracked: Option<(&'a File, OnceCell<Option<Index>>)>,
 }
 
 impl Outset<'_> {
+    /// The inode of the file that git had at `path`, if it tracked one.
+    pub fn tracked_inode(&self, path: &Path) -> Option<u32> {
+        let (file, index) = self.tracked.as_ref()?;
+        index
+            .get_or_init(|| Index::parse(&read(file).ok()?, |_| None))
+            .as_ref()?
+            .inode(path.as_os_str().as_bytes())
+    }
+
     /// The file that the run first saw at `path`.
     pub fn version(&self, part: &Part, path: &Path, place: Place) -> io::Result<Option<Base>> {
         let (mode, digest) = match (self.layers.get(path)?, self.index) {
@@ -37,12 +50,15 @@ impl Outset<'_> {
                 if metadata.nlink() > 0 {
                     return Ok(None);
                 }
-                let mut bytes = vec![0; metadata.len().min(index::MAX_BYTES) as usize];
-                file.read_exact_at(&mut bytes, 0)?;
-                (metadata.mode(), part.staged_in(path, &bytes))
+                (metadata.mode(), part.staged_in(path, &read(file)?))
             }
             _ => return Ok(None),
         };
         Ok(digest.map(|digest| Base { mode, digest: Some(digest), stamp: None, lost: false }))
     }
+}
+
+fn read(file: &File) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; file.metadata()?.len().min(index::MAX_BYTES) as usize];
+    file.read_exact_at(&mut bytes, 0).map(|()| bytes)
 }

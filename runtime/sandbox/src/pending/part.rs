@@ -1,57 +1,29 @@
 //! One folder of a project: the host's copy, the layers over it, and how two versions of a path compare.
 
+use std::cell::RefCell;
 use std::io;
 use std::ops::Bound;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use rustix::fs::{FileType, Stat};
 use sha2::{Digest, Sha256};
 
 use super::files::{Node, is_dir};
+use super::git_file::{GitFile, git_file};
 use super::host::{Host, HostNode};
 use super::places::{Place, Places, above};
 use super::stack::{Found, Stack};
 use super::state::{Base, Record, Records, Stamp};
 use crate::git::index::{self, Index};
-
-const MAX_REFS_BYTES: u64 = 1 << 30;
+use crate::git::packed_refs::{self, Refs};
 
 pub struct Part {
     pub host: Host,
     pub stack: Stack,
     pub places: Places,
     pub records: Records,
-}
-
-/// The files of a git folder that are compared by something other than their bytes.
-#[derive(Clone, Copy, PartialEq)]
-pub enum GitFile {
-    /// By what is staged.
-    Index,
-    /// By its value, whether that is loose or packed.
-    Ref,
-    /// Named by its content, or a cache of what is.
-    Object,
-    /// A lock that outlived its process.
-    Lock,
-}
-
-pub fn git_file(path: &Path, place: Place) -> Option<GitFile> {
-    match place.in_git(path)? {
-        inner
-            if inner.extension().is_some_and(|extension| extension == "lock")
-                && !inner.starts_with("hooks") =>
-        {
-            Some(GitFile::Lock)
-        }
-        inner if inner == Path::new("index") => Some(GitFile::Index),
-        inner if inner.starts_with("refs") => Some(GitFile::Ref),
-        inner if inner.starts_with("objects") && !inner.as_os_str().as_bytes().ends_with(b"alternates") => {
-            Some(GitFile::Object)
-        }
-        _ => None,
-    }
+    /// The host's `packed-refs` that was last read, and its stamp.
+    pub packed: RefCell<Option<(Stamp, Refs)>>,
 }
 
 impl Part {
@@ -165,11 +137,11 @@ impl Part {
         let kind = git_file(path, place);
         let Some(node) = old.map(HostNode::node).filter(|node| !is_dir(&node.stat)) else {
             let packed = (kind == Some(GitFile::Ref) && old.is_none())
-                .then(|| self.packed_ref(path, place))
+                .then(|| self.host_ref(path, place))
                 .transpose()?;
             return Ok(packed.flatten().map(|line| Sha256::digest(line).into()));
         };
-        self.digest(path, place, &node).map(Some)
+        node.unless_foreign(self.digest(path, place, &node))
     }
 
     /// Of a file's content, or of what that means to git.
@@ -196,14 +168,21 @@ impl Part {
         Ok(version.digest == Some(self.digest(path, place, &node)?))
     }
 
-    /// What the loose file at `path` would hold for the value that the host has in `packed-refs`.
-    fn packed_ref(&self, path: &Path, place: Place) -> io::Result<Option<Vec<u8>>> {
+    /// The host's value of the ref at `path`, loose or packed, as a loose file would hold it.
+    pub fn host_ref(&self, path: &Path, place: Place) -> io::Result<Option<Vec<u8>>> {
         let (Some(depth), Some(name)) = (place.git, place.in_git(path)) else { return Ok(None) };
-        let packed =
-            self.host.read(&above(path, depth).join("packed-refs"), MAX_REFS_BYTES)?.unwrap_or_default();
-        let value = |line: &[u8]| {
-            Some([line.strip_suffix(name.as_os_str().as_bytes())?.strip_suffix(b" ")?, b"\n"].concat())
-        };
-        Ok(packed.split(|byte| *byte == b'\n').find_map(value))
+        if self.host.stat(path)?.is_some() {
+            return self.host.read(path, packed_refs::MAX_BYTES);
+        }
+        let file = above(path, depth).join(packed_refs::NAME);
+        let Some(stamp) = self.host.stat(&file)?.as_ref().map(Stamp::of) else { return Ok(None) };
+        let mut packed = self.packed.borrow_mut();
+        if packed.as_ref().is_none_or(|(known, _)| *known != stamp) {
+            *packed = Some((
+                stamp,
+                packed_refs::parse(&self.host.read(&file, packed_refs::MAX_BYTES)?.unwrap_or_default()),
+            ));
+        }
+        Ok(packed.as_ref().and_then(|(_, refs)| refs.get(name).cloned()))
     }
 }

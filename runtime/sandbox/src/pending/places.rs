@@ -1,6 +1,6 @@
 //! What a path is to git: inside a git folder, or ignored. Only the host's ignore rules count.
 
-use std::cell::{OnceCell, RefCell};
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::io;
@@ -49,7 +49,7 @@ pub fn above(path: &Path, depth: usize) -> &Path {
 pub struct Places {
     home: PathBuf,
     folders: RefCell<HashMap<OsString, Rc<Folder>>>,
-    /// The ignore files that were read, as absolute paths.
+    /// The files that decided what is ignored, as absolute paths.
     pub sources: RefCell<Vec<PathBuf>>,
 }
 
@@ -67,6 +67,7 @@ struct WorkTree {
     depth: usize,
     git_dir: PathBuf,
     index: OnceCell<Option<Index>>,
+    is_source: Cell<bool>,
 }
 
 impl Places {
@@ -97,6 +98,11 @@ impl Places {
                 .rev()
                 .find_map(|(depth, rules)| rules.verdict(below(path, *depth), is_dir));
             place.ignored = (verdict == Some(true)).then_some(parent.depth + 1);
+        }
+        if let (Some(_), Some(tree)) = (place.ignored, &parent.work_tree)
+            && !tree.is_source.replace(true)
+        {
+            self.sources.borrow_mut().push(tree.git_dir.join("index"));
         }
         // No rule applies to what git tracks. The index can be large, so it is read for known paths only.
         if let (Some(_), None, Some(tree)) = (place.ignored, place.git, &parent.work_tree)
@@ -160,7 +166,12 @@ impl Places {
                 self.add_rules(folder, file, &text);
             }
         }
-        folder.work_tree = Some(Rc::new(WorkTree { depth: folder.depth, git_dir, index: OnceCell::new() }));
+        folder.work_tree = Some(Rc::new(WorkTree {
+            depth: folder.depth,
+            git_dir,
+            index: OnceCell::new(),
+            is_source: Cell::new(false),
+        }));
     }
 
     fn add_rules(&self, folder: &mut Folder, file: PathBuf, text: &[u8]) {

@@ -5,15 +5,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use super::files::{Node, is_dir, list};
+use super::git_file::{GitFile, git_file};
 use super::host::HostNode;
 use super::is_too_deep;
 use super::outset::Outset;
-use super::part::{GitFile, Part, git_file};
-use super::places::Place;
+use super::part::Part;
+use super::places::{Place, above};
 use super::stack::{Found, Stack};
 use super::state::{Base, Record, Stamp};
-
-const MAX_LOG_BYTES: u64 = 64 << 20;
+use crate::git::packed_refs;
 
 pub struct Seal<'a> {
     /// Its stack has the run's layer on top.
@@ -75,7 +75,7 @@ impl Seal<'_> {
         place: Place,
         new: Option<Node<'_>>,
         old: Option<&HostNode<'_>>,
-        moved: &mut HashMap<PathBuf, bool>,
+        moved: &mut HashMap<PathBuf, Moved>,
     ) -> io::Result<Record> {
         let present = self.part.base(path, place, old)?;
         let lost = Base { stamp: None, digest: None, lost: true, ..present };
@@ -86,11 +86,12 @@ impl Seal<'_> {
             // It is not this run that made the difference, so its copy must give way.
             return Ok(Record { base: lost, generation: 0, unaltered: true });
         }
-        let base =
-            match self.host_changed_meanwhile(path, old, moved)? && !extends_log(path, place, new, old)? {
-                true => first.unwrap_or(lost),
-                false => self.part.records.get(path).map_or(present, |copy| copy.base.clone()),
-            };
+        let base = match self.host_changed_meanwhile(path, old, moved)?
+            || old.is_none() && self.host_packed_a_move(path, place)?
+        {
+            true => first.unwrap_or(lost),
+            false => self.part.records.get(path).map_or(present, |copy| copy.base.clone()),
+        };
         Ok(Record { base, generation: self.generation, unaltered: false })
     }
 
@@ -125,7 +126,7 @@ impl Seal<'_> {
         &self,
         path: &Path,
         old: Option<&HostNode<'_>>,
-        moved: &mut HashMap<PathBuf, bool>,
+        moved: &mut HashMap<PathBuf, Moved>,
     ) -> io::Result<bool> {
         let Some(old) = old else { return self.host_deleted_meanwhile(path) };
         if is_dir(&old.stat) {
@@ -134,11 +135,14 @@ impl Seal<'_> {
         if Stamp::of(&old.stat).changed_ns >= self.outset.time_ns {
             return Ok(true);
         }
+        // Where a move is merely possible, git may know that this is another file than it was.
+        let is_another =
+            || self.outset.tracked_inode(path).is_some_and(|inode| inode != old.stat.st_ino as u32);
         for folder in path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()) {
             if !moved.contains_key(folder) {
                 moved.insert(folder.into(), self.host_moved_meanwhile(folder)?);
             }
-            if moved[folder] {
+            if moved[folder] == Moved::Probably || moved[folder] == Moved::Possibly && is_another() {
                 return Ok(true);
             }
         }
@@ -148,45 +152,70 @@ impl Seal<'_> {
     /// Moving a folder into place brings files along and leaves their times alone. It shows in the folder's
     /// own: only then, or on a change of mode, does the change time move without the other. A later change in
     /// the folder erases that trace, so where the run removed the whole folder, the possibility is enough.
-    fn host_moved_meanwhile(&self, folder: &Path) -> io::Result<bool> {
+    fn host_moved_meanwhile(&self, folder: &Path) -> io::Result<Moved> {
         let changed = |path| {
             let stamp = self.part.host.stat(path)?.map(|stat| Stamp::of(&stat));
             io::Result::Ok(stamp.filter(|stamp| stamp.changed_ns >= self.outset.time_ns))
         };
-        let Some(stamp) = changed(folder)? else { return Ok(false) };
-        Ok(changed(folder.parent().unwrap_or(folder))?.is_some()
-            && (stamp.changed_ns != stamp.modified_ns || !self.part.stack.shows_host_in(folder)?))
+        let Some((stamp, _)) = changed(folder)?.zip(changed(folder.parent().unwrap_or(folder))?) else {
+            return Ok(Moved::No);
+        };
+        let is_likely = stamp.changed_ns != stamp.modified_ns || !self.part.stack.shows_host_in(folder)?;
+        Ok(if is_likely { Moved::Probably } else { Moved::Possibly })
     }
 
-    /// Whether the run edited a file of the host's that is no longer there.
-    fn host_deleted_meanwhile(&self, path: &Path) -> io::Result<bool> {
-        let edited = self
+    /// Whether the host may have moved the ref at `path` during the run, and then packed it. It has not if the
+    /// run's log of the ref has all that the host's has.
+    fn host_packed_a_move(&self, path: &Path, place: Place) -> io::Result<bool> {
+        let Some((depth, name)) =
+            place.git.zip(place.in_git(path)).filter(|_| git_file(path, place) == Some(GitFile::Ref))
+        else {
+            return Ok(false);
+        };
+        let (host, git) = (&self.part.host, above(path, depth));
+        let is_repacked = host
+            .stat(&git.join(packed_refs::NAME))?
+            .is_some_and(|stat| Stamp::of(&stat).changed_ns >= self.outset.time_ns);
+        if !is_repacked || self.part.host_ref(path, place)?.is_none() {
+            return Ok(false);
+        }
+        let log = git.join("logs").join(name);
+        let runs_log = self
             .part
             .stack
-            .get(path)?
+            .get(&log)?
             .node()
-            .filter(|new| Stamp::of(&new.stat).modified_ns >= self.outset.time_ns);
-        let Some(new) = edited else { return Ok(false) };
+            .map(|node| node.read(packed_refs::MAX_BYTES))
+            .transpose()?
+            .flatten();
+        Ok(runs_log
+            .zip(host.read(&log, packed_refs::MAX_BYTES)?)
+            .is_none_or(|(runs, hosts)| !runs.starts_with(&hosts)))
+    }
+
+    /// Whether the run changed a file of the host's that is no longer there.
+    fn host_deleted_meanwhile(&self, path: &Path) -> io::Result<bool> {
+        let Some(new) = self.part.stack.get(path)?.node().filter(|new| !is_dir(&new.stat)) else {
+            return Ok(false);
+        };
         for folder in path.ancestors().skip(1) {
             if let Some(stat) = self.part.host.stat(folder)? {
-                let layer = &self.part.stack.layers[0];
-                return Ok(Stamp::of(&stat).changed_ns >= self.outset.time_ns
-                    && layer.was_copied_up(path, new.stat)?);
+                if Stamp::of(&stat).changed_ns < self.outset.time_ns {
+                    return Ok(false);
+                }
+                // A file that was only moved here is a copy-up too, and one saved by a rename is none.
+                let is_edited = Stamp::of(&new.stat).modified_ns >= self.outset.time_ns;
+                return Ok(is_edited && self.part.stack.layers[0].was_copied_up(path, new.stat)?
+                    || self.outset.tracked_inode(path).is_some());
             }
         }
         Ok(false)
     }
 }
 
-/// Whether `new` is one of git's logs with all that the host's has. `git gc` writes every log anew.
-fn extends_log(
-    path: &Path,
-    place: Place,
-    new: Option<Node<'_>>,
-    old: Option<&HostNode<'_>>,
-) -> io::Result<bool> {
-    let is_log = place.in_git(path).is_some_and(|inner| inner.starts_with("logs"));
-    let Some((new, old)) = new.zip(old).filter(|_| is_log) else { return Ok(false) };
-    let contents = new.read(MAX_LOG_BYTES)?.zip(old.node().read(MAX_LOG_BYTES)?);
-    Ok(contents.is_some_and(|(new, old)| new.starts_with(&old)))
+#[derive(Clone, Copy, PartialEq)]
+enum Moved {
+    No,
+    Possibly,
+    Probably,
 }

@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result};
@@ -103,7 +103,7 @@ impl Session {
             || !head.staging.is_empty()
         {
             idle.clear();
-            session.catch_up(&lock, caller)?;
+            session.catch_up(&lock, caller, writes.is_some())?;
             head = session.set.head()?.unwrap_or_default();
             (idle, others) = session.find_slots(&head)?;
         }
@@ -150,9 +150,12 @@ impl Session {
             return Ok(head);
         }
         let (mut head, records) = state::read_all(&self.set.state_file())?.unwrap_or_default();
-        if head.parts != parts && !head.layers.is_empty() {
+        if head.parts != parts && records.get(1).is_some_and(|git| !git.is_empty()) {
             let error = Error::new("the project's repository has moved since its pending changes were made");
-            return Err(error.with_remedy("apply or discard them, or run with --fresh"));
+            return Err(error.with_remedy("move it back to apply them, discard them, or run with --fresh"));
+        }
+        for (id, part) in head.layers.iter().flat_map(|id| (0..parts.len()).map(move |part| (*id, part))) {
+            std::fs::create_dir_all(self.set.upper(id, part)).context(|| self.set.cannot("add to"))?;
         }
         head.parts = parts;
         head.protect.extend(protect.iter().cloned());
@@ -171,7 +174,7 @@ impl Session {
     }
 
     /// Takes in what killed runs left, and stops if the host has changed what a pending change shadows.
-    fn catch_up(&mut self, lock: &Lock, caller: &Caller) -> Result<()> {
+    fn catch_up(&mut self, lock: &Lock, caller: &Caller, writes: bool) -> Result<()> {
         let load = || Opened::load(&self.set, lock, caller);
         self.clashes = as_owner(caller, || load()?.take_in_ended_runs(None))?.clashes;
         as_owner(caller, || {
@@ -180,8 +183,12 @@ impl Session {
             let changes = opened.settle(Scope::Launch)?;
             let stale =
                 changes.iter().filter(|change| change.conflict.is_some() && change.place.ignored.is_none());
-            let stale: Vec<_> = stale.map(|change| opened.shown(change.part, &change.path)).collect();
-            if stale.is_empty() { Ok(()) } else { Err(stale_error(&stale)) }
+            // A run that only reads may be there to look at the commits in question.
+            let stale: Vec<_> = stale
+                .filter(|change| writes || change.place.git.is_none())
+                .map(|change| opened.shown(change.part, &change.path))
+                .collect();
+            if stale.is_empty() { Ok(()) } else { Err(stale_error(&stale, &self.set, caller)) }
         })
     }
 
@@ -227,17 +234,16 @@ impl Session {
     }
 }
 
-fn stale_error(paths: &[PathBuf]) -> Error {
+fn stale_error(paths: &[PathBuf], set: &ChangeSet, caller: &Caller) -> Error {
     let names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| escaped(path).to_string()).collect();
     let more = if paths.len() > MAX_NAMED {
         format!(" and {} more", paths.len() - MAX_NAMED)
     } else {
         String::new()
     };
-    let path = if let [only] = paths { crate::shell_word(Path::new(only)) } else { "PATH".into() };
+    let has_siblings = ChangeSet::all(caller)
+        .is_ok_and(|all| all.iter().filter(|other| other.is_sibling_of(set)).count() > 1);
+    let ways = crate::review::ways_out(paths.iter().map(PathBuf::as_path), has_siblings.then_some(&set.name));
     Error::new(format!("{}{more} changed both on the host and in the pending changes", names.join(", ")))
-        .with_remedy(format!(
-            "keep the host's version with \"aio-run discard --path {path}\", keep the sandbox's with \
-         \"aio-run apply --force --path {path}\", or run with --fresh"
-        ))
+        .with_remedy(format!("{ways}; or run with --fresh"))
 }

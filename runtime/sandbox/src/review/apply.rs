@@ -18,8 +18,8 @@ use super::staging::{Staged, Staging, clear_staging, flush, set_owner};
 use super::{Class, Item, Review, Selection};
 use crate::git::safe_config;
 use crate::pending::files::{is_dir, open_dir};
+use crate::pending::git_file::{GitFile, git_file};
 use crate::pending::host::{Host, HostNode};
-use crate::pending::part::{GitFile, git_file};
 use crate::pending::places::above;
 use crate::pending::state::Stamp;
 use crate::pending::{Change, UNFINISHED_MODE};
@@ -64,6 +64,17 @@ impl Review<'_> {
         let taken: Vec<_> = (0..choices.len()).filter(|at| choices[*at].is_taken()).collect();
         self.check(&taken, options.force)?;
 
+        for change in
+            taken.iter().map(|at| &self.items[*at].change).filter(|change| change.conflict.is_some())
+        {
+            let kept = self
+                .keep_hosts_ref(change)
+                .context(|| format!("cannot keep the host's {}", escaped(&self.shown(change))))?;
+            let told = kept.map(|kept| {
+                format!("the host's value is kept as {}", escaped(&self.opened.shown(change.part, &kept)))
+            });
+            applied.altered.extend(told.map(|text| self.remark(change, text)));
+        }
         let written = self.write(&taken, &choices, &mut applied);
         if written.as_ref().is_ok_and(|done| done.len() == taken.len()) {
             self.opened.head.staging.clear();
@@ -143,6 +154,12 @@ impl Review<'_> {
                 return Err(Error::new(format!("{}: the host now has a folder with files there", cannot()))
                     .with_remedy("move that away first"));
             }
+            if change.conflict.is_some() && git_file(&change.path, change.place) == Some(GitFile::RefTable) {
+                let error =
+                    Error::new(format!("{}: it would undo all that the host has done to its refs", cannot()));
+                return Err(error
+                    .with_remedy(format!("use \"aio-run discard --path {}\"", crate::shell_word(&shown))));
+            }
             let is_lockable =
                 change.place.git.is_some() && git_file(&change.path, change.place) != Some(GitFile::Object);
             if is_lockable && matches!(part.host.stat(&change.path.with_added_extension("lock")), Ok(Some(_)))
@@ -150,6 +167,7 @@ impl Review<'_> {
                 fail!("{}: git is working on it on the host, or has left its .lock file behind", cannot());
             }
         }
+        self.check_objects(taken)?;
         if force { Ok(()) } else { self.check_commits(taken) }
     }
 
@@ -227,11 +245,10 @@ impl Review<'_> {
     }
 
     fn keep_unsafe_config(&mut self, part: usize, path: &Path, choices: &[Choice]) -> bool {
-        let at = path
-            .ends_with("config")
-            .then(|| self.items.iter().position(|item| item.change.part == part && item.change.path == path));
-        at.flatten().is_some_and(|at| choices[at] == Choice::TakeSafeConfig)
-            && self.rebase_if_reduced(part, path)
+        let at = self
+            .items
+            .binary_search_by(|item| (item.change.part, item.change.path.as_path()).cmp(&(part, path)));
+        at.is_ok_and(|at| choices[at] == Choice::TakeSafeConfig) && self.rebase_if_reduced(part, path)
     }
 
     /// If the generated configuration left settings out, the sandbox's stays pending as a change to it.

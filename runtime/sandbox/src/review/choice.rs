@@ -3,10 +3,11 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use super::repository::is_new_object;
 use super::{Class, Item, Selection};
 use crate::pending::files::is_dir;
-use crate::pending::part::{GitFile, git_file};
-use crate::pending::places::above;
+use crate::pending::git_file::{GitFile, git_file};
+use crate::pending::is_unfinished;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Choice {
@@ -77,24 +78,25 @@ fn on_its_own(item: &Item, selection: &Selection, all: bool) -> Choice {
     let names =
         |depth: usize| selection.depth_naming(change.part, &change.path).is_some_and(|named| named >= depth);
     let takes_ignored = change.place.ignored.is_none_or(|depth| all || names(depth));
-    let in_selected_repository = matches!(item.class, Class::GitData | Class::NewConfig(_))
-        && change
-            .place
-            .git
-            .is_some_and(|depth| selection.covers_repository(change.part, above(&change.path, depth)));
     match item.class {
-        _ if !selection.covers(change) && !in_selected_repository => Choice::NotSelected,
+        _ if !selection.covers(change) && !selection.brings(item) => Choice::NotSelected,
         Class::Protected(depth) | Class::NewConfig(depth) if names(depth) => Choice::Take,
         Class::Protected(depth)
             if change.place.ignored.is_some_and(|ignored| ignored < depth) && !takes_ignored =>
         {
             Choice::Ignored
         }
+        Class::Protected(depth) if change.place.git == Some(depth) && change.old.is_some() => {
+            Choice::Held("it belongs to a repository or a work tree that the sandbox removed")
+        }
         Class::Protected(_) => Choice::Held("it is protected, since it can make the host run code"),
         Class::Unfit(reason) => Choice::Held(reason),
         _ if !takes_ignored => Choice::Ignored,
         Class::NewConfig(_) => Choice::TakeSafeConfig,
-        _ if git_file(&change.path, change.place) == Some(GitFile::Object) && change.old.is_some() => {
+        _ if git_file(&change.path, change.place) == Some(GitFile::Object)
+            && !is_new_object(change)
+            && !change.old.as_ref().is_some_and(is_unfinished) =>
+        {
             Choice::Drop
         }
         _ => Choice::Take,

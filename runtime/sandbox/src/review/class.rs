@@ -18,6 +18,9 @@ use crate::pending::places::{above, below};
 use crate::pending::{Change, Opened, is_too_deep, is_unfinished, original_name};
 use crate::protected::{InGit, Protection, is_dot_git, is_git_folder};
 
+/// How deep in a settings folder links are looked for. Agents keep whole work trees further down.
+const MAX_LINK_DEPTH: usize = 3;
+
 /// A depth is that of the outermost path of the class: `--path` must name that one, or something in it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Class {
@@ -59,7 +62,7 @@ struct Judge<'a> {
 enum GitFolder {
     Existing,
     Created,
-    /// It is removed, or made out of a folder whose present files git would then obey.
+    /// It is removed or replaced, or made out of a folder whose present files git would then obey.
     Held,
 }
 
@@ -78,20 +81,24 @@ impl<'a> Judge<'a> {
             }
             // Links are looked for where tools read these names: at the top of a work tree.
             if folder.as_os_str().is_empty() || on_host(".git").is_some() {
-                for name in
-                    policy.protect.iter().filter(|name| absolute.join(name).symlink_metadata().is_ok())
-                {
-                    let inner = std::fs::read_dir(absolute.join(name))
-                        .into_iter()
-                        .flatten()
-                        .flatten()
-                        .map(|found| found.path());
-                    let links = inner.chain([absolute.join(name)]).filter(|path| path.is_symlink());
-                    links.for_each(|link| judge.protection.add_host_path(&link));
-                }
+                policy.protect.iter().for_each(|name| judge.add_links(&absolute.join(name), MAX_LINK_DEPTH));
             }
         }
         judge
+    }
+
+    /// Protects what the links at and below the host's `path` lead to.
+    fn add_links(&mut self, path: &Path, depth_left: usize) {
+        if path.is_symlink() {
+            self.protection.add_host_path(path);
+        }
+        for found in
+            (depth_left > 0).then(|| std::fs::read_dir(path).ok()).flatten().into_iter().flatten().flatten()
+        {
+            if found.file_type().is_ok_and(|kind| !kind.is_file()) {
+                self.add_links(&found.path(), if found.path().is_symlink() { 0 } else { depth_left - 1 });
+            }
+        }
     }
 
     fn class(&mut self, change: &Change) -> io::Result<Class> {
@@ -163,7 +170,11 @@ impl<'a> Judge<'a> {
         let state = if is_git_folder(None, on_host) {
             let head = folder.join("HEAD");
             let is_removed = matches!(self.part.stack.get(&head)?, crate::pending::stack::Found::Removed);
-            if is_removed { GitFolder::Held } else { GitFolder::Existing }
+            if is_removed || !self.part.stack.shows_host_in(folder)? {
+                GitFolder::Held
+            } else {
+                GitFolder::Existing
+            }
         } else if self.runs_nothing(folder, folder)? {
             GitFolder::Created
         } else {

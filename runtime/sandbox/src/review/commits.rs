@@ -3,7 +3,7 @@
 //! Only git can read a repository in all its formats, and this one is hostile, so git runs in a sandbox.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::path::{Path, PathBuf};
@@ -121,6 +121,16 @@ impl Review<'_> {
         Ok(())
     }
 
+    /// Whether each object of a pack has the name that its `index` gives it.
+    pub(super) fn is_sound_pack(&self, part: usize, folder: &Path, index: &Path) -> bool {
+        let pack = self.opened.parts[part].host.path.join(index).with_extension("pack");
+        // As for commits, there may be no git to ask.
+        !matches!(
+            self.git(part, folder, true, &["index-pack".as_ref(), "--verify".as_ref(), pack.as_os_str()], ""),
+            Ok(Err(_))
+        )
+    }
+
     /// The refs that differ, and the input with which `rev-list` walks the new commits.
     fn moved_refs(&self, part: usize, folder: &Path) -> Result<Answer<(Vec<RefChange>, String)>> {
         let parse = |text: &str| {
@@ -159,7 +169,7 @@ impl Review<'_> {
         part: usize,
         folder: &Path,
         pending: bool,
-        arguments: &[&str],
+        arguments: &[impl AsRef<OsStr>],
         input: &str,
     ) -> Result<Answer> {
         let root = self.opened.head.root();
@@ -181,8 +191,8 @@ impl Review<'_> {
         policy.env.extend(variables.map(|(name, value)| EnvVar { name: name.into(), value: Some(value) }));
         let command: Vec<OsString> = ["git", "--no-replace-objects", "-c", "core.commitGraph=false"]
             .iter()
-            .chain(arguments)
-            .map(Into::into)
+            .map(OsString::from)
+            .chain(arguments.iter().map(OsString::from))
             .collect();
 
         let prepare = || {

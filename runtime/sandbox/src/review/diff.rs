@@ -10,11 +10,12 @@ use serde::Serialize;
 
 use super::commits::{History, MAX_COMMITS};
 use super::patch::{Colour, Patch, Style, Version};
+use super::repository::only_grew;
 use super::{Class, Item, Review, Selection};
 use crate::git::config;
 use crate::paths::kind;
-use crate::pending::Change;
-use crate::pending::files::Node;
+use crate::pending::files::{Node, is_dir};
+use crate::pending::git_file::{GitFile, git_file};
 use crate::pending::places::above;
 use crate::protected::is_dot_git;
 use crate::{byte_size, count};
@@ -96,8 +97,10 @@ impl Review<'_> {
     pub fn summary(&self, paths: &[PathBuf], all: bool) -> Result<Summary<'_>> {
         let selection = Selection::new(self, paths)?;
         let mut summary = Summary { project: self.opened.head.root().into(), ..Summary::empty(self.name()) };
-        for item @ Item { change, class } in
-            self.items.iter().filter(|item| !item.change.implied && selection.covers(&item.change))
+        for item @ Item { change, class } in self
+            .items
+            .iter()
+            .filter(|item| (!item.change.implied || item.is_open_to_all()) && selection.covers(&item.change))
         {
             let names =
                 |depth| selection.depth_naming(change.part, &change.path).is_some_and(|named| named >= depth);
@@ -106,7 +109,7 @@ impl Review<'_> {
                 (Some(depth), _) if !all && !names(depth) => Some(&mut summary.ignored),
                 (_, Class::GitData)
                     if change.conflict.is_none()
-                        && self.is_in_real_repository(change)
+                        && self.is_routine(item)
                         && !change.place.git.is_some_and(|depth| names(depth + 1)) =>
                 {
                     Some(&mut summary.git_data)
@@ -158,17 +161,38 @@ impl Review<'_> {
         Ok(summary)
     }
 
-    /// A few empty files make any new folder a bare repository, which must not hide what else it holds.
-    fn is_in_real_repository(&self, change: &Change) -> bool {
-        let folder = above(&change.path, change.place.git.unwrap_or(0));
-        folder.iter().any(is_dot_git)
-            || matches!(self.opened.parts[change.part].host.stat(&folder.join("HEAD")), Ok(Some(_)))
+    /// Whether it is git's data of a kind that the list of commits and refs accounts for, or that only grows.
+    fn is_routine(&self, item @ Item { change, .. }: &Item) -> bool {
+        let (part, folder) =
+            (&self.opened.parts[change.part], above(&change.path, change.place.git.unwrap_or(0)));
+        let (head, inner) = (folder.join("HEAD"), change.place.in_git(&change.path).unwrap_or(&change.path));
+        let is_folder = |stat: &Option<Stat>| stat.as_ref().is_some_and(is_dir);
+        if item.is_open_to_all() || is_folder(&change.old) && is_folder(&change.new) {
+            return false;
+        }
+        if !matches!(part.host.stat(&head), Ok(Some(_))) {
+            // A few empty files make any new folder a bare repository, which must not hide what else it holds.
+            return folder.iter().any(|name| name == ".git")
+                && part.stack.get(&head).is_ok_and(|found| found.node().is_some());
+        }
+        match git_file(&change.path, change.place) {
+            _ if is_folder(&change.old) || is_folder(&change.new) => true,
+            Some(GitFile::Log) => only_grew(part, change),
+            Some(_) => true,
+            None => {
+                let is_split_index = inner.file_stem().is_some_and(|stem| stem == "sharedindex");
+                inner == "HEAD"
+                    || inner.starts_with("reftable")
+                    || is_split_index
+                    || inner.starts_with("lfs") && change.old.is_none()
+            }
+        }
     }
 
     /// The host's and the sandbox's content, where they have any. `None` if one is longer than `limit`.
     fn versions(&self, item: &Item, limit: u64) -> io::Result<Option<(Option<Version>, Option<Version>)>> {
         let (part, path) = (&self.opened.parts[item.change.part], &item.change.path);
-        let read = |node: Option<Node<'_>>| {
+        let read = |node: Option<Node<'_>>, is_hosts: bool| {
             let Some(node) = node.filter(|node| Side::of(&node.stat).has_content()) else {
                 return Ok(Some(None));
             };
@@ -180,11 +204,15 @@ impl Review<'_> {
                 0o100755
             };
             // Reading is the check that `review` repeats with more rights, so it must come before any output.
-            (node.stat.st_size as u64 > limit).then(|| node.open()).transpose()?;
-            io::Result::Ok(node.read(limit)?.map(|content| Some(Version { mode, content })))
+            let read = (node.stat.st_size as u64 > limit)
+                .then(|| node.open())
+                .transpose()
+                .and_then(|_| node.read(limit));
+            let content = if is_hosts { node.unless_foreign(read)?.flatten() } else { read? };
+            io::Result::Ok(content.map(|content| Some(Version { mode, content })))
         };
-        Ok(read(part.host.get(path)?.as_ref().map(|old| old.node()))?
-            .zip(read(part.stack.get(path)?.node())?))
+        Ok(read(part.host.get(path)?.as_ref().map(|old| old.node()), true)?
+            .zip(read(part.stack.get(path)?.node(), false)?))
     }
 
     pub fn write_patch(
@@ -204,7 +232,7 @@ impl Review<'_> {
         for listed in &summary.changes {
             let mut remarks = listed.remarks();
             let versions = self.versions(listed.item, MAX_SHOWN_BYTES)?;
-            remarks.extend(versions.is_none().then(|| "too large to show".into()));
+            remarks.extend(versions.is_none().then(|| "too large to show, or not readable".into()));
             if !remarks.is_empty() {
                 writeln!(
                     out,

@@ -7,10 +7,11 @@ mod commits;
 mod diff;
 pub mod inventory;
 mod patch;
+mod repository;
 mod select;
 mod staging;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use aio_sys::{Error, Result};
 pub use class::Class;
@@ -23,9 +24,9 @@ pub(crate) use staging::clear_staging;
 use crate::caller::Caller;
 use crate::identity::as_owner;
 use crate::pending::files::is_dir;
-use crate::pending::places::above;
 use crate::pending::{Change, ChangeSet, Clash, Opened, Scope};
 use crate::project::Project;
+use crate::shell_word;
 
 pub struct Review<'a> {
     caller: &'a Caller,
@@ -48,6 +49,11 @@ impl Item {
             .place
             .ignored
             .filter(|ignored| !matches!(self.class, Class::Protected(depth) if depth <= *ignored))
+    }
+
+    /// A new folder that any user may write to, which is worth a line even if it comes with its content.
+    fn is_open_to_all(&self) -> bool {
+        self.change.new.is_some_and(|new| is_dir(&new) && new.st_mode & 0o002 != 0)
     }
 
     fn has_special_bits(&self) -> bool {
@@ -79,6 +85,38 @@ where
         as_owner(caller, || set.delete())?;
     }
     Ok(Some(done))
+}
+
+/// The commands that settle conflicts at `paths`, as the user sees those.
+pub fn ways_out<'a>(paths: impl Iterator<Item = &'a Path>, set: Option<&String>) -> String {
+    let (paths, name): (Vec<_>, _) =
+        (paths.collect(), set.map(|name| format!(" {name}")).unwrap_or_default());
+    // A path is absolute in a repository outside the project, which .git stands for.
+    let git_folder = |path: &'a Path| {
+        if path.is_absolute() {
+            Some(Path::new(".git"))
+        } else {
+            path.ancestors().skip(1).find(|folder| folder.ends_with(".git"))
+        }
+    };
+    let folder = paths
+        .first()
+        .and_then(|first| git_folder(first))
+        .filter(|folder| paths.iter().all(|path| git_folder(path) == Some(folder)));
+    if let Some(folder) =
+        folder.filter(|_| !paths.iter().all(|path| path.ends_with("packed-refs") || path.ends_with("config")))
+    {
+        let (refs, folder) = (shell_word(&folder.join("refs")), shell_word(folder));
+        return format!(
+            "take the sandbox's commits and branches with \"aio-run apply{name} --force --path {refs}\", which gives a branch \
+             that it moves a second name; then keep the host's checkout with \"aio-run discard{name} --path {folder}\", or take \
+             the sandbox's with \"aio-run apply{name} --force --path {folder}\""
+        );
+    }
+    let path = if let [only] = paths[..] { shell_word(only) } else { "PATH".into() };
+    format!(
+        "keep the host's version with \"aio-run discard{name} --path {path}\", or the sandbox's with \"aio-run apply{name} --force --path {path}\""
+    )
 }
 
 /// A set that cannot be read counts as having some.
@@ -148,15 +186,11 @@ impl Review<'_> {
         let count =
             self.items.iter().filter(|item| !item.change.implied && selection.covers(&item.change)).count();
         let mut dropped = self.opened.recorded(|part, path| selection.covers_path(part, path));
-        let is_data = |item: &&Item| {
-            item.class == Class::GitData
-                && item.change.place.git.is_some_and(|depth| {
-                    selection.covers_repository(item.change.part, above(&item.change.path, depth))
-                })
-        };
-        // An index without its commit, or a ref without its objects, would be a broken repository.
-        let with_them: Vec<_> =
-            self.items.iter().filter(is_data).filter(|item| !selection.covers(&item.change)).collect();
+        let with_them: Vec<_> = self
+            .items
+            .iter()
+            .filter(|item| selection.takes_down(item) && !selection.covers(&item.change))
+            .collect();
         let count = count + with_them.iter().filter(|item| !item.change.implied).count();
         dropped.extend(with_them.iter().map(|item| (item.change.part, item.change.path.clone())));
         self.finish(dropped).map(|()| count)

@@ -1,5 +1,6 @@
 //! `--path`: which changes a command acts on.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use aio_sys::text::escaped;
@@ -9,20 +10,28 @@ use super::{Class, Item, Review};
 use crate::paths::{normalize, real_or_future};
 use crate::pending::Change;
 use crate::pending::files::is_dir;
+use crate::pending::git_file::{GitFile, git_file};
 use crate::pending::places::above;
 use crate::shell_word;
 
 /// Parts and paths in them. With none, it covers everything.
 pub struct Selection {
     named: Vec<(usize, PathBuf)>,
-    /// Git folders whose data is covered as a whole, since one file of it makes no sense without the others.
-    git_folders: Vec<(usize, PathBuf)>,
+    /// The git folders of which some data is selected.
+    git_folders: BTreeMap<(usize, PathBuf), GitData>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct GitData {
+    has_objects: bool,
+    /// The host has no such repository yet.
+    is_new: bool,
 }
 
 impl Selection {
     /// A path starts from the current directory, or from the project's root if it names no change there.
     pub fn new(review: &Review<'_>, paths: &[PathBuf]) -> Result<Self> {
-        let mut selection = Self { named: Vec::new(), git_folders: Vec::new() };
+        let mut selection = Self { named: Vec::new(), git_folders: BTreeMap::new() };
         for path in paths {
             let locate = |base: &Path| {
                 let absolute = normalize(&base.join(path));
@@ -38,7 +47,15 @@ impl Selection {
                 };
                 let has_changes =
                     |(part, path): &(usize, PathBuf)| below(review, *part, path).next().is_some();
-                [Some(absolute), resolved]
+                // Where the repository lies outside the project, .git stands for it.
+                let outer = review
+                    .opened
+                    .parts
+                    .get(1)
+                    .zip(absolute.strip_prefix(review.opened.head.root().join(".git")).ok());
+                let outer =
+                    outer.map(|(part, rest)| part.host.path.components().chain(rest.components()).collect());
+                [Some(absolute), resolved, outer]
                     .into_iter()
                     .flatten()
                     .filter_map(|absolute| in_part(&absolute))
@@ -50,13 +67,19 @@ impl Selection {
                     .with_remedy("\"aio-run diff --stat\" lists them")
             };
             let (part, path) = found.ok_or_else(missing)?;
-            let data = below(review, part, &path).filter(|item| item.class == Class::GitData);
-            let folders = data.filter_map(|item| {
-                item.change.place.git.map(|depth| (part, above(&item.change.path, depth).into()))
-            });
-            selection.git_folders.extend(folders);
-            selection.git_folders.sort();
-            selection.git_folders.dedup();
+            for change in below(review, part, &path)
+                .filter(|item| item.class == Class::GitData)
+                .map(|item| &item.change)
+            {
+                let folder = above(&change.path, change.place.git.unwrap_or(0));
+                let is_new =
+                    || !matches!(review.opened.parts[part].host.stat(&folder.join("HEAD")), Ok(Some(_)));
+                let data = selection
+                    .git_folders
+                    .entry((part, folder.into()))
+                    .or_insert_with(|| GitData { has_objects: false, is_new: is_new() });
+                data.has_objects |= git_file(&change.path, change.place) == Some(GitFile::Object);
+            }
             selection.named.push((part, path));
         }
         Ok(selection)
@@ -83,9 +106,35 @@ impl Selection {
         self.covers_path(change.part, &change.path)
     }
 
-    /// Whether some of the data in this git folder is selected.
-    pub fn covers_repository(&self, part: usize, folder: &Path) -> bool {
-        self.git_folders.iter().any(|(at, known)| *at == part && known == folder)
+    /// Whether applying the selection must apply `item` too: a ref needs its objects and brings its log, and a
+    /// new repository comes whole.
+    pub fn brings(&self, item: &Item) -> bool {
+        self.data_of(item).is_some_and(|(data, inner)| {
+            let is_stored = ["objects", "lfs"].iter().any(|name| inner.starts_with(name))
+                || inner.file_stem().is_some_and(|stem| stem == "sharedindex");
+            data.is_new || is_stored || self.covers_ref_of(item, inner)
+        })
+    }
+
+    /// Whether discarding the selection must discard `item` too: anything may need an object.
+    pub fn takes_down(&self, item: &Item) -> bool {
+        self.data_of(item).is_some_and(|(data, inner)| data.has_objects || self.covers_ref_of(item, inner))
+    }
+
+    /// What is selected of the git folder that `item` is data of, and its path in there.
+    fn data_of<'a>(&self, Item { change, class }: &'a Item) -> Option<(GitData, &'a Path)> {
+        let depth = change.place.git.filter(|_| {
+            !self.git_folders.is_empty() && matches!(class, Class::GitData | Class::NewConfig(_))
+        })?;
+        self.git_folders
+            .get(&(change.part, above(&change.path, depth).into()))
+            .copied()
+            .zip(change.place.in_git(&change.path))
+    }
+
+    fn covers_ref_of(&self, Item { change, .. }: &Item, inner: &Path) -> bool {
+        let folder = above(&change.path, change.place.git.unwrap_or(0));
+        inner.strip_prefix("logs").is_ok_and(|name| self.covers_path(change.part, &folder.join(name)))
     }
 
     /// A host file cannot come back while the sandbox has a file in place of its folder.

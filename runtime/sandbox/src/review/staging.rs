@@ -18,6 +18,7 @@ use rustix::fs::{
 
 use super::Review;
 use super::choice::Choice;
+use super::repository::merged_log;
 use crate::git::safe_config;
 use crate::paths::kind;
 use crate::pending::files::{Node, is_dir, open_dir};
@@ -144,6 +145,7 @@ impl Staging {
                     Choice::TakeSafeConfig => file.write_all(
                         &safe_config::generate(&new.read(safe_config::MAX_BYTES)?.unwrap_or_default()).text,
                     )?,
+                    _ if change.merges => file.write_all(&merged_log(part, &change.path, &new)?)?,
                     _ => copy(&new, &mut file)?,
                 }
                 if let Some(old) = part.host.get(&change.path)?.filter(|old| kind(&old.stat).is_file()) {

@@ -104,14 +104,14 @@ fn branches_merges_rebases_and_gc_arrive(w: &World) {
 }
 
 #[apply(both)]
-fn one_file_of_gits_data_takes_the_rest_along(w: &World) {
+fn a_ref_brings_its_objects_and_objects_take_their_refs_down(w: &World) {
     let commit = "echo x >> new; git add new; git commit -qm inside";
     w.inside("", commit).ok();
     w.host("aio-run discard --path .git/objects").ok();
     w.inside("", "git fsck; git status --porcelain").prints("?? new");
     w.inside("", commit).ok();
-    w.host("aio-run apply --path .git/refs/heads/main > /dev/null; git fsck; git status --porcelain")
-        .prints(" D new");
+    w.host("aio-run apply --path .git/refs/heads/main > /dev/null; git fsck; git log -1 --format=%s")
+        .prints("inside");
 }
 
 #[apply(both)]

@@ -150,7 +150,7 @@ fn a_tracked_file_is_not_ignored_whatever_the_rules_say(w: &World) {
 fn only_the_hosts_ignore_rules_count(w: &World) {
     w.inside("", "mkdir .git/info; echo '*' | tee .gitignore src/.gitignore > .git/info/exclude; touch new")
         .ok();
-    assert_eq!(changes(w), "added .gitignore, added new, added src/.gitignore");
+    assert_eq!(changes(w), "added .git/info/exclude, added .gitignore, added new, added src/.gitignore");
     w.host("aio-run discard; mkdir -p .git/info ~/.config/git; echo a > .git/info/exclude").ok();
     w.host("echo b > ~/.config/git/ignore; printf 'c\\n!a\\n' > src/.gitignore").ok();
     w.inside("", "touch a b c src/a src/b src/c").ok();
@@ -177,7 +177,8 @@ fn a_commit_that_the_host_packs_during_a_run_is_a_conflict(w: &World) {
     let run = begin(w, "git commit -qm inside --allow-empty");
     w.host("git commit -qm host --allow-empty; git gc -q").ok();
     end(run, "").ok();
-    assert_conflict(w, ".git/logs/refs/heads/main");
+    w.inside("", "true").refused(125, ".git/refs/heads/main");
+    w.host("aio-run apply").exits(1);
 }
 
 #[apply(both)]

@@ -1,6 +1,7 @@
 //! Pending changes, and the commands that show, apply and drop them.
 
 mod apply;
+mod both_sides;
 mod concurrent;
 mod diff;
 mod git;
