@@ -1,7 +1,7 @@
 //! Finding and executing the command, under its filter.
 
 use std::ffi::{CString, OsStr, OsString};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use nix::sys::signal::{SigSet, Signal};
 use rustix::fs::{Access, FileType, Mode, OFlags, access, open, stat};
 use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, setpgid, setrlimit};
 
-use crate::plan::Process;
+use crate::plan::{Confinement, Process};
 
 pub struct Command {
     pub pid: Pid,
@@ -30,51 +30,81 @@ pub fn set_stream(number: usize, fd: BorrowedFd<'_>) -> Result<()> {
     .context(|| "cannot connect a standard stream")
 }
 
-/// Starts the command as a job of its own, in the foreground of `terminal`.
-pub fn spawn(process: &Process, terminal: Option<BorrowedFd<'_>>) -> Result<Command> {
-    let Some(name) = process.argv.first() else { fail!("there is no command to run") };
-    let path = find(name, &process.env)?;
-    let program = c_string(path.as_os_str())?;
-    let array = |strings: &[OsString]| {
-        strings.iter().map(|text| c_string(text)).collect::<Result<_>>().map(StringArray::new)
-    };
-    let (arguments, environment) = (array(&process.argv)?, array(&process.env)?);
-
-    // The child shares this process's memory and descriptors, so it reports through these variables.
-    let (mut listener, mut prepared, mut execute_errno) = (None, Ok(()), None);
-    let pid = vfork(|| {
-        prepared = prepare(process, terminal).map(|installed| listener = installed);
-        if prepared.is_ok() {
-            execute_errno = Some(execute(&program, &arguments, &environment));
-        }
-        1
-    })
-    .context(|| "cannot start the command's process")?;
-    prepared?;
-    execute_errno.map_or(Ok(Command { pid, listener }), |errno| Err(failed_to_execute(name, &path, errno)))
+/// A command that has been found, with all that starting it takes.
+pub struct Program {
+    name: OsString,
+    path: PathBuf,
+    arguments: Vec<CString>,
+    environment: Vec<CString>,
+    max_tasks: Option<u64>,
+    terminal: Option<OwnedFd>,
 }
 
-fn prepare(process: &Process, terminal: Option<BorrowedFd<'_>>) -> Result<Option<Listener>> {
-    setpgid(None, None).context(|| "cannot make a process group")?;
-    if let Some(terminal) = terminal {
-        // SIGTTOU is still blocked, so a background group may do this.
-        rustix::termios::tcsetpgrp(terminal, getpid()).context(|| "cannot take the terminal's foreground")?;
+impl Program {
+    /// It will be a job of its own, in the foreground of `terminal`.
+    pub fn find(process: &Process, terminal: Option<&OwnedFd>) -> Result<Self> {
+        let Some(name) = process.argv.first() else { fail!("there is no command to run") };
+        let c_strings =
+            |strings: &[OsString]| strings.iter().map(|text| c_string(text)).collect::<Result<_>>();
+        Ok(Self {
+            name: name.clone(),
+            path: find(name, &process.env)?,
+            arguments: c_strings(&process.argv)?,
+            environment: c_strings(&process.env)?,
+            max_tasks: process.max_tasks,
+            terminal: terminal
+                .map(OwnedFd::try_clone)
+                .transpose()
+                .context(|| "cannot pass on the terminal")?,
+        })
     }
-    // The caller ignores SIGPIPE.
-    reset_signal(Signal::SIGPIPE)
-        .and_then(|()| SigSet::empty().thread_set_mask())
-        .context(|| "cannot reset signals")?;
-    if let Some(wanted) = process.max_tasks {
-        let present = getrlimit(Resource::Nproc).maximum;
-        let limit = Some(present.map_or(wanted, |present| present.min(wanted)));
-        setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })
-            .context(|| "cannot limit processes")?;
+
+    /// `last_step` runs in the new process, which until it executes shares this one's memory and descriptors.
+    pub fn spawn(mut self, mut last_step: impl FnMut() -> Result<()>) -> Result<Pid> {
+        let program = c_string(self.path.as_os_str())?;
+        let [arguments, environment] = [&mut self.arguments, &mut self.environment]
+            .map(|strings| StringArray::new(std::mem::take(strings)));
+        let (mut prepared, mut execute_errno) = (Ok(()), None);
+        let pid = vfork(|| {
+            prepared = self.prepare().and_then(|()| last_step());
+            if prepared.is_ok() {
+                execute_errno = Some(execute(&program, &arguments, &environment));
+            }
+            1
+        })
+        .context(|| "cannot start the command's process")?;
+        prepared?;
+        execute_errno.map_or(Ok(pid), |errno| Err(failed_to_execute(&self.name, &self.path, errno)))
     }
-    let listening = process.seccomp_with_listener.as_ref();
-    match listening.map(|filter| seccomp::install_with_listener(&filter.program, filter.flags)) {
-        None | Some(Err(Errno::BUSY)) => {
-            seccomp::install(&process.seccomp.program, process.seccomp.flags).map(|()| None)
+
+    fn prepare(&self) -> Result<()> {
+        setpgid(None, None).context(|| "cannot make a process group")?;
+        if let Some(terminal) = &self.terminal {
+            // A background group may do this only with SIGTTOU blocked.
+            SigSet::all().thread_set_mask().context(|| "cannot block signals")?;
+            rustix::termios::tcsetpgrp(terminal, getpid())
+                .context(|| "cannot take the terminal's foreground")?;
         }
+        // The caller ignores SIGPIPE.
+        reset_signal(Signal::SIGPIPE)
+            .and_then(|()| SigSet::empty().thread_set_mask())
+            .context(|| "cannot reset signals")?;
+        let Some(wanted) = self.max_tasks else { return Ok(()) };
+        let limit = Some(getrlimit(Resource::Nproc).maximum.map_or(wanted, |present| present.min(wanted)));
+        setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })
+            .context(|| "cannot limit processes")
+    }
+}
+
+/// Installs the command's filter on the calling thread.
+pub fn install_filter(
+    Confinement { seccomp: plain, seccomp_with_listener, .. }: &Confinement,
+) -> Result<Option<Listener>> {
+    match seccomp_with_listener
+        .as_ref()
+        .map(|filter| seccomp::install_with_listener(&filter.program, filter.flags))
+    {
+        None | Some(Err(Errno::BUSY)) => seccomp::install(&plain.program, plain.flags).map(|()| None),
         Some(installed) => installed.map(Some),
     }
     .context(|| "cannot install the seccomp filter")

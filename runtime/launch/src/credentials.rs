@@ -20,9 +20,9 @@ pub fn become_user(process: &Process, maps: MapWriter) -> Result<()> {
         .context(|| format!("cannot become user {}:{}", process.uid, process.gid))
 }
 
-/// Reduces this process to what the command will have.
-pub fn drop_privileges(process: &Process) -> Result<()> {
-    set_capabilities(CapabilitySet::from_bits_retain(process.capabilities))
+/// Reduces this thread to what the command will have.
+pub fn drop_privileges(capabilities: u64) -> Result<()> {
+    set_capabilities(CapabilitySet::from_bits_retain(capabilities))
         .and_then(|()| thread::set_no_new_privs(true))
         .context(|| "cannot drop capabilities")
 }

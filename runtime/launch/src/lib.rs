@@ -10,9 +10,9 @@ pub mod ids;
 mod init;
 pub mod mountinfo;
 mod mounts;
-mod network;
 mod parent;
 pub mod plan;
+mod second_thread;
 mod setup;
 mod terminal;
 

@@ -203,13 +203,22 @@ pub struct Process {
     pub cwd: PathBuf,
     pub uid: u32,
     pub gid: u32,
-    /// The content of all five sets.
-    #[serde(serialize_with = "capability_names")]
-    pub capabilities: u64,
     /// `RLIMIT_NPROC`, which counts pid 1 and threads too.
     pub max_tasks: Option<u64>,
     /// The caller's own is kept where it is higher and may not be lowered.
     pub oom_score_adj: i16,
+    #[serde(flatten)]
+    pub confinement: Confinement,
+    /// Lets a thread of pid 1 confine itself while the mounts are made, and then start the command. The filter
+    /// must allow what that takes, and the limits must have room for the thread.
+    pub confine_early: bool,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Confinement {
+    /// The content of all five sets.
+    #[serde(serialize_with = "capability_names")]
+    pub capabilities: u64,
     pub seccomp: Filter,
     /// The same filter with a listener in pid 1. A process tree can have only one listener, so where an
     /// outer sandbox has it, `seccomp` is used.
@@ -217,7 +226,7 @@ pub struct Process {
 }
 
 /// A compiled seccomp program. It is installed under `no_new_privs`.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Filter {
     #[serde(rename = "instructions", serialize_with = "instruction_count")]
     pub program: Vec<u8>,

@@ -3,6 +3,7 @@
 use std::os::fd::{AsFd, OwnedFd};
 
 use aio_sys::process::{close_inherited, erase_environment};
+use aio_sys::seccomp::Listener;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Kind, Result, fail};
 use nix::sched::{CloneFlags, unshare};
@@ -10,12 +11,13 @@ use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_paren
 
 use crate::cgroup::Cgroup;
 use crate::channel::{Report, Request, SandboxEnd};
+use crate::command::{Command, Program};
 use crate::ids::{refused, write_proc};
 use crate::init::Init;
 use crate::mounts::{self, Sources};
-use crate::network::NewNetwork;
 use crate::parent::Handles;
 use crate::plan::{MapWriter, Namespace, Plan};
+use crate::second_thread::SecondThread;
 use crate::{command, credentials};
 
 const FAILED: u8 = 125;
@@ -47,42 +49,50 @@ impl Setup<'_> {
         // These two need the caller's identity, which root's sandbox is about to lose.
         self.raise_oom_score()?;
         sources.open_the_rest()?;
-        // After those are open: with a second thread, growing the table of descriptors waits for RCU.
-        let mut network = self.make_namespaces()?;
+        self.make_namespaces()?;
         self.get_id_maps()?;
         credentials::become_user(process, self.plan.ids.written_by)?;
+        // After the sources are open: with a second thread, growing the table of descriptors waits for RCU.
+        let mut thread = SecondThread::start(self.plan)?;
         // A change of user clears both settings.
         self.guard_this_process()?;
         self.set_hostname()?;
-        mounts::build_root(self.plan, sources, &mut network)?;
-        network.enter()?;
+        mounts::build_root(self.plan, sources, &mut thread)?;
+        thread.enter_network()?;
         rustix::process::chdir(&process.cwd)
             .context(|| format!("cannot enter {}", escaped(&process.cwd)))
             .map_err(|error| error.with_kind(Kind::NoWorkingDirectory))?;
-        self.set_streams()?;
+        let mut listener = thread.listener()?;
+        self.set_streams(listener.as_ref())?;
         let terminal = self.start_session()?;
-        credentials::drop_privileges(process)?;
+        credentials::drop_privileges(process.confinement.capabilities)?;
         let init = Init::prepare(self.plan, self.channel)?;
-        let command = command::spawn(process, terminal.as_ref().map(|(_, slave)| slave.as_fd()))?;
+        let program = Program::find(process, terminal.as_ref().map(|(_, slave)| slave))?;
+        let pid = if process.confine_early {
+            thread.spawn(program)?
+        } else {
+            thread.finish();
+            program.spawn(|| {
+                command::install_filter(&process.confinement).map(|installed| listener = installed)
+            })?
+        };
         let (master, slave) = terminal.unzip();
         self.channel.send(&Report::Started, master.as_ref().map(AsFd::as_fd))?;
         drop(master);
-        init.supervise(command, slave)
+        init.supervise(Command { pid, listener }, slave)
     }
 
-    fn make_namespaces(&self) -> Result<NewNetwork> {
-        let (mut flags, mut network) = (CloneFlags::empty(), NewNetwork::default());
-        for namespace in &self.plan.namespaces {
-            match namespace {
-                Namespace::Network => network = NewNetwork::start()?,
-                Namespace::Ipc => flags |= CloneFlags::CLONE_NEWIPC,
-                Namespace::Uts => flags |= CloneFlags::CLONE_NEWUTS,
-                Namespace::Cgroup => flags |= CloneFlags::CLONE_NEWCGROUP,
-            }
-        }
-        let refused =
-            |errno| refused(Errno::from_raw_os_error(errno as i32), "cannot make the sandbox's namespaces");
-        unshare(flags).map(|()| network).map_err(refused)
+    /// All but the network's, which the second thread makes.
+    fn make_namespaces(&self) -> Result<()> {
+        let flags = self.plan.namespaces.iter().map(|namespace| match namespace {
+            Namespace::Network => CloneFlags::empty(),
+            Namespace::Ipc => CloneFlags::CLONE_NEWIPC,
+            Namespace::Uts => CloneFlags::CLONE_NEWUTS,
+            Namespace::Cgroup => CloneFlags::CLONE_NEWCGROUP,
+        });
+        unshare(flags.collect()).map_err(|errno| {
+            refused(Errno::from_raw_os_error(errno as i32), "cannot make the sandbox's namespaces")
+        })
     }
 
     fn raise_oom_score(&self) -> Result<()> {
@@ -121,11 +131,17 @@ impl Setup<'_> {
             .map_err(|errno| refused(errno, "cannot set the host name"))
     }
 
-    fn set_streams(&self) -> Result<()> {
+    fn set_streams(&self, listener: Option<&Listener>) -> Result<()> {
         for (number, stream) in self.handles.streams.iter().enumerate() {
             stream.map_or(Ok(()), |fd| command::set_stream(number, fd))?;
         }
-        let keep: Vec<_> = self.handles.held.into_iter().chain([self.channel.as_fd()]).collect();
+        let keep: Vec<_> = self
+            .handles
+            .held
+            .into_iter()
+            .chain([self.channel.as_fd()])
+            .chain(listener.map(AsFd::as_fd))
+            .collect();
         close_inherited(3, &keep).context(|| "cannot close inherited descriptors")
     }
 

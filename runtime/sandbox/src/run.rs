@@ -137,6 +137,7 @@ impl<'a> Run<'a> {
         let mut prepared = self.prepare(session, private)?;
         let ended = self
             .launch(&mut prepared, session, streams)
+            .inspect(|_| session.into_iter().for_each(Session::mounted))
             .and_then(|(supervisor, plan)| Ok((supervisor.wait()?, plan)));
         let duration = started.elapsed();
         let parts = prepared.workspace.iter().flat_map(|workspace| &workspace.parts);

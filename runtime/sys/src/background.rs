@@ -6,7 +6,7 @@ use std::sync::mpsc::{Receiver, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::thread::{Builder, JoinHandle};
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu};
+use rustix::thread::{CpuSet, sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 const STACK_BYTES: usize = 256 << 10;
 
@@ -29,15 +29,17 @@ impl<T: Send + 'static> Background<T> {
             libc::mallopt(libc::M_ARENA_MAX, 1);
         }
         let ((sender, receiver), has_begun) = (sync_channel(1), Arc::new(Mutex::new(false)));
-        let flag = has_begun.clone();
+        let (flag, allowed) = (has_begun.clone(), sched_getaffinity(None).ok());
         let handle = Builder::new().stack_size(STACK_BYTES).spawn(move || {
             *flag.lock().unwrap_or_else(PoisonError::into_inner) = true;
+            // What the job starts must not inherit the narrower set below.
+            let _ = allowed.map(|allowed| sched_setaffinity(None, &allowed));
             let _ = sender.send(job());
         })?;
         let thread = Thread { handle, has_begun };
         // If the other CPUs are busy for an instant, the scheduler queues the thread behind this one, and
         // the job is over before it would balance them.
-        if let Ok(mut others) = sched_getaffinity(None) {
+        if let Some(mut others) = allowed {
             others.unset(sched_getcpu());
             thread.move_if_unstarted(&others);
         }

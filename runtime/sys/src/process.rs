@@ -44,6 +44,7 @@ impl Child {
 /// The copy never returns to the caller's frames, so it drops nothing that they own.
 pub fn fork_into(namespaces: CloneFlags, mut body: impl FnMut() -> u8) -> Result<Child> {
     assert!(!namespaces.contains(CloneFlags::CLONE_VM));
+    crate::background::join_all();
     let mut pidfd: RawFd = -1;
     let pid = clone(namespaces.bits() | libc::CLONE_PIDFD, &mut body, &mut pidfd)?;
     // SAFETY: CLONE_PIDFD stored a new descriptor, which nothing else owns.
@@ -51,7 +52,7 @@ pub fn fork_into(namespaces: CloneFlags, mut body: impl FnMut() -> u8) -> Result
 }
 
 /// Runs `body` in a child that shares this process's memory and descriptors, which spares copying them.
-/// Returns once the child has executed a program or exited. The process must have one thread.
+/// Returns once the child has executed a program or exited.
 pub fn vfork(mut body: impl FnMut() -> u8) -> Result<Pid> {
     clone(libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES, &mut body, &mut -1)
 }
@@ -63,7 +64,6 @@ fn clone(flags: libc::c_int, mut body: &mut dyn FnMut() -> u8, pidfd: &mut RawFd
         let body = unsafe { &mut *body.cast::<&mut dyn FnMut() -> u8>() };
         catch_unwind(AssertUnwindSafe(body)).unwrap_or(PANICKED).into()
     }
-    crate::background::join_all();
     let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
     let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
     let pidfd: *mut RawFd = pidfd;

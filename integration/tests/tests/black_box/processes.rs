@@ -75,3 +75,9 @@ fn a_command_cannot_stop_its_caller(w: &World) {
         "bash -mc \"sh -c \\\"aio-run --timeout 1s -- kill -STOP 0; echo status \\\\\\$?\\\"; true\"";
     w.terminal(script).finish().shows("status 124");
 }
+
+#[apply(both)]
+fn the_command_may_use_every_cpu_that_its_caller_may(w: &World) {
+    let allowed = "grep Cpus_allowed_list /proc/self/status";
+    w.inside("", allowed).prints(w.host(allowed).text());
+}

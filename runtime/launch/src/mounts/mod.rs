@@ -17,10 +17,10 @@ pub use sources::Sources;
 use sources::{DEVICE_NAME, Opened, clone_tree, is_dir};
 use stage::{Stage, attach, mount_new, path_of};
 
-use crate::network::NewNetwork;
 use crate::plan::{Entry, Mount, Overlay, Plan, Source, Step, Upper};
+use crate::second_thread::SecondThread;
 
-pub fn build_root(plan: &Plan, sources: Sources<'_>, network: &mut NewNetwork) -> Result<()> {
+pub fn build_root(plan: &Plan, sources: Sources<'_>, thread: &mut SecondThread) -> Result<()> {
     let Some((Step::Mount(first), steps)) = plan.filesystem.split_first() else {
         fail!("the plan mounts no root")
     };
@@ -30,7 +30,7 @@ pub fn build_root(plan: &Plan, sources: Sources<'_>, network: &mut NewNetwork) -
     for (at, step) in steps.iter().enumerate() {
         // A sysfs shows the network namespace of whoever mounts it.
         if matches!(step, Step::Mount(Mount { source: Source::Sysfs, .. })) {
-            network.enter()?;
+            thread.enter_network()?;
         }
         builder.step(&root, step, &steps[at + 1..])?;
     }

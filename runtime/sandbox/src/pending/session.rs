@@ -1,5 +1,6 @@
 //! One run's use of a change set, from before its launch until its changes are taken in.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -33,7 +34,7 @@ pub struct Session {
     /// Whether the slot is the one that the set keeps for the next run.
     keeps_slot: bool,
     first_index: Option<(PathBuf, File)>,
-    old_work: Vec<OwnedFd>,
+    old_work: RefCell<Vec<OwnedFd>>,
     /// From runs that were killed, and whose changes this one took in.
     pub clashes: Vec<Clash>,
 }
@@ -50,7 +51,7 @@ impl Session {
             parts,
             keeps_slot: false,
             first_index: None,
-            old_work: Vec::new(),
+            old_work: RefCell::default(),
             clashes,
         }
     }
@@ -123,7 +124,7 @@ impl Session {
                 idle.iter().try_for_each(|spare| remove_tree(CWD, set.folder(spare.id)))?;
                 slot.set_start(Start { time_ns: now_ns(), generation: head.generation })?;
                 for part in 0..session.parts {
-                    session.old_work.extend(slot::prepare(
+                    session.old_work.get_mut().extend(slot::prepare(
                         &set.part_folder(slot.id, part),
                         &project.stat,
                         caller.is_root,
@@ -207,9 +208,13 @@ impl Session {
         self.slot.as_ref().map(|slot| slot.run.as_fd())
     }
 
+    /// Call it once the overlay is mounted, by when the kernel has removed the last mount's work folders.
+    pub fn mounted(&self) {
+        aio_sys::release::close_in_background(self.old_work.take());
+    }
+
     /// Takes in the run's changes. Call it once the sandbox's mounts are gone.
     pub fn end(mut self, caller: &Caller) -> Result<RunSummary> {
-        aio_sys::release::close_in_background(std::mem::take(&mut self.old_work));
         let Some(slot) = self.slot.take() else { return Ok(RunSummary::default()) };
         let (set, id, is_written) = (&self.set, slot.id, slot.is_written(&self.set, self.parts));
         if !is_written && self.keeps_slot && !set.is_fresh() {

@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use aio_launch::Plan;
 use aio_launch::cgroup::Limits;
 use aio_launch::mountinfo::MountTable;
-use aio_launch::plan::{Entry, Init, MapWriter, Namespace, Process, Step};
+use aio_launch::plan::{Confinement, Entry, Init, MapWriter, Namespace, Process, Step};
 use aio_profiles::{Capability, Image, Network, Policy};
 use aio_sys::{Error, Result};
 use tree::Tree;
@@ -124,11 +124,14 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
             cwd,
             uid: identity.uid,
             gid: identity.gid,
-            capabilities: policy.capabilities.iter().fold(0, |bits, capability| bits | capability.bit()),
             max_tasks: tasks,
             oom_score_adj: OOM_SCORE_ADJ,
-            seccomp: filters.command,
-            seccomp_with_listener: Some(filters.command_with_listener),
+            confinement: Confinement {
+                capabilities: policy.capabilities.iter().fold(0, |bits, capability| bits | capability.bit()),
+                seccomp: filters.command,
+                seccomp_with_listener: Some(filters.command_with_listener),
+            },
+            confine_early: policy.seccomp.is_none() && !policy.pids_requested,
         },
     };
     Ok((plan, filters.warnings))

@@ -1,0 +1,97 @@
+//! Pid 1's second thread, which does the slowest steps of a launch while the first one mounts.
+//!
+//! It makes the network namespace. Where the plan allows, it then takes on the command's privileges and
+//! filter, which are a thread's own, and later starts the command.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
+
+use aio_sys::seccomp::Listener;
+use aio_sys::{Background, Context, Errno, Error, Result};
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::SigSet;
+use rustix::process::Pid;
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+
+use crate::command::{self, Program};
+use crate::credentials;
+use crate::ids::refused;
+use crate::plan::{Namespace, Plan};
+
+pub struct SecondThread {
+    job: Background<Option<Result<Pid>>>,
+    network: Option<Receiver<rustix::io::Result<OwnedFd>>>,
+    confined: Option<Receiver<Result<Option<Listener>>>>,
+    program: SyncSender<Program>,
+}
+
+fn ended() -> Error {
+    Error::new("the sandbox's second thread ended early")
+}
+
+fn make_network() -> rustix::io::Result<OwnedFd> {
+    unshare(CloneFlags::CLONE_NEWNET).map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
+    aio_sys::net::loopback_up()
+}
+
+impl SecondThread {
+    /// Call it with the command's ids and in its other namespaces, which the thread inherits.
+    pub fn start(plan: &Plan) -> Result<Self> {
+        let makes_network = plan.namespaces.contains(&Namespace::Network);
+        let early = plan.process.confine_early.then(|| plan.process.confinement.clone());
+        let confines = early.is_some();
+        let ((send_network, network), (send_confined, confined)) = (sync_channel(1), sync_channel(1));
+        let (program, await_program) = sync_channel::<Program>(1);
+        let job = Background::start(move || {
+            // Signals are for the first thread to read.
+            SigSet::all().thread_set_mask().ok()?;
+            if makes_network {
+                send_network.send(make_network()).ok()?;
+            }
+            let confinement = early?;
+            send_confined
+                .send(
+                    credentials::drop_privileges(confinement.capabilities)
+                        .and_then(|()| command::install_filter(&confinement)),
+                )
+                .ok()?;
+            Some(await_program.recv().ok()?.spawn(|| Ok(())))
+        });
+        let job = job.context(|| "cannot start a thread")?;
+        Ok(Self {
+            job,
+            network: makes_network.then_some(network),
+            confined: confines.then_some(confined),
+            program,
+        })
+    }
+
+    /// Moves the calling thread into the network namespace, if there is one that it has not entered.
+    pub fn enter_network(&mut self) -> Result<()> {
+        let Some(network) = self.network.take() else { return Ok(()) };
+        let enter = |namespace: OwnedFd| {
+            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+        };
+        network
+            .recv()
+            .map_err(|_| ended())?
+            .and_then(enter)
+            .map_err(|errno| refused(errno, "cannot make the sandbox's network namespace"))
+    }
+
+    /// Waits until the thread opens no more descriptors. Returns its filter's listener.
+    pub fn listener(&mut self) -> Result<Option<Listener>> {
+        self.confined.take().map_or(Ok(None), |confined| confined.recv().map_err(|_| ended())?)
+    }
+
+    /// Starts `program` from the confined thread, which then ends.
+    pub fn spawn(self, program: Program) -> Result<Pid> {
+        self.program.send(program).map_err(|_| ended())?;
+        self.job.finish().ok_or_else(ended)?
+    }
+
+    pub fn finish(self) {
+        drop(self.program);
+        self.job.finish();
+    }
+}
