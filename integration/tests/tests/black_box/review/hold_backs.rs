@@ -40,13 +40,13 @@ fn other_tools_settings_are_held_back(w: &World) {
 #[apply(both)]
 fn what_the_hosts_settings_and_links_lead_to_is_held_back(w: &World) {
     w.host(
-        "git config core.hooksPath tools/hooks; git config include.path ../shared.conf
+        "git config core.hooksPath tools/hooks; git config include.path ../team.conf
         ln -s src/env .envrc; ln -s ../../check .git/hooks/pre-push",
     )
     .ok();
     assert_held_back(w, "ln -s src tools", "tools");
     w.host("rm tools").ok();
-    assert_writes_held_back(w, &["tools/hooks/pre-commit", "shared.conf", "src/env", "check"]);
+    assert_writes_held_back(w, &["tools/hooks/pre-commit", "team.conf", "src/env", "check"]);
 }
 
 #[apply(both)]
