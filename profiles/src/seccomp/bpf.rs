@@ -1,5 +1,6 @@
 //! The few pieces of classic BPF that are put around libseccomp's output.
 
+use aio_sys::{Result, fail};
 use libc::{BPF_ABS, BPF_JA, BPF_JEQ, BPF_JGE, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W};
 
 const INSTRUCTION_BYTES: usize = 8;
@@ -14,7 +15,7 @@ const ARCH: u32 = 4;
 const MAX_RANGES: usize = 128;
 
 /// The kernel's limit on one program.
-pub const MAX_BYTES: usize = 4096 * INSTRUCTION_BYTES;
+const MAX_INSTRUCTIONS: usize = 4096;
 
 type Instruction = [u8; INSTRUCTION_BYTES];
 
@@ -26,6 +27,13 @@ fn instruction(code: u32, if_true: u8, if_false: u8, operand: u32) -> Instructio
 fn returned(found: &Instruction) -> Option<u32> {
     let [a, b, _, _, operand @ ..] = *found;
     (u32::from(u16::from_ne_bytes([a, b])) == RETURN).then_some(u32::from_ne_bytes(operand))
+}
+
+pub fn check_length(program: &[u8]) -> Result<()> {
+    if program.len() > MAX_INSTRUCTIONS * INSTRUCTION_BYTES {
+        fail!("the seccomp filter is longer than the kernel's limit of {MAX_INSTRUCTIONS} instructions");
+    }
+    Ok(())
 }
 
 /// Replaces each value that `program` returns.
@@ -50,21 +58,23 @@ pub fn chain(program: &mut Vec<u8>, next: &[u8]) {
 /// The first call number of a range, and its result. `None` leaves it to the code that follows.
 pub type Range = (u32, Option<u32>);
 
-/// Code that decides calls by binary search: in `native` for the ABI `arch`, and in `foreign` for others.
+/// Code that decides calls by binary search, in the ranges of their `AUDIT_ARCH` value. A call with
+/// another value gets `otherwise`.
 ///
 /// The kernel runs a new filter once for every call number, so installing it costs in proportion to the
 /// path's length. Neighbouring numbers mostly share a result, which keeps a search over ranges short.
-pub fn dispatch(arch: u32, native: &[Range], foreign: &[Range]) -> Vec<u8> {
-    let mut foreign_code = vec![instruction(LOAD, 0, 0, NUMBER)];
-    foreign_code.extend(search(foreign, 0));
-    let mut native_code = vec![instruction(LOAD, 0, 0, NUMBER)];
-    native_code.extend(search(native, foreign_code.len()));
-    let mut code = vec![
-        instruction(LOAD, 0, 0, ARCH),
-        instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, 0, arch),
-        instruction(JUMP, 0, 0, native_code.len() as u32),
-    ];
-    code.extend(native_code.into_iter().chain(foreign_code));
+pub fn dispatch(tables: &[(u32, Vec<Range>)], otherwise: u32) -> Vec<u8> {
+    let mut code = vec![instruction(RETURN, 0, 0, otherwise)];
+    for (arch, ranges) in tables.iter().rev() {
+        let search = search(ranges, code.len());
+        let head = [
+            instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, 0, *arch),
+            instruction(JUMP, 0, 0, search.len() as u32 + 1),
+            instruction(LOAD, 0, 0, NUMBER),
+        ];
+        code.splice(..0, head.into_iter().chain(search));
+    }
+    code.insert(0, instruction(LOAD, 0, 0, ARCH));
     code.into_flattened()
 }
 

@@ -1,12 +1,13 @@
 //! Docker's seccomp profile format, and the rules that it comes to on one machine.
 
 use aio_sys::{Error, Result, fail};
-use libseccomp::{ScmpArch, ScmpArgCompare, ScmpCompareOp};
+use libseccomp::{ScmpArch, ScmpArgCompare};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 
-use super::compile::{Rule, Rules};
+use super::compile::{NO_SUCH_CALL, Rule, Rules};
 use super::names;
+use super::words::{Action, Flag, List, Operator};
 
 /// Real profiles have a few alternatives per rule.
 const MAX_ALTERNATIVES: usize = 256;
@@ -17,9 +18,6 @@ pub struct Machine {
     pub capabilities: Vec<String>,
     pub kernel: (u32, u32),
 }
-
-/// Go writes an empty list as `null`.
-type List<T> = Option<Vec<T>>;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, rename_all = "camelCase")]
@@ -76,59 +74,10 @@ struct Argument {
     op: Operator,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-enum Action {
-    #[serde(rename = "SCMP_ACT_KILL", alias = "SCMP_ACT_KILL_THREAD")]
-    KillThread,
-    #[serde(rename = "SCMP_ACT_KILL_PROCESS")]
-    KillProcess,
-    #[serde(rename = "SCMP_ACT_TRAP")]
-    Trap,
-    #[serde(rename = "SCMP_ACT_ERRNO")]
-    Errno,
-    #[serde(rename = "SCMP_ACT_NOTIFY")]
-    Notify,
-    #[serde(rename = "SCMP_ACT_TRACE")]
-    Trace,
-    #[serde(rename = "SCMP_ACT_LOG")]
-    Log,
-    #[serde(rename = "SCMP_ACT_ALLOW")]
-    Allow,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-enum Operator {
-    #[serde(rename = "SCMP_CMP_NE")]
-    NotEqual,
-    #[serde(rename = "SCMP_CMP_LT")]
-    Less,
-    #[serde(rename = "SCMP_CMP_LE")]
-    LessOrEqual,
-    #[serde(rename = "SCMP_CMP_EQ")]
-    Equal,
-    #[serde(rename = "SCMP_CMP_GE")]
-    GreaterOrEqual,
-    #[serde(rename = "SCMP_CMP_GT")]
-    Greater,
-    #[serde(rename = "SCMP_CMP_MASKED_EQ")]
-    MaskedEqual,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-enum Flag {
-    /// A filter is installed while there is one thread, so this has nothing to do.
-    #[serde(rename = "SECCOMP_FILTER_FLAG_TSYNC")]
-    AllThreads = 0,
-    #[serde(rename = "SECCOMP_FILTER_FLAG_LOG")]
-    Log = 2,
-    #[serde(rename = "SECCOMP_FILTER_FLAG_SPEC_ALLOW")]
-    AllowSpeculation = 4,
-}
-
 impl Profile {
     /// The `SECCOMP_FILTER_FLAG` bits to install the filter with.
     pub fn flags(&self) -> u32 {
-        self.flags.iter().flatten().fold(0, |bits, flag| bits | *flag as u32)
+        Flag::bits(self.flags.as_deref().unwrap_or_default(), false)
     }
 
     pub fn resolve(&self, machine: &Machine) -> Result<Rules> {
@@ -138,7 +87,13 @@ impl Profile {
             rules.extend(resolved.map_err(|error| Error::new(format!("syscalls[{index}]: {error}")))?);
         }
         let default = self.default_action.result(self.default_errno_ret)?;
-        Ok(Rules { default, other_abis: self.other_abis(), rules })
+        Ok(Rules {
+            default,
+            other_abis: self.other_abis(),
+            unlisted_abi: NO_SUCH_CALL,
+            first_new_number: names::FIRST_SHARED_NUMBER,
+            rules,
+        })
     }
 
     fn other_abis(&self) -> Vec<ScmpArch> {
@@ -176,13 +131,16 @@ impl Entry {
     /// Conditions on different arguments must all hold. Those on one argument are alternatives.
     fn alternatives(&self) -> Result<Vec<Vec<ScmpArgCompare>>> {
         let arguments = self.args.as_deref().unwrap_or_default();
-        if let Some(Argument { index, .. }) = arguments.iter().find(|argument| argument.index > 5) {
-            fail!("argument index {index} is not between 0 and 5");
-        }
+        let comparisons =
+            arguments.iter().map(|a| Ok((a.index, a.op.compare(a.index, a.value, a.value_two)?)));
+        let comparisons = comparisons.collect::<Result<Vec<_>>>()?;
         let mut alternatives = vec![Vec::new()];
         for index in 0..6 {
-            let choices: Vec<_> =
-                arguments.iter().filter(|a| a.index == index).map(Argument::compare).collect();
+            let choices: Vec<_> = comparisons
+                .iter()
+                .filter(|(of, _)| *of == index)
+                .map(|(_, comparison)| *comparison)
+                .collect();
             if alternatives.len() * choices.len() > MAX_ALTERNATIVES {
                 fail!("its conditions come to more than {MAX_ALTERNATIVES} alternatives");
             }
@@ -216,43 +174,13 @@ impl Condition {
     }
 }
 
+/// That of the running kernel.
+pub fn running_kernel() -> (u32, u32) {
+    kernel_version(&rustix::system::uname().release().to_string_lossy()).unwrap_or_default()
+}
+
 /// The first two numbers of a kernel's release.
 pub fn kernel_version(release: &str) -> Option<(u32, u32)> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().ok());
     numbers.next()?.zip(numbers.next()?)
-}
-
-impl Argument {
-    fn compare(&self) -> ScmpArgCompare {
-        let (operator, datum) = match self.op {
-            Operator::NotEqual => (ScmpCompareOp::NotEqual, self.value),
-            Operator::Less => (ScmpCompareOp::Less, self.value),
-            Operator::LessOrEqual => (ScmpCompareOp::LessOrEqual, self.value),
-            Operator::Equal => (ScmpCompareOp::Equal, self.value),
-            Operator::GreaterOrEqual => (ScmpCompareOp::GreaterEqual, self.value),
-            Operator::Greater => (ScmpCompareOp::Greater, self.value),
-            Operator::MaskedEqual => (ScmpCompareOp::MaskedEqual(self.value), self.value_two),
-        };
-        ScmpArgCompare::new(self.index, operator, datum)
-    }
-}
-
-impl Action {
-    /// The value that a filter returns for this action.
-    fn result(self, errno: Option<u16>) -> Result<u32> {
-        let errno = errno.map_or(libc::EPERM as u32, u32::from);
-        if errno > 4094 {
-            fail!("errno {errno} is above 4094");
-        }
-        Ok(match self {
-            Self::KillThread => libc::SECCOMP_RET_KILL_THREAD,
-            Self::KillProcess => libc::SECCOMP_RET_KILL_PROCESS,
-            Self::Trap => libc::SECCOMP_RET_TRAP,
-            Self::Errno => libc::SECCOMP_RET_ERRNO | errno,
-            Self::Notify => libc::SECCOMP_RET_USER_NOTIF | errno,
-            Self::Trace => libc::SECCOMP_RET_TRACE | errno,
-            Self::Log => libc::SECCOMP_RET_LOG,
-            Self::Allow => libc::SECCOMP_RET_ALLOW,
-        })
-    }
 }

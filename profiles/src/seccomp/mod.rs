@@ -1,16 +1,23 @@
-//! Seccomp filters: the built-in ones, compiled with the program, and the user's, in Docker's format.
+//! Seccomp filters: the built-in ones, compiled with the program, and the user's, in Docker's format
+//! or the OCI runtime specification's.
 
 mod bpf;
+mod cache;
 mod compile;
 mod format;
 mod names;
+mod oci;
 #[cfg(test)]
 mod tests;
+mod words;
+
+use std::path::Path;
 
 use aio_sys::{Error, Result, fail};
 pub use format::kernel_version;
 use libc::{SECCOMP_RET_ACTION_FULL, SECCOMP_RET_DATA, SECCOMP_RET_ERRNO, SECCOMP_RET_USER_NOTIF};
 pub use names::name as call_name;
+pub use oci::{Compiled, Oci, Support};
 
 use crate::Capability;
 
@@ -45,9 +52,7 @@ pub fn assemble(guards: Guards, custom: Option<&[u8]>) -> Result<Vec<u8>> {
     if guards.writable_overlay {
         bpf::chain(&mut program, built_in!("renames"));
     }
-    if program.len() > bpf::MAX_BYTES {
-        fail!("the seccomp filter is longer than the kernel's limit of 4096 instructions");
-    }
+    bpf::check_length(&program)?;
     Ok(program)
 }
 
@@ -77,7 +82,7 @@ impl Custom {
         parser.end().map_err(|error| Error::new(error.to_string()))?;
         let rules = profile.resolve(&format::Machine {
             capabilities: capabilities.iter().map(Capability::to_string).collect(),
-            kernel: kernel_version(&rustix::system::uname().release().to_string_lossy()).unwrap_or_default(),
+            kernel: format::running_kernel(),
         })?;
         let mut results = rules.rules.iter().map(|rule| rule.result).chain([rules.default]);
         if results.any(|result| result & SECCOMP_RET_ACTION_FULL == SECCOMP_RET_USER_NOTIF) {
@@ -91,14 +96,9 @@ impl Custom {
         self.rules.unknown_denials()
     }
 
-    /// Text that differs whenever [`compile`](Self::compile) could give other bytes.
-    pub fn fingerprint(&self) -> String {
-        // A built-in filter stands for the compiler: it changes with it, and with libseccomp's tables.
-        let compiler = (env!("CARGO_PKG_VERSION"), names::first_beyond_library(), built_in!("terminal"));
-        format!("{compiler:?} {:?}", self.rules)
-    }
-
-    pub fn compile(&self) -> Result<Vec<u8>> {
-        self.rules.compile()
+    /// The program, from the folder `cache` if it has been compiled before.
+    pub fn compile(&self, cache: Option<&Path>) -> Result<Vec<u8>> {
+        let compile = || Ok(cache::Entry { program: self.rules.compile()?, warnings: Vec::new() });
+        Ok(cache::get_or_compile(cache, &("docker", format!("{:?}", self.rules)), compile)?.program)
     }
 }

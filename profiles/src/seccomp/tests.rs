@@ -40,7 +40,7 @@ fn call(program: &[u8], name: &str, arguments: &[u64]) -> u32 {
 
 fn custom(json: &str, capabilities: &[&str]) -> Vec<u8> {
     let capabilities: Vec<Capability> = capabilities.iter().map(|name| name.parse().unwrap()).collect();
-    assemble(Guards::default(), Some(&Custom::parse(json, &capabilities).unwrap().compile().unwrap()))
+    assemble(Guards::default(), Some(&Custom::parse(json, &capabilities).unwrap().compile(None).unwrap()))
         .unwrap()
 }
 
@@ -112,7 +112,7 @@ fn docker_conditions_select_rules_and_newer_calls_get_enosys() {
 #[test]
 fn a_search_too_long_for_short_jumps_stays_right() {
     let ranges: Vec<bpf::Range> = (0..512).map(|number| (number, Some(errno(number as i32)))).collect();
-    let program = bpf::dispatch(I386, &ranges, &[(0, Some(ALLOW))]);
+    let program = bpf::dispatch(&[(I386, ranges)], ALLOW);
     assert!((0..512).all(|number| run(&program, I386, number, [0; 6]) == errno(number as i32)));
     assert_eq!(run(&program, 0, 7, [0; 6]), ALLOW);
 }

@@ -1,6 +1,5 @@
-//! The seccomp filters of a plan, and the cache of those compiled from the user's profiles.
+//! The seccomp filters of a plan.
 
-use std::fs;
 use std::path::Path;
 
 use aio_launch::plan::Filter;
@@ -10,12 +9,6 @@ use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 
 use super::Inputs;
-use crate::paths::digest;
-use crate::state::replace_file;
-
-/// The folder's name carries the format's version. A file holds its program's digest, and then the program.
-const CACHE: &str = "cache/seccomp-1";
-const DIGEST_LENGTH: usize = 64;
 
 pub struct Filters {
     pub init: Filter,
@@ -48,20 +41,7 @@ fn load(inputs: &Inputs<'_>, path: &Path, warnings: &mut Vec<String>) -> Result<
     let unknown = |name| format!("{}: {name:?} is not a system call, so its rule has no effect", named());
     warnings.extend(custom.unknown_denials().map(unknown));
 
-    let state = &inputs.caller.state;
-    let cached = state.path().join(CACHE).join(digest(custom.fingerprint().as_bytes()));
-    let stored = fs::read(&cached).unwrap_or_default();
-    if let Some((sum, program)) = stored.split_at_checked(DIGEST_LENGTH)
-        && sum == digest(program).as_bytes()
-    {
-        return Ok((program.into(), custom.flags));
-    }
-    let program = custom.compile().context(named)?;
-    if !inputs.for_display {
-        // A cache that cannot be written only costs the next launch some time.
-        let _ = state
-            .create(CACHE)
-            .and_then(|_| replace_file(&cached, &[digest(&program).as_bytes(), &program].concat()));
-    }
-    Ok((program, custom.flags))
+    // A cache that cannot be made only costs time.
+    let cache = if inputs.for_display { None } else { inputs.caller.state.create("cache").ok() };
+    Ok((custom.compile(cache.as_deref()).context(named)?, custom.flags))
 }
