@@ -6,8 +6,6 @@ use std::{fs, io, thread};
 
 use rustix::process::{getegid, geteuid};
 
-use crate::World;
-
 /// The supplementary group of the user that root stands in for.
 pub const GROUP: u32 = 59_999;
 
@@ -45,11 +43,12 @@ impl Account {
     }
 }
 
-pub fn run_as(account: Account, needs_admin: bool, test: fn(&World)) {
+/// A test takes a [`World`](crate::World) or a [`Bundle`](crate::Bundle).
+pub fn run_as<Fixture: From<Account>>(account: Account, needs_admin: bool, test: fn(&Fixture)) {
     match (started_by_root(), account) {
         (false, Account::Root) => skip("it runs as root"),
         (false, _) if needs_admin => skip("its set-up needs root"),
-        _ => test(&World::new(account)),
+        _ => test(&account.into()),
     }
 }
 

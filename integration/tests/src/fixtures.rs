@@ -2,12 +2,14 @@
 
 use std::env;
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::Value;
 
 use crate::account::started_by_root;
 use crate::{Outcome, World};
+
+const PROBES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/probes.rs"));
 
 impl World {
     /// Writes a file and its folders. The host's shell expands `path`.
@@ -68,13 +70,12 @@ impl World {
         .ok();
     }
 
-    /// Compiles `probes/NAME.c` into `~/.local/bin`, where the `host` image finds it.
+    /// Puts the program of `probes/NAME.c` into `~/.local/bin`, where the `host` image finds it.
     #[track_caller]
     pub fn probe(&self, name: &str) {
-        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(format!("probes/{name}.c"));
-        let script =
-            format!("mkdir -p ~/.local/bin; cc -Wall -Wextra -Werror -pthread -o ~/.local/bin/{name} -xc -");
-        self.start_host(&script).send(std::fs::read(source).unwrap()).finish().ok();
+        let (_, program) = PROBES.iter().find(|(known, _)| *known == name).expect("the probe exists");
+        let script = format!("install -D /dev/stdin ~/.local/bin/{name}");
+        self.start_host(&script).send(program).finish().ok();
     }
 
     /// Makes `/etc` a private overlay, and runs a set-up script in it as root.
@@ -84,6 +85,15 @@ impl World {
             "mkdir -p $SCRATCH/etc/{{upper,work}}
             mount -t overlay -o lowerdir=/etc,upperdir=$SCRATCH/etc/upper,workdir=$SCRATCH/etc/work etc /etc
             cd /etc; {script}"
+        ));
+    }
+
+    /// Gives the account a name, and these lines of `/etc/subuid` and `/etc/subgid`.
+    #[track_caller]
+    pub fn give_ranges(&self, ranges: &str) {
+        let Self { uid, gid, .. } = self;
+        self.change_etc(&format!(
+            "echo tester:x:{uid}:{gid}::$HOME:/bin/sh >> passwd; echo {ranges} | tee subuid > subgid"
         ));
     }
 

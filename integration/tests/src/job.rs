@@ -38,15 +38,17 @@ struct Output {
 }
 
 impl Job {
-    /// The pipes belong to `uid`, as those that its own shell makes would.
-    pub(crate) fn on_pipes(mut command: Command, uid: u32, description: String) -> Self {
-        let [(stdin, input), (output, stdout), (errors, stderr)] = [(); 3].map(|()| {
-            let (reader, writer) = io::pipe().unwrap();
-            fchown(&reader, Some(uid), None).unwrap();
-            (OwnedFd::from(reader), OwnedFd::from(writer))
-        });
+    pub(crate) fn on_pipes(command: Command, uid: u32, description: String) -> Self {
+        let (stdin, input) = pipe_of(uid);
+        let mut job = Self::on_input(command, uid, description, stdin);
+        job.input = Some(input.into());
+        job
+    }
+
+    pub(crate) fn on_input(mut command: Command, uid: u32, description: String, stdin: OwnedFd) -> Self {
+        let [(output, stdout), (errors, stderr)] = [uid; 2].map(pipe_of);
         command.stdin(stdin).stdout(stdout).stderr(stderr);
-        Self::start(command, description, input, [Some(output), Some(errors)])
+        Self::start(command, description, None, [Some(output), Some(errors)])
     }
 
     pub(crate) fn on_terminal(mut command: Command, uid: u32, description: String) -> Self {
@@ -57,13 +59,13 @@ impl Job {
         let slave = ioctl_tiocgptpeer(&master, flags).unwrap();
         fchown(&slave, Some(uid), None).unwrap();
         command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave);
-        Self::start(command, description, master.try_clone().unwrap(), [Some(master), None])
+        Self::start(command, description, Some(master.try_clone().unwrap()), [Some(master), None])
     }
 
     fn start(
         mut command: Command,
         description: String,
-        input: OwnedFd,
+        input: Option<OwnedFd>,
         outputs: [Option<OwnedFd>; 2],
     ) -> Self {
         let child = command.spawn().expect("util-linux is installed");
@@ -71,7 +73,7 @@ impl Job {
             description,
             pidfd: pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap(),
             child,
-            input: Some(input.into()),
+            input: input.map(Into::into),
             outputs: outputs.map(|fd| Output { open: fd.map(Into::into), bytes: Vec::new() }),
             cursor: 0,
             reaped: false,
@@ -182,11 +184,18 @@ impl Drop for Job {
     }
 }
 
+/// The pipe belongs to `uid`, as one that its own shell makes would.
+fn pipe_of(uid: u32) -> (OwnedFd, OwnedFd) {
+    let (reader, writer) = io::pipe().unwrap();
+    fchown(&reader, Some(uid), None).unwrap();
+    (reader.into(), writer.into())
+}
+
 fn size(ws_row: u16, ws_col: u16) -> Winsize {
     Winsize { ws_row, ws_col, ws_xpixel: 0, ws_ypixel: 0 }
 }
 
-fn ready(fds: &mut [PollFd<'_>], deadline: Instant) -> bool {
+pub(crate) fn ready(fds: &mut [PollFd<'_>], deadline: Instant) -> bool {
     deadline.checked_duration_since(Instant::now()).is_some_and(|left| {
         let left = Timespec::try_from(left).unwrap();
         rustix::io::retry_on_intr(|| poll(fds, Some(&left))).unwrap() > 0

@@ -8,10 +8,14 @@
 //! }
 //! ```
 //!
+//! A test of `aio-runtime` takes a [`Bundle`] in place of the [`World`].
+//!
 //! The programs come from `$AIO_BIN_DIR`, or else from `cargo build --release`.
 
 mod account;
+mod bundle;
 mod fixtures;
+mod inbox;
 mod job;
 mod machine;
 mod outcome;
@@ -19,10 +23,13 @@ mod programs;
 mod world;
 
 pub use account::{Account, GROUP, run_as, skip};
+pub use bundle::Bundle;
+pub use inbox::Inbox;
 pub use job::Job;
 pub use machine::{cgroups_of, eventually, processes_naming};
 pub use macro_rules_attribute::apply;
 pub use outcome::Outcome;
+pub use serde_json::json;
 pub use world::World;
 
 /// Runs a test as root and as an unprivileged user.

@@ -18,13 +18,16 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 
 /// The processes whose command line contains `word`.
 pub fn processes_naming(word: &str) -> Vec<u32> {
-    let pids =
-        fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|pid| {
-        fs::read(format!("/proc/{pid}/cmdline"))
-            .is_ok_and(|line| String::from_utf8_lossy(&line).contains(word))
-    })
-    .collect()
+    pids().filter(|&pid| mentions(pid, "cmdline", word)).collect()
+}
+
+pub(crate) fn pids() -> impl Iterator<Item = u32> {
+    fs::read_dir("/proc").unwrap().flatten().filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+/// Whether `/proc/PID/FILE` contains `word`.
+pub(crate) fn mentions(pid: u32, file: &str, word: &str) -> bool {
+    fs::read(format!("/proc/{pid}/{file}")).is_ok_and(|text| String::from_utf8_lossy(&text).contains(word))
 }
 
 /// The control groups that these runs of `aio-run` made. Their names start with the run's pid.

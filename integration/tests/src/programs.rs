@@ -5,8 +5,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-pub const NAMES: [&str; 1] = ["aio-run"];
-
 pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("AIO_BIN_DIR") {
     Some(folder) => std::path::absolute(folder).unwrap(),
     None => build(),
@@ -24,7 +22,7 @@ fn build() -> PathBuf {
     serde_json::Deserializer::from_slice(&built.stdout)
         .into_iter::<serde_json::Value>()
         .filter_map(|message| message.unwrap()["executable"].as_str().map(PathBuf::from))
-        .find(|program| program.ends_with(NAMES[0]))
+        .find(|program| program.ends_with("aio-run"))
         .and_then(|program| program.parent().map(Into::into))
         .expect("the build names its programs")
 }

@@ -2,9 +2,10 @@
 
 use std::cell::{OnceCell, RefCell};
 use std::collections::BTreeMap;
-use std::fs::Permissions;
+use std::fs::{self, Permissions};
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
@@ -49,8 +50,18 @@ pub struct World {
     scratch: TempDir,
 }
 
+impl From<Account> for World {
+    fn from(account: Account) -> Self {
+        let world = Self::empty(account);
+        world.copy_program("aio-run");
+        world.set_up(SET_UP);
+        world
+    }
+}
+
 impl World {
-    pub(crate) fn new(account: Account) -> Self {
+    /// The variables are set, but only `$SCRATCH` and `$SCRATCH/bin` exist.
+    pub(crate) fn empty(account: Account) -> Self {
         let mut builder = tempfile::Builder::new();
         let scratch = builder.prefix("aio-test-").permissions(Permissions::from_mode(0o755));
         let scratch = scratch.tempdir_in(Path::new(PARENT).canonicalize().unwrap()).unwrap();
@@ -64,23 +75,26 @@ impl World {
             ("TERM".into(), "dumb".into()),
             ("LC_ALL".into(), "C".into()),
         ]);
-        // Another process copies: a fork by a parallel test would hold the file open, and exec would fail.
-        let copied = Command::new("install")
-            .arg("-Dt")
-            .arg(scratch.path().join("bin"))
-            .args(programs::NAMES.map(|name| programs::FOLDER.join(name)))
-            .status();
-        assert!(copied.unwrap().success(), "cannot copy the programs");
-        for name in ["", "bin"]
-            .into_iter()
-            .map(PathBuf::from)
-            .chain(programs::NAMES.map(|name| Path::new("bin").join(name)))
-        {
-            chown(scratch.path().join(name), Some(uid), Some(gid)).unwrap();
-        }
         let world = Self { account, uid, gid, env: env.into(), namespace: OnceCell::new(), scratch };
-        Job::on_pipes(world.script(account, "$SCRATCH", SET_UP), uid, SET_UP.into()).finish().ok();
+        fs::create_dir(world.path("bin")).unwrap();
+        for name in ["", "bin"] {
+            chown(world.path(name), Some(uid), Some(gid)).unwrap();
+        }
         world
+    }
+
+    /// Puts the account's own copy of a program under test in `$SCRATCH/bin`.
+    pub fn copy_program(&self, name: &str) {
+        let copy = self.path(&format!("bin/{name}"));
+        // Another process copies: a fork by a parallel test would hold the file open, and exec would fail.
+        let _ = fs::remove_file(&copy);
+        let copied = Command::new("install").arg(programs::FOLDER.join(name)).arg(&copy).status();
+        assert!(copied.unwrap().success(), "cannot copy {name}");
+        chown(copy, Some(self.uid), Some(self.gid)).unwrap();
+    }
+
+    pub(crate) fn set_up(&self, script: &str) {
+        Job::on_pipes(self.script(self.account, "$SCRATCH", script), self.uid, script.into()).finish().ok();
     }
 
     pub fn is_root(&self) -> bool {
@@ -116,6 +130,11 @@ impl World {
 
     pub fn start_host(&self, script: &str) -> Job {
         Job::on_pipes(self.script(self.account, "$PROJECT", script), self.uid, script.into())
+    }
+
+    /// Starts a host script whose standard input is `input`.
+    pub fn start_reading(&self, input: OwnedFd, script: &str) -> Job {
+        Job::on_input(self.script(self.account, "$PROJECT", script), self.uid, script.into(), input)
     }
 
     /// Like [`inside`](Self::inside), without waiting. The job's process is `aio-run` itself.
