@@ -5,10 +5,12 @@
 #![allow(unsafe_code)]
 
 mod background;
+pub mod bpf;
 pub mod entry;
 mod error;
 pub mod mount;
 pub mod net;
+pub mod pidfd;
 pub mod process;
 pub mod release;
 mod root;

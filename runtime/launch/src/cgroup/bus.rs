@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use aio_sys::{Cause, Context, Error, Result, fail};
+use aio_sys::{Cause, Context, Errno, Error, Result, fail};
 use rustix::net::SendFlags;
 use serde::Deserialize;
 use zbus::message::{Message, PrimaryHeader};
@@ -25,18 +25,18 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn open(socket: &Path) -> Result<Self> {
+    /// `uid` is this process's as the peer sees it.
+    pub fn open(socket: &Path, uid: u32) -> Result<Self> {
         let stream =
             UnixStream::connect(socket).context(|| format!("cannot connect to {}", socket.display()))?;
         let mut connection =
             Self { stream: BufReader::new(Timed { stream, deadline: Instant::now() + PATIENCE }) };
-        connection.authenticate()?;
+        connection.authenticate(uid)?;
         Ok(connection)
     }
 
-    fn authenticate(&mut self) -> Result<()> {
-        let uid = rustix::process::geteuid().as_raw().to_string();
-        let hex: String = uid.bytes().map(|digit| format!("{digit:02x}")).collect();
+    fn authenticate(&mut self, uid: u32) -> Result<()> {
+        let hex: String = uid.to_string().bytes().map(|digit| format!("{digit:02x}")).collect();
         // BEGIN goes ahead of the answer: systemd can overlook a message that it reads together with BEGIN.
         self.write(format!("\0AUTH EXTERNAL {hex}\r\nBEGIN\r\n").as_bytes())?;
         let mut answer = String::new();
@@ -92,6 +92,7 @@ impl Received {
         let body = data.slice(data.len() - header.body_len() as usize..);
         let received = Self { member: text(MEMBER_FIELD).map(String::from), body };
         match text(ERROR_NAME_FIELD) {
+            Some(name) if name.ends_with(".NoSuchUnit") => Err(Errno::NOENT.explain("no such unit".into())),
             Some(name) => fail!("{}", received.body::<&str>().unwrap_or(name).trim_end_matches('.')),
             None => Ok(received),
         }

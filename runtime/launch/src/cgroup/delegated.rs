@@ -19,7 +19,7 @@ pub struct Annex(pub Group);
 
 impl Annex {
     pub fn of(parent: &Group, name: &str) -> Self {
-        Self(parent.child(&format!("{name}-supervisor")))
+        Self(parent.child(format!("{name}-supervisor")))
     }
 
     pub fn enter(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::io::Write;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
@@ -18,7 +19,7 @@ use super::layout::Controller;
 /// How long killed processes get to leave a group.
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 /// How many pidfds are open at once, well under the usual limit of 1,024 descriptors.
-const KILL_BATCH: usize = 128;
+pub const PIN_BATCH: usize = 128;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group(#[serde(with = "text::exact")] PathBuf);
@@ -36,7 +37,7 @@ impl Group {
         self.0.file_name().unwrap_or_default().as_bytes()
     }
 
-    pub fn child(&self, name: &str) -> Self {
+    pub fn child(&self, name: impl AsRef<Path>) -> Self {
         Self(self.0.join(name))
     }
 
@@ -45,6 +46,17 @@ impl Group {
         entries
             .filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()))
             .map(|entry| Self(entry.path()))
+    }
+
+    /// This group and all those below it, each before its children.
+    pub fn tree(&self) -> Vec<Self> {
+        let mut tree = vec![self.clone()];
+        let mut visited = 0;
+        while let Some(children) = tree.get(visited).map(|group| group.children().collect::<Vec<_>>()) {
+            tree.extend(children);
+            visited += 1;
+        }
+        tree
     }
 
     /// The groups above this one, nearest first, as far as the mount shows them.
@@ -89,7 +101,7 @@ impl Group {
         self.read(file)?.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
     }
 
-    fn read(&self, file: &str) -> Option<String> {
+    pub fn read(&self, file: &str) -> Option<String> {
         fs::read_to_string(self.0.join(file)).ok()
     }
 
@@ -129,9 +141,10 @@ impl Group {
                 Err(Errno::BUSY) if Instant::now() < deadline => {}
                 failure => return failure.context(|| format!("cannot remove the cgroup {self}")),
             }
-            match File::open(self.0.join("cgroup.events")) {
-                Ok(events) => self.kill_v2(&events, deadline),
-                Err(_) => self.kill_v1(deadline),
+            if self.has("cgroup.events") {
+                self.kill_v2(deadline);
+            } else {
+                self.kill_v1(deadline);
             }
             self.children().try_for_each(|child| child.remove_by(deadline))?;
             // A process that has exited can hold its group until it has left its CPU, with no event on v1.
@@ -139,27 +152,43 @@ impl Group {
         }
     }
 
-    fn kill_v2(&self, events: &File, deadline: Instant) {
+    fn kill_v2(&self, deadline: Instant) {
         let _ = self.write("cgroup.kill", 1);
+        self.await_event("populated 0", deadline);
+    }
+
+    /// Waits until this v2 group's `cgroup.events` has `line`, and returns whether it has.
+    pub fn await_event(&self, line: &str, deadline: Instant) -> bool {
+        let Ok(events) = File::open(self.0.join("cgroup.events")) else { return false };
         let mut text = [0; 128];
         // Reading arms the notification, so a change between the read and the wait is not lost.
-        while rustix::io::pread(events, &mut text, 0).is_ok()
-            && text.starts_with(b"populated 1")
-            && wait(PollFd::new(events, PollFlags::PRI), deadline)
-        {}
+        while let Ok(length) = rustix::io::pread(&events, &mut text, 0) {
+            if text[..length].split(|&byte| byte == b'\n').any(|found| found == line.as_bytes()) {
+                return true;
+            }
+            if !wait(PollFd::new(&events, PollFlags::PRI), deadline) {
+                break;
+            }
+        }
+        false
     }
 
     fn kill_v1(&self, deadline: Instant) {
-        let open = |pid| Some((pid, pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?));
-        let mut victims: Vec<_> = self.processes().into_iter().filter_map(open).take(KILL_BATCH).collect();
+        let mut victims = self.pin(&self.processes());
+        victims.retain(|pidfd| pidfd_send_signal(pidfd, Signal::KILL).is_ok());
+        for pidfd in &victims {
+            wait(PollFd::new(pidfd, PollFlags::IN), deadline);
+        }
+    }
+
+    /// Opens those of the first [`PIN_BATCH`] of `pids` that are in this group.
+    pub fn pin(&self, pids: &[i32]) -> Vec<OwnedFd> {
+        let open = |&pid| Some((pid, pidfd_open(Pid::from_raw(pid)?, PidfdFlags::empty()).ok()?));
+        let opened: Vec<_> = pids.iter().filter_map(open).take(PIN_BATCH).collect();
         // A pid may have been reused before it was opened. If it is still listed, its pidfd is either a
         // member's or a dead process's.
         let members = self.processes();
-        victims
-            .retain(|(pid, pidfd)| members.contains(pid) && pidfd_send_signal(pidfd, Signal::KILL).is_ok());
-        for (_, pidfd) in &victims {
-            wait(PollFd::new(pidfd, PollFlags::IN), deadline);
-        }
+        opened.into_iter().filter(|(pid, _)| members.contains(pid)).map(|(_, pidfd)| pidfd).collect()
     }
 }
 

@@ -11,7 +11,7 @@ use super::systemd;
 use crate::mountinfo::{Entry, MountTable};
 
 const MEMBERSHIP: &str = "/proc/self/cgroup";
-const USUAL_MOUNT: &str = "/sys/fs/cgroup";
+pub const USUAL_MOUNT: &str = "/sys/fs/cgroup";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Version {
@@ -125,10 +125,21 @@ impl Layout {
         }
     }
 
+    /// Where the hierarchy of `controller` is mounted. The v2 hierarchy's name is empty.
+    pub fn mount_point(&self, controller: &str) -> Option<Group> {
+        let mut mounts = self.mounts.iter().filter(|mount| shows(mount, controller));
+        let uncovered =
+            |mount: &Entry<'_>| self.mounts.containing(mount.point).is_some_and(|top| top.id == mount.id);
+        mounts.find(uncovered).map(|mount| Group::at(mount.point))
+    }
+
+    /// This process's group in the hierarchy of `controller`.
+    pub fn own(&self, controller: &str) -> Option<Group> {
+        self.locate(path_in(&self.membership, controller)?, |mount| shows(mount, controller))
+    }
+
     fn own_v1(&self, controller: Controller) -> Option<Group> {
-        let holds =
-            |mount: &Entry<'_>| mount.fs_type == "cgroup" && mount.has_super_option(controller.name());
-        self.locate(path_in(&self.membership, controller.name())?, holds)
+        self.own(controller.name())
     }
 
     fn own_v2(&self) -> Option<Group> {
@@ -136,7 +147,7 @@ impl Layout {
     }
 
     fn locate_v2(&self, membership: &[u8]) -> Option<Group> {
-        self.locate(path_in(membership, "")?, |mount| mount.fs_type == "cgroup2")
+        self.locate(path_in(membership, "")?, |mount| shows(mount, ""))
     }
 
     /// Finds the folder of the group at `path`. A container's mount shows only part of the hierarchy.
@@ -152,17 +163,28 @@ impl Layout {
     }
 }
 
-fn read_membership() -> Result<Vec<u8>> {
+pub fn read_membership() -> Result<Vec<u8>> {
     std::fs::read(MEMBERSHIP).context(|| format!("cannot read {MEMBERSHIP}"))
 }
 
-fn path_in<'a>(membership: &'a [u8], controller: &str) -> Option<&'a Path> {
-    membership.split(|&byte| byte == b'\n').find_map(|line| {
+fn shows(mount: &Entry<'_>, controller: &str) -> bool {
+    match controller {
+        "" => mount.fs_type == "cgroup2",
+        name => mount.fs_type == "cgroup" && mount.has_super_option(name),
+    }
+}
+
+/// Each hierarchy's controllers, separated by commas, and this process's path in it.
+pub fn memberships(membership: &[u8]) -> impl Iterator<Item = (&str, &Path)> {
+    membership.split(|&byte| byte == b'\n').filter_map(|line| {
         let mut fields = line.splitn(3, |&byte| byte == b':');
-        let (controllers, path) = (fields.nth(1)?, fields.next()?);
-        let listed = controllers.split(|&byte| byte == b',').any(|name| name == controller.as_bytes());
-        listed.then(|| Path::new(OsStr::from_bytes(path)))
+        Some((str::from_utf8(fields.nth(1)?).ok()?, Path::new(OsStr::from_bytes(fields.next()?))))
     })
+}
+
+fn path_in<'a>(membership: &'a [u8], controller: &str) -> Option<&'a Path> {
+    let listed = |controllers: &str| controllers.split(',').any(|name| name == controller);
+    memberships(membership).find_map(|(controllers, path)| listed(controllers).then_some(path))
 }
 
 #[cfg(test)]

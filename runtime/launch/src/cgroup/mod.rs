@@ -1,6 +1,9 @@
 //! A sandbox's control groups: made before the clone, joined by the child, removed at the end.
+//!
+//! [`Cgroup`] finds a place for a few limits by itself. [`Groups`] goes where an OCI configuration says.
 
 mod bus;
+mod container;
 mod delegated;
 mod group;
 mod layout;
@@ -17,6 +20,7 @@ use std::path::Path;
 
 use aio_sys::{Context, Result};
 
+pub use self::container::{Driver, Entrance, Groups, Hierarchy, Request, Resources};
 use self::group::Group;
 use self::layout::{Layout, Version, cannot_limit};
 pub use self::limits::Limits;

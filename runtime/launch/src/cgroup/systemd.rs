@@ -1,4 +1,4 @@
-//! Asking systemd for a delegated scope around this process.
+//! Asking systemd for a delegated scope around a process.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use serde::Serialize;
 use zbus::message::Message;
 use zbus::{ObjectPath, Type, Variant};
 
-use super::bus::{Connection, malformed};
+use super::bus::{Connection, Received, malformed};
 use super::group::Group;
 use super::layout::Controller;
 
@@ -32,28 +32,37 @@ pub fn arranges(group: &Group) -> bool {
 }
 
 /// The system's service manager for root, and the user's own for anyone else.
-pub struct Manager(Connection);
+pub struct Manager {
+    bus: Connection,
+    uid: u32,
+}
+
+pub type Property = (&'static str, Variant<'static>);
 
 impl Manager {
+    pub fn connect() -> Result<Self> {
+        Self::of(geteuid().as_raw())
+    }
+
     /// Uses the manager's own socket, which is there with or without a bus daemon, and which sends
     /// every signal without a subscription.
-    pub fn connect() -> Result<Self> {
-        let uid = geteuid();
-        if uid.is_root() {
-            let connection = Connection::open(Path::new("/run/systemd/private"));
-            return connection.map(Self).context(|| "cannot reach systemd");
+    pub fn of(uid: u32) -> Result<Self> {
+        let manager = |bus| Self { bus, uid };
+        if uid == 0 {
+            let connection = Connection::open(Path::new("/run/systemd/private"), uid);
+            return connection.map(manager).context(|| "cannot reach systemd");
         }
-        let open = |folder: PathBuf| Connection::open(&folder.join("systemd/private"));
+        let open = |folder: PathBuf| Connection::open(&folder.join("systemd/private"), uid);
         // The variable is missing under cron and some agents, and is another user's after `su`.
         let named =
             std::env::var_os("XDG_RUNTIME_DIR").map(PathBuf::from).filter(|folder| folder.is_absolute());
-        let connection = open(format!("/run/user/{}", uid.as_raw()).into()).or_else(|error| {
+        let connection = open(format!("/run/user/{uid}").into()).or_else(|error| {
             let absent = matches!(error.errno(), Some(Errno::NOENT | Errno::CONNREFUSED));
             named.filter(|_| absent).and_then(|folder| open(folder).ok()).ok_or(error)
         });
-        connection.map(Self).map_err(|error| match error.errno() {
+        connection.map(manager).map_err(|error| match error.errno() {
             Some(Errno::NOENT | Errno::CONNREFUSED) => Error::new("this user has no systemd user session")
-                .with_remedy(format!("run \"sudo loginctl enable-linger {}\"", uid.as_raw())),
+                .with_remedy(format!("run \"sudo loginctl enable-linger {uid}\"")),
             _ => error.explain("cannot reach this user's systemd".into()),
         })
     }
@@ -77,26 +86,66 @@ impl Manager {
         if let Some(slice) = enclosing_slice(own.path(), geteuid().as_raw()) {
             properties.push(("Slice", slice.into()));
         }
-        self.start(unit, properties).context(|| format!("systemd did not start {unit}"))
+        self.start(unit, &properties)
     }
 
-    /// Returns once systemd has taken the job on.
-    pub fn stop(mut self, unit: &str) -> Result<()> {
-        self.call("StopUnit", &(unit, "replace"))?;
-        while self.0.receive()?.member.is_some() {}
-        Ok(())
-    }
-
-    fn call(&mut self, method: &str, arguments: &(impl Serialize + Type)) -> Result<()> {
-        let call = Message::method_call(OBJECT, method).destination(SERVICE).interface(INTERFACE);
-        self.0.send(&call.build(arguments).map_err(malformed)?)
-    }
-
-    fn start(&mut self, unit: &str, properties: Vec<(&str, Variant<'_>)>) -> Result<()> {
+    /// Returns once the unit has started.
+    pub fn start(&mut self, unit: &str, properties: &[(&str, Variant<'_>)]) -> Result<()> {
         let other_units: Vec<(&str, Vec<(&str, Variant<'_>)>)> = Vec::new();
-        self.call("StartTransientUnit", &(unit, "fail", properties, other_units))?;
+        self.ask(INTERFACE, "StartTransientUnit", &(unit, "fail", properties, other_units))
+            .and_then(|_| self.await_job(unit))
+            .context(|| format!("systemd did not start {unit}"))
+    }
+
+    /// Returns once the unit has stopped. One that does not exist is no error.
+    pub fn stop(mut self, unit: &str) -> Result<()> {
+        match self.ask(INTERFACE, "StopUnit", &(unit, "replace")).and_then(|_| self.await_job(unit)) {
+            Err(error) if error.errno() == Some(Errno::NOENT) => Ok(()),
+            outcome => outcome.context(|| format!("systemd did not stop {unit}")),
+        }
+    }
+
+    /// Changes a unit for as long as it lives.
+    pub fn set(&mut self, unit: &str, properties: &[Property]) -> Result<()> {
+        let reply = self.ask(INTERFACE, "SetUnitProperties", &(unit, true, properties));
+        reply.map(drop).context(|| format!("systemd did not change {unit}"))
+    }
+
+    /// Moves a process to `subgroup`, an absolute path within a delegated unit's group.
+    pub fn attach(&mut self, unit: &str, subgroup: &str, pid: u32) -> Result<()> {
+        let reply = self.ask(INTERFACE, "AttachProcessesToUnit", &(unit, subgroup, vec![pid]));
+        reply.map(drop).context(|| format!("systemd did not move process {pid} to {unit}"))
+    }
+
+    /// The path of the group that holds all of this manager's units.
+    pub fn control_group(&mut self) -> Result<String> {
+        let reply = self.ask("org.freedesktop.DBus.Properties", "Get", &(INTERFACE, "ControlGroup"))?;
+        match reply.body::<Variant<'_>>()? {
+            Variant::Str(path) => Ok(path.as_str().into()),
+            _ => fail!("systemd did not name its cgroup"),
+        }
+    }
+
+    /// Signals that come before the reply are about earlier jobs, and are dropped.
+    fn ask(
+        &mut self,
+        interface: &str,
+        method: &str,
+        arguments: &(impl Serialize + Type),
+    ) -> Result<Received> {
+        let call = Message::method_call(OBJECT, method).destination(SERVICE).interface(interface);
+        self.bus.send(&call.build(arguments).map_err(malformed)?)?;
         loop {
-            let message = self.0.receive()?;
+            let message = self.bus.receive()?;
+            if message.member.is_none() {
+                return Ok(message);
+            }
+        }
+    }
+
+    fn await_job(&mut self, unit: &str) -> Result<()> {
+        loop {
+            let message = self.bus.receive()?;
             if message.member.as_deref() != Some("JobRemoved") {
                 continue;
             }
@@ -104,7 +153,7 @@ impl Manager {
                 (_, _, other, _) if other != unit => {}
                 (.., "done") => return Ok(()),
                 (.., result) => {
-                    let whose = if geteuid().is_root() { "" } else { "--user " };
+                    let whose = if self.uid == 0 { "" } else { "--user " };
                     return Err(Error::new(format!("its job ended as \"{result}\""))
                         .with_remedy(format!("\"journalctl {whose}-u {unit}\" says why")));
                 }
