@@ -92,18 +92,18 @@ impl Rules {
 
     /// For each number that rules affect: its result, if that does not depend on its arguments.
     ///
-    /// As in libseccomp, a rule that repeats the default does not count, and the first rule without
-    /// conditions overrides all others.
+    /// As in libseccomp, a rule that repeats the default does not count, and a first rule without
+    /// conditions overrides all later ones.
     fn results(&self, numbers: &[Numbers]) -> BTreeMap<u32, Option<u32>> {
         let mut results = BTreeMap::new();
-        for (rule, call) in self.rules.iter().zip(numbers).filter(|(rule, _)| rule.result != self.default) {
+        let rules = self.rules.iter().zip(numbers).filter(|(rule, _)| rule.result != self.default);
+        for (rule, call) in rules.clone() {
             if let Some(number) = call.direct {
-                let result: &mut Option<u32> = results.entry(number).or_default();
-                *result = result.or(rule.conditions.is_empty().then_some(rule.result));
+                results.entry(number).or_insert(rule.conditions.is_empty().then_some(rule.result));
             }
-            if let Some(number) = call.multiplexer {
-                results.entry(number).or_default();
-            }
+        }
+        for number in rules.filter_map(|(_, call)| call.multiplexer) {
+            results.entry(number).or_default();
         }
         results
     }
@@ -127,15 +127,16 @@ impl Rules {
         edges.map(|number| (number, results.get(&number).copied().unwrap_or(Some(unruled(number))))).collect()
     }
 
-    /// libseccomp's own program for `rules`.
-    pub fn through_library<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<Vec<u8>> {
+    fn through_library<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<Vec<u8>> {
         let failed = |error: SeccompError| Error::new(format!("libseccomp failed: {error}"));
         let mut context = ScmpFilterContext::new(library_action(self.default)).map_err(failed)?;
         context.set_act_badarch(library_action(self.unlisted_abi)).map_err(failed)?;
         for abi in &self.other_abis {
             context.add_arch(*abi).map_err(failed)?;
         }
+        let mut has_anchor = false;
         for rule in rules.filter(|rule| rule.result != self.default) {
+            has_anchor |= rule.name == ANCHOR;
             let Ok(call) = ScmpSyscall::from_name(&rule.name) else {
                 fail!("{} is newer than libseccomp, so its rules cannot have conditions", rule.name)
             };
@@ -145,6 +146,14 @@ impl Rules {
                 fail!("the rules for {} contradict each other or are invalid: {error}", rule.name);
             }
         }
+        let anchor = ScmpSyscall::from_name(ANCHOR).map_err(failed)?;
+        if !has_anchor {
+            // The search decides this call, so the rule is never reached.
+            let unlike_default =
+                if self.default == SECCOMP_RET_ALLOW { ScmpAction::Trap } else { ScmpAction::Allow };
+            context.add_rule(unlike_default, anchor).map_err(failed)?;
+        }
+        context.set_syscall_priority(anchor, u8::MAX).map_err(failed)?;
         let mut file =
             File::from(memfd_create("filter", MemfdFlags::CLOEXEC).context(|| "cannot make a memfd")?);
         context.export_bpf(&file).map_err(failed)?;
@@ -159,6 +168,10 @@ impl Rules {
         Ok(program)
     }
 }
+
+/// libseccomp 2.5 loads the call's number only along with an ABI's first rule. If that is for a call which
+/// the ABI lacks, no rule of the ABI ever matches. So a call that every ABI has is put first.
+const ANCHOR: &str = "getpid";
 
 /// libseccomp's notify action carries no errno, so it travels as a trace action with this bit.
 const NOTIFY_MARK: u32 = 0x8000;

@@ -1,5 +1,9 @@
 //! Runs compiled filters in a small interpreter and compares them with their source.
 
+mod cached;
+mod equivalence;
+mod runtime_spec;
+
 use libc::{SECCOMP_RET_ALLOW as ALLOW, SECCOMP_RET_KILL_PROCESS};
 
 use super::*;
@@ -46,7 +50,7 @@ fn custom(json: &str, capabilities: &[&str]) -> Vec<u8> {
 
 #[test]
 fn default_filter_gives_every_number_the_result_in_its_source() {
-    let source: format::Profile = toml::from_str(include_str!("../../seccomp/allowed.toml")).unwrap();
+    let source: format::Profile = toml::from_str(include_str!("../../../seccomp/allowed.toml")).unwrap();
     let rules = source.resolve(&format::Machine { capabilities: Vec::new(), kernel: (0, 0) }).unwrap();
     assert_eq!(rules.unknown_denials().collect::<Vec<_>>(), [""; 0]);
     let program = assemble(Guards::default(), None).unwrap();
@@ -115,4 +119,12 @@ fn a_search_too_long_for_short_jumps_stays_right() {
     let program = bpf::dispatch(&[(I386, ranges)], ALLOW);
     assert!((0..512).all(|number| run(&program, I386, number, [0; 6]) == errno(number as i32)));
     assert_eq!(run(&program, 0, 7, [0; 6]), ALLOW);
+}
+
+/// What an OCI object compiles to, and its warnings.
+fn compile_oci(json: &str, cache: Option<&Path>) -> Result<(Option<Compiled>, Vec<String>)> {
+    let oci: Oci = serde_json::from_str(json).map_err(|error| Error::new(error.to_string()))?;
+    let warnings = std::cell::RefCell::new(Vec::new());
+    let compiled = oci.compile(cache, &|warning| warnings.borrow_mut().push(warning.to_owned()))?;
+    Ok((compiled, warnings.into_inner()))
 }
