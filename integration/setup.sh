@@ -64,7 +64,7 @@ build)
   rust
   ;;
 test)
-  packages make busybox-static gdb strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
+  packages make busybox-static gdb iproute2 strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
   program npm nodejs npm
   ;;
 lint)

@@ -10,6 +10,7 @@ pub mod ids;
 mod init;
 pub mod mountinfo;
 mod mounts;
+pub mod netdev;
 mod parent;
 pub mod plan;
 mod second_thread;
