@@ -36,7 +36,7 @@ bench: build
 	@$(ALLOW)
 	cargo build --release --locked -p aio-bench
 	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
-	$(ALLOWED) "$(BIN)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@"
+	$(ALLOWED) "$(BIN)/aio-bench" $(SUITES) --runtimes "$(PEERS)/bin" $(BENCH_FLAGS) "$$@"
 
 install: build
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(foreach name,$(PROGRAMS),"$(BIN)/$(name)")

@@ -74,8 +74,12 @@ lint)
   ;;
 bench)
   packages bubblewrap busybox-static
-  if command -v micromamba >/dev/null && [ ! -x "$2/bin/bwrap" ]; then
-    micromamba create -y -q -p "$2" -c conda-forge bubblewrap
+  program containerd containerd
+  if ! command -v micromamba >/dev/null; then
+    program crun crun
+    program runc runc
+  elif ! [[ -x $2/bin/bwrap && -x $2/bin/crun && -x $2/bin/runc ]]; then
+    micromamba create -y -q -p "$2" -c conda-forge bubblewrap crun runc
   fi
   ;;
 allow) allow "$2" "$3" ;;

@@ -26,7 +26,7 @@ impl Bench<'_> {
     }
 
     /// Every usable bubblewrap, running `/bin/true` in all namespaces on an overlay of `image`.
-    pub fn bubblewraps(&self, image: &Path) -> Result<Vec<Contender>> {
+    pub fn bubblewraps(&self, image: &Path) -> Result<Vec<Contender<'static>>> {
         let contenders = self.tools.bubblewraps()?.iter().map(|peer| {
             let job = self
                 .account

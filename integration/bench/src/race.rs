@@ -1,19 +1,26 @@
 //! Times several commands in interleaved rounds, so that a noisy machine slows them all alike.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 
 use crate::job::Job;
 use crate::stats::Samples;
 
-pub struct Contender {
+pub struct Contender<'a> {
     name: String,
-    job: Job,
+    measure: Box<dyn Fn() -> Result<Duration> + 'a>,
     resets: Vec<Job>,
 }
 
-impl Contender {
+impl<'a> Contender<'a> {
     pub fn new(name: impl Into<String>, job: Job) -> Self {
-        Self { name: name.into(), job, resets: Vec::new() }
+        Self::timed_by(name, move || job.run())
+    }
+
+    /// One that takes several steps, and says itself how long they took.
+    pub fn timed_by(name: impl Into<String>, measure: impl Fn() -> Result<Duration> + 'a) -> Self {
+        Self { name: name.into(), measure: Box::new(measure), resets: Vec::new() }
     }
 
     /// Adds an untimed command that undoes each run.
@@ -23,7 +30,7 @@ impl Contender {
     }
 
     fn milliseconds(&self) -> Result<f64> {
-        let elapsed = self.job.run()?;
+        let elapsed = (self.measure)()?;
         for reset in &self.resets {
             reset.run()?;
         }

@@ -24,6 +24,12 @@ pub struct Choices {
     /// Another lower bound to show, which is run as `PATH ROOTFS SCRATCH_DIR`
     #[arg(long, value_name = "PATH")]
     floor: Option<PathBuf>,
+    /// The OCI runtime to measure [default: the one beside aio-bench]
+    #[arg(long, value_name = "PATH")]
+    aio_runtime: Option<PathBuf>,
+    /// A folder with the crun and runc to compare with, which is searched before PATH
+    #[arg(long, value_name = "DIR")]
+    runtimes: Option<PathBuf>,
 }
 
 pub struct Peer {
@@ -37,6 +43,9 @@ pub struct Tools {
     pub busybox: PathBuf,
     pub floor: PathBuf,
     pub outside_floor: Option<PathBuf>,
+    pub aio_runtime: PathBuf,
+    pub crun: Option<PathBuf>,
+    pub runc: Option<PathBuf>,
     bubblewraps: Vec<Peer>,
     too_old: Vec<String>,
 }
@@ -52,7 +61,16 @@ impl Tools {
         let bwraps = on_path.iter().chain(&choices.bwrap).map(|path| resolve(path));
         let bwraps = bwraps.collect::<Result<Vec<_>>>()?;
 
+        let aio_runtime = choices.aio_runtime.clone().unwrap_or_else(|| own.with_file_name("aio-runtime"));
+        let runtime = |name| {
+            let chosen = choices.runtimes.iter().find_map(|folder| folder.join(name).canonicalize().ok());
+            chosen.or_else(|| search(name, &env::var("PATH").ok()?)?.canonicalize().ok())
+        };
+
         let mut tools = Self {
+            aio_runtime: std::path::absolute(aio_runtime)?,
+            crun: runtime("crun"),
+            runc: runtime("runc"),
             aio_bench: within_reach(&own, &folder.join("aio-bench"))?,
             aio_run: within_reach(&aio_run, &folder.join("aio-run"))?,
             busybox: system_program("busybox").context("install busybox-static")?,

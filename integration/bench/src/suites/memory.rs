@@ -88,6 +88,20 @@ fn usage(supervisors: &[u32]) -> Result<Usage> {
     Ok(Usage { supervisor: mean(supervisors)?, helpers: mean(&helpers)? })
 }
 
+/// The PSS of all the processes below this one.
+pub fn descendants_kib() -> Result<u64> {
+    let processes = processes()?;
+    let (mut parents, mut total) = (vec![std::process::id()], 0);
+    while let Some(parent) = parents.pop() {
+        for child in processes.iter().filter(|process| process.parent == parent) {
+            total +=
+                pss_kib(child.pid)?.with_context(|| format!("cannot read the memory of {}", child.name))?;
+            parents.push(child.pid);
+        }
+    }
+    Ok(total)
+}
+
 fn pss_kib(pid: u32) -> Result<Option<u64>> {
     let path = format!("/proc/{pid}/smaps_rollup");
     let text = match fs::read_to_string(&path) {

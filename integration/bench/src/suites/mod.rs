@@ -4,6 +4,7 @@ mod image;
 mod memory;
 mod project;
 mod review;
+mod runtime;
 mod work;
 
 use anyhow::Result;
@@ -22,6 +23,8 @@ pub enum Suite {
     Work,
     /// `diff` and `apply` beside `git status`, launch over pending changes, and renames
     Review,
+    /// aio-runtime beside crun and runc: the life cycle, containerd, memory and 1,000 containers
+    Runtime,
 }
 
 impl Suite {
@@ -32,6 +35,7 @@ impl Suite {
             Self::Memory => memory::run(bench),
             Self::Work => work::run(bench),
             Self::Review => review::run(bench),
+            Self::Runtime => runtime::run(bench),
         }
     }
 }

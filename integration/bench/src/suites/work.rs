@@ -17,8 +17,8 @@ const CPU_JOB_LENGTH: Duration = Duration::from_secs(1);
 
 struct Task {
     name: String,
-    native: Contender,
-    sandboxed: Contender,
+    native: Contender<'static>,
+    sandboxed: Contender<'static>,
     rounds: usize,
     target: Option<f64>,
 }
@@ -65,7 +65,12 @@ fn git_status(bench: &Bench) -> Result<Task> {
     Ok(Task { name: "`git status`, 100,000 files".into(), native, sandboxed, rounds: 9, target: None })
 }
 
-fn both_ways(bench: &Bench, project: &Path, program: &Path, args: &[&str]) -> (Contender, Contender) {
+fn both_ways(
+    bench: &Bench,
+    project: &Path,
+    program: &Path,
+    args: &[&str],
+) -> (Contender<'static>, Contender<'static>) {
     let native = bench.account.job(program, project).args(args);
     let sandboxed = bench.aio_run(project).args(["--"]).args([program]).args(args);
     (Contender::new("native", native), Contender::new("sandbox", sandboxed))
