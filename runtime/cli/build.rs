@@ -1,4 +1,4 @@
-//! Links the program statically, which saves the dynamic loader's time on every launch.
+//! Links a program statically, which saves the dynamic loader's time on every launch.
 //!
 //! `+crt-static` would need flags from outside the package, which `cargo install` does not read. So the
 //! linker is instead given a folder in which each library that rustc names is a script for its archive.
@@ -9,7 +9,7 @@ use std::{env, fs, io};
 const LIBC: &str = "GROUP(-l:libc.a -l:libgcc.a -l:libgcc_eh.a)";
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rerun-if-changed=../cli/build.rs");
     if env::var("CARGO_CFG_TARGET_ENV").as_deref() != Ok("gnu") {
         return Ok(());
     }

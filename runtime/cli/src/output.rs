@@ -1,41 +1,11 @@
 //! Printing.
 
 use std::fmt::Display;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
-use aio_sys::{Context, Result};
-use serde::Serialize;
+pub use aio_sys::output::{print, print_json, print_line, write_json};
 
 /// One line on standard error, in one write so that other output cannot split it.
 pub fn say(message: impl Display) {
     let _ = io::stderr().write_all(format!("aio-run: {message}\n").as_bytes());
-}
-
-/// Writes to standard output. A reader that has seen enough is no error.
-pub fn print(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
-    match write(&mut out).and_then(|()| out.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context(|| "cannot produce the output"),
-    }
-}
-
-pub fn print_line(line: impl Display) -> Result<()> {
-    print(|out| writeln!(out, "{line}"))
-}
-
-pub fn print_json(value: &impl Serialize) -> Result<()> {
-    print(|out| write_json(out, value))
-}
-
-/// JSON escapes only the ASCII control characters, and a terminal acts on others too.
-pub fn write_json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
-    let text = serde_json::to_string_pretty(value)?;
-    for piece in text.split_inclusive(|c| c != '\n' && aio_sys::text::misleads(c)) {
-        match piece.chars().next_back().filter(|c| aio_sys::text::misleads(*c) && *c != '\n') {
-            Some(last) => write!(out, "{}\\u{:04x}", piece.trim_end_matches(last), u32::from(last))?,
-            None => out.write_all(piece.as_bytes())?,
-        }
-    }
-    writeln!(out)
 }

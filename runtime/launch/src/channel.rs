@@ -1,6 +1,6 @@
 //! The socket pair between the caller and the sandbox's first process, and every message on it.
 
-use std::io::{IoSlice, IoSliceMut};
+use std::io::IoSliceMut;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -8,10 +8,9 @@ use std::path::PathBuf;
 
 use aio_sys::text::exact;
 use aio_sys::{Context, Errno, Error, Result, fail};
-use rustix::io::retry_on_intr;
 use rustix::net::{
-    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
-    SendAncillaryMessage, SendFlags, SocketFlags, SocketType, recv, recvmsg, sendmsg, socketpair,
+    AddressFamily, RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SocketFlags, SocketType, recv,
+    recvmsg, socketpair,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -19,10 +18,18 @@ use serde::{Deserialize, Serialize};
 /// From the caller.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
+    /// The process has been put in its cgroup. Sent only where it cannot go there itself.
+    Admitted,
     /// The ids are mapped and the id-mapped mounts are ready. Sent only when the caller maps the ids.
     Mapped,
     /// Deliver a signal to the command, or to the whole foreground job.
     Signal { number: i32, whole_job: bool },
+    /// What the last report asked for is done. It carries the descriptor, if that was for one.
+    Done,
+    /// Execute the command.
+    Start,
+    /// The caller is leaving. It carries a listening socket, whose first connection takes the caller's place.
+    Park,
 }
 
 /// From the sandbox.
@@ -31,6 +38,17 @@ pub enum Report {
     Failed(Error),
     /// The command has been executed. It carries the terminal's master, if there is one.
     Started,
+    /// From the process that enters the joined namespaces: the first process's pid. It carries its pidfd.
+    Spawned(i32),
+    /// The source of this filesystem step, or with `None` the root, takes the caller's privileges.
+    NeedsSource(Option<usize>),
+    Mounted,
+    /// It carries the filter's listener.
+    Listening,
+    /// The first process waits to become the command. It carries the terminal's master, if there is one.
+    Ready,
+    /// It has taken this connection as the word to start. The socket closes when the command is executed.
+    Starting,
     Event(Event),
 }
 
@@ -82,21 +100,31 @@ pub type SandboxEnd = Channel<Report, Request>;
 pub fn pair() -> Result<(CallerEnd, SandboxEnd)> {
     let (ours, theirs) = socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
         .context(|| "cannot make a socket pair")?;
-    Ok((Channel { socket: ours, messages: PhantomData }, Channel { socket: theirs, messages: PhantomData }))
+    Ok((ours.into(), theirs.into()))
+}
+
+impl<S, R> From<OwnedFd> for Channel<S, R> {
+    fn from(socket: OwnedFd) -> Self {
+        Self { socket, messages: PhantomData }
+    }
+}
+
+impl SandboxEnd {
+    /// Waits for the caller to act on `report`.
+    pub fn ask(&self, report: &Report, fd: Option<BorrowedFd<'_>>) -> Result<Option<OwnedFd>> {
+        self.send(report, fd)?;
+        match self.receive()? {
+            Some((Request::Done, answer)) => Ok(answer),
+            _ => fail!("the caller has gone"),
+        }
+    }
 }
 
 impl<S: Serialize, R: DeserializeOwned> Channel<S, R> {
     /// A peer that has gone is not an error here: the next [`receive`](Self::receive) tells why it went.
     pub fn send(&self, message: &S, fd: Option<BorrowedFd<'_>>) -> Result<()> {
         let bytes = serde_json::to_vec(message).map_err(|error| Error::new(error.to_string()))?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = SendAncillaryBuffer::new(&mut space);
-        if fd.is_some() {
-            control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
-        }
-        match retry_on_intr(|| {
-            sendmsg(&self.socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)
-        }) {
+        match aio_sys::net::send_with(self.socket.as_fd(), &bytes, fd) {
             Ok(_) | Err(Errno::PIPE | Errno::CONNRESET) => Ok(()),
             Err(errno) => Err(errno).context(|| "cannot talk to the sandbox"),
         }

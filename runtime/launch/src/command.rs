@@ -1,5 +1,6 @@
 //! Finding and executing the command, under its filter.
 
+use std::convert::Infallible;
 use std::ffi::{CString, OsStr, OsString};
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
@@ -8,11 +9,12 @@ use std::path::{Path, PathBuf};
 use aio_sys::process::{StringArray, execute, reset_signal, vfork};
 use aio_sys::seccomp::{self, Listener};
 use aio_sys::text::escaped;
-use aio_sys::{Cause, Context, Errno, Error, Kind, Result, fail};
+use aio_sys::{Cause, Context, Errno, Error, Kind, Result, Root, fail};
 use nix::sys::signal::{SigSet, Signal};
-use rustix::fs::{Access, FileType, Mode, OFlags, access, open, stat};
+use rustix::fs::{Access, AtFlags, CWD, FileType, Mode, OFlags, accessat, open, stat};
 use rustix::process::{Pid, Resource, Rlimit, getpid, getrlimit, setpgid, setrlimit};
 
+use crate::account::Account;
 use crate::plan::{Confinement, Process};
 
 pub struct Command {
@@ -59,11 +61,29 @@ impl Program {
         })
     }
 
-    /// `last_step` runs in the new process, which until it executes shares this one's memory and descriptors.
-    pub fn spawn(mut self, mut last_step: impl FnMut() -> Result<()>) -> Result<Pid> {
-        let program = c_string(self.path.as_os_str())?;
+    pub fn with_home(mut self, home: Option<OsString>) -> Result<Self> {
+        let variable = |home: OsString| c_string(&OsString::from_iter([OsStr::new("HOME="), &home]));
+        self.environment.extend(home.map(variable).transpose()?);
+        Ok(self)
+    }
+
+    /// Turns this process into the command. From `last_step` on, it makes no call but `execve`.
+    pub fn execute(mut self, last_step: impl FnOnce() -> Result<()>) -> Result<Infallible> {
+        let (program, arguments, environment) = self.take_strings()?;
+        reset_signals()?;
+        last_step()?;
+        Err(failed_to_execute(&self.name, &self.path, execute(&program, &arguments, &environment)))
+    }
+
+    fn take_strings(&mut self) -> Result<(CString, StringArray, StringArray)> {
         let [arguments, environment] = [&mut self.arguments, &mut self.environment]
             .map(|strings| StringArray::new(std::mem::take(strings)));
+        Ok((c_string(self.path.as_os_str())?, arguments, environment))
+    }
+
+    /// `last_step` runs in the new process, which until it executes shares this one's memory and descriptors.
+    pub fn spawn(mut self, mut last_step: impl FnMut() -> Result<()>) -> Result<Pid> {
+        let (program, arguments, environment) = self.take_strings()?;
         let (mut prepared, mut execute_errno) = (Ok(()), None);
         let pid = vfork(|| {
             prepared = self.prepare().and_then(|()| last_step());
@@ -85,10 +105,7 @@ impl Program {
             rustix::termios::tcsetpgrp(terminal, getpid())
                 .context(|| "cannot take the terminal's foreground")?;
         }
-        // The caller ignores SIGPIPE.
-        reset_signal(Signal::SIGPIPE)
-            .and_then(|()| SigSet::empty().thread_set_mask())
-            .context(|| "cannot reset signals")?;
+        reset_signals()?;
         let Some(wanted) = self.max_tasks else { return Ok(()) };
         let limit = Some(getrlimit(Resource::Nproc).maximum.map_or(wanted, |present| present.min(wanted)));
         setrlimit(Resource::Nproc, Rlimit { current: limit, maximum: limit })
@@ -96,16 +113,39 @@ impl Program {
     }
 }
 
+/// The caller ignores SIGPIPE, and may block others.
+fn reset_signals() -> Result<()> {
+    reset_signal(Signal::SIGPIPE)
+        .and_then(|()| SigSet::empty().thread_set_mask())
+        .context(|| "cannot reset signals")
+}
+
+/// The user's home in the root's `/etc/passwd`, if the environment names none.
+pub fn missing_home(process: &Process, root: &Root) -> Option<OsString> {
+    if process.env.iter().any(|variable| variable.as_bytes().starts_with(b"HOME=")) {
+        return None;
+    }
+    Some(
+        Account::find(root, process.uid)
+            .map(|account| account.home)
+            .filter(|home| !home.is_empty())
+            .unwrap_or("/".into()),
+    )
+}
+
 /// Installs the command's filter on the calling thread.
 pub fn install_filter(
     Confinement { seccomp: plain, seccomp_with_listener, .. }: &Confinement,
 ) -> Result<Option<Listener>> {
-    match seccomp_with_listener
+    let listening = seccomp_with_listener
         .as_ref()
-        .map(|filter| seccomp::install_with_listener(&filter.program, filter.flags))
-    {
-        None | Some(Err(Errno::BUSY)) => seccomp::install(&plain.program, plain.flags).map(|()| None),
-        Some(installed) => installed.map(Some),
+        .map(|filter| seccomp::install_with_listener(&filter.program, filter.flags));
+    match (listening, plain) {
+        (None, None) => Ok(None),
+        (None | Some(Err(Errno::BUSY)), Some(plain)) => {
+            seccomp::install(&plain.program, plain.flags).map(|()| None)
+        }
+        (Some(installed), _) => installed.map(Some),
     }
     .context(|| "cannot install the seccomp filter")
 }
@@ -130,7 +170,7 @@ fn find(name: &OsStr, env: &[OsString]) -> Result<PathBuf> {
         match stat(&candidate).map(|stat| FileType::from_raw_mode(stat.st_mode)) {
             Ok(FileType::Directory) if named_exactly => refusal = Some(Errno::ISDIR),
             Ok(FileType::Directory) | Err(Errno::NOENT | Errno::NOTDIR) => {}
-            Ok(_) => match access(&candidate, Access::EXEC_OK) {
+            Ok(_) => match accessat(CWD, &candidate, Access::EXEC_OK, AtFlags::EACCESS) {
                 Ok(()) => return Ok(candidate),
                 Err(errno) => refusal = refusal.or(Some(errno)),
             },

@@ -2,22 +2,30 @@
 //!
 //! The engine has no policy. What a sandbox may see and do is decided by whoever writes the plan.
 
+pub mod account;
+mod attributes;
 pub mod cgroup;
 mod channel;
 mod command;
 mod credentials;
+pub mod gate;
 pub mod ids;
 mod init;
 pub mod mountinfo;
 mod mounts;
+mod namespaces;
 pub mod netdev;
 mod parent;
 pub mod plan;
+mod procfs;
 mod second_thread;
 mod setup;
+mod spawn;
+pub mod streams;
 mod terminal;
 
+pub use attributes::set_affinity;
 pub use channel::{Event, Findings, Outcome, Status};
-pub use parent::{Handles, Running, launch};
+pub use parent::{Handles, Moment, Running, launch};
 pub use plan::Plan;
 pub use terminal::Terminal;

@@ -3,30 +3,59 @@
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use aio_sys::process::{Child, fork_into};
+use aio_sys::process::Child;
 use aio_sys::{Context, Result, fail};
-use nix::sched::CloneFlags;
+use rustix::net::SocketAddrUnix;
+use rustix::process::Pid;
 
-use crate::cgroup::{Cgroup, Usage};
+use crate::cgroup::{Cgroup, Entrance, Usage};
 use crate::channel::{self, CallerEnd, Event, Report, Request};
-use crate::ids::refused;
-use crate::mounts::Sources;
+use crate::mounts::{self, Sources};
+use crate::namespaces::Others;
 use crate::plan::{MapWriter, Plan};
+use crate::procfs::Procfs;
 use crate::setup::Setup;
 use crate::terminal::Terminal;
+use crate::{attributes, gate, spawn};
 
 /// What a launch takes besides the plan.
+#[derive(Default)]
 pub struct Handles<'a> {
     /// Replacements for the standard streams, which are otherwise inherited.
     pub streams: [Option<BorrowedFd<'a>>; 3],
     pub terminal: Option<Terminal>,
-    /// A descriptor for pid 1 to hold until it dies, such as a lock. The command never gets it.
+    /// How many descriptors after the standard streams the command inherits.
+    pub preserved: u32,
+    /// A descriptor for the first process to hold, such as a lock. The command never gets it.
     pub held: Option<BorrowedFd<'a>>,
-    /// A private folder in which cgroups are recorded, for clean-up after a crash.
-    pub cgroup_records: &'a Path,
+    /// A private folder in which the cgroup of the plan's limits is recorded, for clean-up after a crash.
+    pub cgroup_records: Option<&'a Path>,
+    /// Cgroups of the caller's making.
+    pub entrance: Option<&'a Entrance>,
+    /// The caller's own work at each [`Moment`]. An error ends the launch.
+    pub attendant: Option<&'a dyn Fn(Moment<'_>) -> Result<()>>,
 }
 
-/// A sandbox whose command has been executed. Dropping it kills everything inside.
+pub enum Moment<'a> {
+    /// The first process exists. It waits only if the entrance needs it adopted.
+    Spawned(&'a Child),
+    /// It waits at [`Step::Attend`](crate::plan::Step::Attend).
+    Mounted(Pid),
+    /// The same step, in that process.
+    MountedInside,
+    /// It has installed a filter with this listener.
+    Listening(Pid, BorrowedFd<'a>),
+    /// In that process, which is as confined as the command will be.
+    BeforeCommand,
+}
+
+impl Handles<'_> {
+    pub(crate) fn attend(&self, moment: Moment<'_>) -> Result<()> {
+        self.attendant.map_or(Ok(()), |attendant| attendant(moment))
+    }
+}
+
+/// A sandbox that is set up. Dropping it kills its first process.
 pub struct Running {
     init: Child,
     reaped: bool,
@@ -38,40 +67,102 @@ pub struct Running {
 
 /// Starts the sandbox that `plan` describes. The calling process must have one thread.
 pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
-    let cgroup = (!plan.limits.is_empty())
-        .then(|| Cgroup::create(&plan.limits, handles.cgroup_records))
-        .transpose()?;
+    let cgroup = match handles.cgroup_records {
+        _ if plan.limits.is_empty() => None,
+        Some(records) => Some(Cgroup::create(&plan.limits, records)?),
+        None => fail!("the limits need a folder for their cgroup's record"),
+    };
     let mut sources = Sources::detach(plan)?;
     let (ours, theirs) = channel::pair()?;
     let mut ours = Some(ours);
-    // The child makes the other namespaces itself, which leaves this process free to work meanwhile.
-    let namespaces = CloneFlags::CLONE_NEWUSER | CloneFlags::CLONE_NEWPID | CloneFlags::CLONE_NEWNS;
-    let init = fork_into(namespaces, || {
-        ours = None;
-        Setup { plan, handles, cgroup: cgroup.as_ref(), channel: &theirs }.run(std::mem::take(&mut sources))
-    })
-    .map_err(|errno| refused(errno, "cannot make the sandbox's namespaces"))?;
+    let init = {
+        let (others, procfs) = (&Others::open(plan)?, &Procfs::open()?);
+        let by_root = plan.init.is_none() && rustix::process::geteuid().is_root();
+        let setup =
+            Setup { plan, handles, cgroup: cgroup.as_ref(), others, procfs, channel: &theirs, by_root };
+        attributes::bequeath(plan, || {
+            spawn::first_process(&setup, |born_in_cgroup| {
+                ours = None;
+                setup.run(std::mem::take(&mut sources), born_in_cgroup)
+            })
+        })?
+    };
     drop(theirs);
     let channel = ours.expect("only the child closes its copy");
     let mut running = Running { init, reaped: false, channel, cgroup, terminal: None };
 
-    if plan.ids.written_by != MapWriter::Itself {
-        plan.ids.write_for(running.init.pid)?;
+    handles.attend(Moment::Spawned(&running.init))?;
+    if handles.entrance.is_some_and(Entrance::needs_adoption) {
+        running.channel.send(&Request::Admitted, None)?;
+    }
+    if let Some(ids) = plan.ids.as_ref().filter(|ids| ids.written_by != MapWriter::Itself) {
+        ids.write_for(running.init.pid)?;
         sources.id_map(running.init.pid)?;
         running.channel.send(&Request::Mapped, None)?;
     }
     drop(sources);
-    match running.channel.receive()? {
-        Some((Report::Started, terminal)) => running.terminal = terminal,
-        Some((Report::Failed(error), _)) => return Err(error),
-        Some((Report::Event(event), _)) => fail!("the sandbox reported {event:?} before it started"),
-        // It was killed, perhaps for memory. The caller learns that as it would later on.
-        None => {}
-    }
-    Ok(running)
+    running.serve_setup(plan, handles).map(|()| running)
 }
 
 impl Running {
+    fn serve_setup(&mut self, plan: &Plan, handles: &Handles<'_>) -> Result<()> {
+        let pid = self.init.pid;
+        loop {
+            let answer = match self.channel.receive()? {
+                Some((Report::Started | Report::Ready, terminal)) => {
+                    self.terminal = terminal;
+                    return Ok(());
+                }
+                Some((Report::Failed(error), _)) => return Err(error),
+                Some((Report::NeedsSource(step), _)) => Some(mounts::open_for(plan, step, pid)?),
+                Some((Report::Mounted, _)) => handles.attend(Moment::Mounted(pid)).map(|()| None)?,
+                Some((Report::Listening, Some(listener))) => {
+                    handles.attend(Moment::Listening(pid, listener.as_fd())).map(|()| None)?
+                }
+                Some(_) => fail!("the sandbox sent a report out of turn"),
+                // It was killed, perhaps for memory. The caller learns that as it would later on.
+                None if plan.init.is_some() => return Ok(()),
+                None => return Err(self.explain_early_end()),
+            };
+            self.channel.send(&Request::Done, answer.as_ref().map(AsFd::as_fd))?;
+        }
+    }
+
+    fn explain_early_end(&mut self) -> aio_sys::Error {
+        self.reaped = true;
+        let status = self.init.wait().unwrap_or_default();
+        let error = aio_sys::Error::new(format!("the process ended during its set-up, with status {status}"));
+        match status - 128 {
+            libc::SIGKILL => error.with_remedy("the memory limit may be too low"),
+            libc::SIGSYS => error.with_remedy("the seccomp filter forbids a call that the set-up needs"),
+            _ => error,
+        }
+    }
+
+    /// The first process.
+    pub fn process(&self) -> &Child {
+        &self.init
+    }
+
+    /// For a plan without a pid 1: returns once the command has been executed, and leaves it running.
+    pub fn start(self) -> Result<()> {
+        self.channel.send(&Request::Start, None)?;
+        gate::await_command(&self.channel)?;
+        self.release();
+        Ok(())
+    }
+
+    /// For a plan without a pid 1: leaves the process waiting for [`gate::open`] at `address`.
+    pub fn park(self, address: &SocketAddrUnix) -> Result<()> {
+        self.channel.send(&Request::Park, Some(gate::listen(address)?.as_fd()))?;
+        self.release();
+        Ok(())
+    }
+
+    fn release(mut self) {
+        self.reaped = true;
+    }
+
     /// The pidfd of the sandbox's pid 1.
     pub fn pidfd(&self) -> BorrowedFd<'_> {
         self.init.pidfd.as_fd()
@@ -87,7 +178,7 @@ impl Running {
         match self.channel.receive()? {
             Some((Report::Event(event), _)) => Ok(Some(event)),
             Some((Report::Failed(error), _)) => Err(error),
-            Some((Report::Started, _)) => fail!("the sandbox reported a second start"),
+            Some(_) => fail!("the sandbox sent a report out of turn"),
             None => {
                 self.reaped = true;
                 match self.init.wait().context(|| "cannot wait for the sandbox")? {

@@ -1,4 +1,4 @@
-//! Pid 1's second thread, which does the slowest steps of a launch while the first one mounts.
+//! The first process's second thread, which does the slowest steps of a launch while the first one mounts.
 //!
 //! It makes the network namespace. Where the plan allows, it then takes on the command's privileges and
 //! filter, which are a thread's own, and later starts the command.
@@ -19,7 +19,7 @@ use crate::ids::refused;
 use crate::plan::{Namespace, Plan};
 
 pub struct SecondThread {
-    job: Background<Option<Result<Pid>>>,
+    job: Option<Background<Option<Result<Pid>>>>,
     network: Option<Receiver<rustix::io::Result<OwnedFd>>>,
     confined: Option<Receiver<Result<Option<Listener>>>>,
     program: SyncSender<Program>,
@@ -34,14 +34,21 @@ fn make_network() -> rustix::io::Result<OwnedFd> {
     aio_sys::net::loopback_up()
 }
 
+fn cannot_make_network(errno: Errno) -> Error {
+    refused(errno, "cannot make the network namespace")
+}
+
 impl SecondThread {
     /// Call it with the command's ids and in its other namespaces, which the thread inherits.
     pub fn start(plan: &Plan) -> Result<Self> {
-        let makes_network = plan.namespaces.contains(&Namespace::Network);
+        let makes_network = plan.makes(Namespace::Network);
         let early = plan.process.confine_early.then(|| plan.process.confinement.clone());
         let confines = early.is_some();
         let ((send_network, network), (send_confined, confined)) = (sync_channel(1), sync_channel(1));
         let (program, await_program) = sync_channel::<Program>(1);
+        if !makes_network && !confines {
+            return Ok(Self { job: None, network: None, confined: None, program });
+        }
         let job = Background::start(move || {
             // Signals are for the first thread to read.
             SigSet::all().thread_set_mask().ok()?;
@@ -51,15 +58,19 @@ impl SecondThread {
             let confinement = early?;
             send_confined
                 .send(
-                    credentials::drop_privileges(confinement.capabilities)
+                    credentials::drop_privileges(&confinement)
                         .and_then(|()| command::install_filter(&confinement)),
                 )
                 .ok()?;
             Some(await_program.recv().ok()?.spawn(|| Ok(())))
         });
-        let job = job.context(|| "cannot start a thread")?;
+        if job.is_err() && !confines {
+            // The limits have no room for a thread.
+            make_network().map_err(cannot_make_network)?;
+            return Ok(Self { job: None, network: None, confined: None, program });
+        }
         Ok(Self {
-            job,
+            job: Some(job.context(|| "cannot start a thread")?),
             network: makes_network.then_some(network),
             confined: confines.then_some(confined),
             program,
@@ -72,11 +83,7 @@ impl SecondThread {
         let enter = |namespace: OwnedFd| {
             move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
         };
-        network
-            .recv()
-            .map_err(|_| ended())?
-            .and_then(enter)
-            .map_err(|errno| refused(errno, "cannot make the sandbox's network namespace"))
+        network.recv().map_err(|_| ended())?.and_then(enter).map_err(cannot_make_network)
     }
 
     /// Waits until the thread opens no more descriptors. Returns its filter's listener.
@@ -87,11 +94,11 @@ impl SecondThread {
     /// Starts `program` from the confined thread, which then ends.
     pub fn spawn(self, program: Program) -> Result<Pid> {
         self.program.send(program).map_err(|_| ended())?;
-        self.job.finish().ok_or_else(ended)?
+        self.job.and_then(Background::finish).ok_or_else(ended)?
     }
 
     pub fn finish(self) {
         drop(self.program);
-        self.job.finish();
+        self.job.map(Background::finish);
     }
 }

@@ -1,73 +1,94 @@
-//! What the sandbox's first process does, from the clone to the command, in the order the kernel needs.
+//! What the first process does, from the clone to the command, in the order the kernel needs.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
+use std::path::Path;
 
 use aio_sys::process::{close_inherited, erase_environment};
-use aio_sys::seccomp::Listener;
 use aio_sys::text::escaped;
-use aio_sys::{Context, Errno, Kind, Result, fail};
-use nix::sched::{CloneFlags, unshare};
-use rustix::process::{DumpableBehavior, Signal, set_dumpable_behavior, set_parent_process_death_signal};
+use aio_sys::{Context, Errno, Kind, Result, Root, fail};
+use rustix::fs::OFlags;
+use rustix::process::{
+    DumpableBehavior, Signal, Uid, fchdir, set_dumpable_behavior, set_parent_process_death_signal,
+};
 
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Entrance};
 use crate::channel::{Report, Request, SandboxEnd};
 use crate::command::{Command, Program};
-use crate::ids::{refused, write_proc};
+use crate::gate::Gate;
+use crate::ids::refused;
 use crate::init::Init;
 use crate::mounts::{self, Sources};
+use crate::namespaces::{self, Others};
 use crate::parent::Handles;
-use crate::plan::{MapWriter, Namespace, Plan};
+use crate::plan::{self, MapWriter, Namespace, Plan};
+use crate::procfs::Procfs;
 use crate::second_thread::SecondThread;
-use crate::{command, credentials};
+use crate::terminal::Pair;
+use crate::{attributes, command, credentials};
 
-const FAILED: u8 = 125;
+pub const FAILED: u8 = 125;
 
+#[derive(Clone, Copy)]
 pub struct Setup<'a> {
     pub plan: &'a Plan,
     pub handles: &'a Handles<'a>,
     pub cgroup: Option<&'a Cgroup>,
+    pub others: &'a Others<'a>,
+    pub procfs: &'a Procfs,
     pub channel: &'a SandboxEnd,
+    /// The caller is root in its own user namespace.
+    pub by_root: bool,
 }
 
 impl Setup<'_> {
-    /// The whole life of pid 1. Returns its exit status.
-    pub fn run(&self, sources: Sources<'_>) -> u8 {
-        match self.steps(sources) {
-            Ok(()) => 0,
-            Err(error) => {
-                let _ = self.channel.send(&Report::Failed(error), None);
-                FAILED
+    /// The whole life of the first process. Returns its exit status.
+    pub fn run(&self, sources: Sources<'_>, born_in_cgroup: bool) -> u8 {
+        self.steps(sources, born_in_cgroup).unwrap_or_else(|error| {
+            let _ = self.channel.send(&Report::Failed(error), None);
+            FAILED
+        })
+    }
+
+    fn steps(&self, mut sources: Sources<'_>, born_in_cgroup: bool) -> Result<u8> {
+        let plan = self.plan;
+        erase_environment();
+        // The cgroup comes first: its namespace is rooted at the group that this process is in.
+        self.join_cgroups(born_in_cgroup)?;
+        // These two need the caller's identity, which root's sandbox is about to lose.
+        plan.init.as_ref().and(plan.process.oom_score_adj).map_or(Ok(()), attributes::raise_oom_score)?;
+        sources.open_the_rest()?;
+        namespaces::make_the_rest(plan)?;
+        self.get_id_maps()?;
+        namespaces::enter_new_time(plan, self.procfs)?;
+        credentials::become_builder(plan)?;
+        // After the sources are open: with a second thread, growing the table of descriptors waits for RCU.
+        let mut thread = SecondThread::start(plan)?;
+        // A change of user clears both settings.
+        self.guard_this_process()?;
+        self.set_names()?;
+        let (root, console) = mounts::build_root(self, sources, &mut thread)?;
+        thread.enter_network()?;
+        // After the attendant, who may have added the interfaces that they are about.
+        self.set_sysctls()?;
+        match &plan.init {
+            Some(init) => self.be_init(init, &root, thread).map(|()| 0),
+            None => {
+                thread.finish();
+                self.be_command(root, console)
             }
         }
     }
 
-    fn steps(&self, mut sources: Sources<'_>) -> Result<()> {
+    /// Starts the command, and stays as its pid 1.
+    fn be_init(&self, settings: &plan::Init, root: &Root, mut thread: SecondThread) -> Result<()> {
         let process = &self.plan.process;
-        erase_environment();
-        // The cgroup comes first: its namespace is rooted at the group that this process is in.
-        self.cgroup.map_or(Ok(()), Cgroup::join)?;
-        // These two need the caller's identity, which root's sandbox is about to lose.
-        self.raise_oom_score()?;
-        sources.open_the_rest()?;
-        self.make_namespaces()?;
-        self.get_id_maps()?;
-        credentials::become_user(process, self.plan.ids.written_by)?;
-        // After the sources are open: with a second thread, growing the table of descriptors waits for RCU.
-        let mut thread = SecondThread::start(self.plan)?;
-        // A change of user clears both settings.
-        self.guard_this_process()?;
-        self.set_hostname()?;
-        mounts::build_root(self.plan, sources, &mut thread)?;
-        thread.enter_network()?;
-        rustix::process::chdir(&process.cwd)
-            .context(|| format!("cannot enter {}", escaped(&process.cwd)))
-            .map_err(|error| error.with_kind(Kind::NoWorkingDirectory))?;
+        self.enter_working_directory(root)?;
         let mut listener = thread.listener()?;
-        self.set_streams(listener.as_ref())?;
-        let terminal = self.start_session()?;
-        credentials::drop_privileges(process.confinement.capabilities)?;
-        let init = Init::prepare(self.plan, self.channel)?;
-        let program = Program::find(process, terminal.as_ref().map(|(_, slave)| slave))?;
+        let terminal = self.start_session(root, None)?;
+        self.close_all_but(&terminal, listener.as_ref().map(AsFd::as_fd).into_iter().chain([root.as_fd()]))?;
+        credentials::drop_privileges(&process.confinement)?;
+        let init = Init::prepare(self.plan, settings, self.channel)?;
+        let program = Program::find(process, terminal.as_ref().map(|pair| &pair.slave))?;
         let pid = if process.confine_early {
             thread.spawn(program)?
         } else {
@@ -76,38 +97,48 @@ impl Setup<'_> {
                 command::install_filter(&process.confinement).map(|installed| listener = installed)
             })?
         };
-        let (master, slave) = terminal.unzip();
+        let (master, slave) = terminal.map(|Pair { master, slave }| (master, slave)).unzip();
         self.channel.send(&Report::Started, master.as_ref().map(AsFd::as_fd))?;
         drop(master);
         init.supervise(Command { pid, listener }, slave)
     }
 
-    /// All but the network's, which the second thread makes.
-    fn make_namespaces(&self) -> Result<()> {
-        let flags = self.plan.namespaces.iter().map(|namespace| match namespace {
-            Namespace::Network => CloneFlags::empty(),
-            Namespace::Ipc => CloneFlags::CLONE_NEWIPC,
-            Namespace::Uts => CloneFlags::CLONE_NEWUTS,
-            Namespace::Cgroup => CloneFlags::CLONE_NEWCGROUP,
-        });
-        unshare(flags.collect()).map_err(|errno| {
-            refused(Errno::from_raw_os_error(errno as i32), "cannot make the sandbox's namespaces")
-        })
+    /// Waits to be started, and becomes the command.
+    fn be_command(&self, root: Root, console: Option<Pair>) -> Result<u8> {
+        let process = &self.plan.process;
+        process.attributes.as_ref().map_or(Ok(()), |attributes| attributes.apply(self.procfs))?;
+        let terminal = self.start_session(&root, console)?;
+        if let Some(Pair { slave, .. }) = &terminal {
+            rustix::fs::fchown(slave, Some(Uid::from_raw(process.uid)), None)
+                .context(|| format!("cannot give the terminal to user {}", process.uid))?;
+        }
+        self.close_all_but(&terminal, [root.as_fd()])?;
+        let home = command::missing_home(process, &root);
+        // Either identity may be the one with the right to enter it.
+        let entered = self.enter_working_directory(&root);
+        credentials::become_command(process)?;
+        self.guard_this_process()?;
+        entered.or_else(|_| self.enter_working_directory(&root))?;
+        drop(root);
+        let program = (!process.argv.is_empty()).then(|| Program::find(process, None)?.with_home(home));
+        Gate::new(self).pass(program.transpose()?, terminal.map(|pair| pair.master))
     }
 
-    fn raise_oom_score(&self) -> Result<()> {
-        const PATH: &str = "/proc/self/oom_score_adj";
-        let wanted = self.plan.process.oom_score_adj;
-        match write_proc(PATH, &wanted.to_string()) {
-            // The caller's own score is higher, and may not be lowered.
-            Err(Errno::ACCESS) => Ok(()),
-            written => written.context(|| "cannot raise the OOM score"),
+    fn join_cgroups(&self, born_in_cgroup: bool) -> Result<()> {
+        self.cgroup.map_or(Ok(()), Cgroup::join)?;
+        if self.handles.entrance.is_some_and(Entrance::needs_adoption)
+            && !matches!(self.channel.receive()?, Some((Request::Admitted, _)))
+        {
+            fail!("the caller did not put the process in its cgroup");
         }
+        self.handles.entrance.map_or(Ok(()), |entrance| entrance.join(born_in_cgroup))?;
+        self.others.enter_cgroup()
     }
 
     fn get_id_maps(&self) -> Result<()> {
-        if self.plan.ids.written_by == MapWriter::Itself {
-            return self.plan.ids.write_own();
+        let Some(ids) = &self.plan.ids else { return Ok(()) };
+        if ids.written_by == MapWriter::Itself {
+            return ids.write_own();
         }
         match self.channel.receive()? {
             Some((Request::Mapped, _)) => Ok(()),
@@ -117,37 +148,63 @@ impl Setup<'_> {
 
     /// This process is a copy of the caller, so the workload must not trace it or read it through `/proc`.
     fn guard_this_process(&self) -> Result<()> {
-        set_dumpable_behavior(DumpableBehavior::NotDumpable)
-            // Had the caller died before this, the channel's end would say so.
-            .and_then(|()| set_parent_process_death_signal(Some(Signal::KILL)))
-            .context(|| "cannot protect the sandbox's first process")
-    }
-
-    fn set_hostname(&self) -> Result<()> {
-        if !self.plan.namespaces.contains(&Namespace::Uts) {
+        let plan = self.plan;
+        // An unprivileged caller could not enter its namespaces then, and no workload sees it yet.
+        if plan.init.is_none() && !self.by_root && plan.makes(Namespace::Pid) {
             return Ok(());
         }
-        rustix::system::sethostname(self.plan.hostname.as_bytes())
-            .map_err(|errno| refused(errno, "cannot set the host name"))
+        // Had the caller died before this, the channel's end would say so.
+        let die_with_caller =
+            |()| plan.init.as_ref().map_or(Ok(()), |_| set_parent_process_death_signal(Some(Signal::KILL)));
+        set_dumpable_behavior(DumpableBehavior::NotDumpable)
+            .and_then(die_with_caller)
+            .context(|| "cannot protect the first process")
     }
 
-    fn set_streams(&self, listener: Option<&Listener>) -> Result<()> {
+    fn set_names(&self) -> Result<()> {
+        if let Some(name) = &self.plan.hostname {
+            rustix::system::sethostname(name.as_bytes())
+                .map_err(|errno| refused(errno, "cannot set the host name"))?;
+        }
+        let Some(name) = &self.plan.domainname else { return Ok(()) };
+        rustix::system::setdomainname(name.as_bytes()).context(|| "cannot set the domain name")
+    }
+
+    /// Any procfs shows the settings of the writer's own namespaces.
+    fn set_sysctls(&self) -> Result<()> {
+        self.plan.sysctls.iter().try_for_each(|(path, value)| {
+            let written = self.procfs.write(&format!("sys/{path}"), value);
+            written.context(|| format!("cannot set the sysctl {path} to {value:?}"))
+        })
+    }
+
+    /// It follows no link of `/proc`, since one to a descriptor could lead out of the root.
+    fn enter_working_directory(&self, root: &Root) -> Result<()> {
+        let cwd: &Path = &self.plan.process.cwd;
+        let entered: Result<(), Errno> = root.resolve(cwd, OFlags::PATH | OFlags::DIRECTORY).and_then(fchdir);
+        entered
+            .context(|| format!("cannot enter {}", escaped(cwd)))
+            .map_err(|error| error.with_kind(Kind::NoWorkingDirectory))
+    }
+
+    /// Leaves the caller's streams and terminal behind. Returns the sandbox's own.
+    fn start_session(&self, root: &Root, console: Option<Pair>) -> Result<Option<Pair>> {
         for (number, stream) in self.handles.streams.iter().enumerate() {
             stream.map_or(Ok(()), |fd| command::set_stream(number, fd))?;
         }
-        let keep: Vec<_> = self
-            .handles
-            .held
-            .into_iter()
-            .chain([self.channel.as_fd()])
-            .chain(listener.map(AsFd::as_fd))
-            .collect();
-        close_inherited(3, &keep).context(|| "cannot close inherited descriptors")
+        rustix::process::setsid().context(|| "cannot start a session")?;
+        let Some(terminal) = &self.handles.terminal else { return Ok(None) };
+        let pair = console.map_or_else(|| terminal.open(root), Ok)?;
+        terminal.attach(&pair).map(|()| Some(pair))
     }
 
-    /// Leaves the caller's terminal behind. Returns the master and the slave of the sandbox's own.
-    fn start_session(&self) -> Result<Option<(OwnedFd, OwnedFd)>> {
-        rustix::process::setsid().context(|| "cannot start a session")?;
-        self.handles.terminal.as_ref().map(|terminal| terminal.open()).transpose()
+    fn close_all_but<'a>(
+        &'a self,
+        terminal: &'a Option<Pair>,
+        more: impl IntoIterator<Item = BorrowedFd<'a>>,
+    ) -> Result<()> {
+        let ends = terminal.iter().flat_map(|pair| [pair.master.as_fd(), pair.slave.as_fd()]);
+        let keep: Vec<_> = ends.chain(more).chain(self.handles.held).chain([self.channel.as_fd()]).collect();
+        close_inherited(3 + self.handles.preserved, &keep).context(|| "cannot close inherited descriptors")
     }
 }

@@ -1,9 +1,10 @@
 //! The sandbox's own pseudo-terminal.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 
-use aio_sys::{Context, Result};
-use rustix::fs::{Mode, OFlags, open};
+use aio_sys::{Context, Result, Root, fail};
+use rustix::fs::{self, Mode, OFlags, ResolveFlags};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, unlockpt};
 use rustix::termios::{OptionalActions, Termios, Winsize, tcsetattr, tcsetwinsize};
 
@@ -12,27 +13,39 @@ use crate::command::set_stream;
 pub struct Terminal {
     /// Which of the three standard streams it becomes.
     pub streams: [bool; 3],
-    pub modes: Termios,
-    pub size: Winsize,
+    pub modes: Option<Termios>,
+    pub size: Option<Winsize>,
+}
+
+pub struct Pair {
+    pub master: OwnedFd,
+    pub slave: OwnedFd,
 }
 
 impl Terminal {
-    /// Makes a terminal in the sandbox's `devpts`, as this session's. Returns its master and its slave.
-    pub(crate) fn open(&self) -> Result<(OwnedFd, OwnedFd)> {
-        let open_pair = || {
-            let master =
-                open("/dev/pts/ptmx", OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC, Mode::empty())?;
+    /// Makes a terminal in the `devpts` of `root`, which may have put anything at that path.
+    pub(crate) fn open(&self, root: &Root) -> Result<Pair> {
+        let cannot = || "cannot make a terminal in /dev/pts";
+        let folder = root.resolve(Path::new("/dev/pts"), OFlags::PATH | OFlags::DIRECTORY).context(cannot)?;
+        if fs::fstatfs(&folder).context(cannot)?.f_type != libc::DEVPTS_SUPER_MAGIC {
+            fail!("{}: no devpts is mounted there", cannot());
+        }
+        let open_pair = || -> rustix::io::Result<_> {
+            let flags = OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC;
+            let master = fs::openat2(&folder, "ptmx", flags, Mode::empty(), ResolveFlags::NO_XDEV)?;
             unlockpt(&master)?;
             let slave =
                 ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-            tcsetattr(&slave, OptionalActions::Now, &self.modes)?;
-            tcsetwinsize(&slave, self.size)?;
-            rustix::process::ioctl_tiocsctty(&slave).map(|()| (master, slave))
+            self.modes.as_ref().map_or(Ok(()), |modes| tcsetattr(&slave, OptionalActions::Now, modes))?;
+            self.size.map_or(Ok(()), |size| tcsetwinsize(&slave, size))?;
+            Ok(Pair { master, slave })
         };
-        let (master, slave) = open_pair().context(|| "cannot make a terminal")?;
-        for number in (0..3).filter(|number| self.streams[*number]) {
-            set_stream(number, slave.as_fd())?;
-        }
-        Ok((master, slave))
+        open_pair().context(cannot)
+    }
+
+    /// Makes it this session's.
+    pub(crate) fn attach(&self, Pair { slave, .. }: &Pair) -> Result<()> {
+        rustix::process::ioctl_tiocsctty(slave).context(|| "cannot take the terminal")?;
+        (0..3).filter(|number| self.streams[*number]).try_for_each(|number| set_stream(number, slave.as_fd()))
     }
 }

@@ -23,6 +23,8 @@ pub enum Kind {
     NoWorkingDirectory,
     /// The kernel, or a policy of the machine, refuses to let this user set up namespaces.
     NamespacesRefused,
+    /// The value at this path of a JSON document is wrong.
+    Setting(String),
     /// This host path cannot be id-mapped.
     NoIdMap(#[serde(with = "text::exact")] PathBuf),
 }

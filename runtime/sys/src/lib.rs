@@ -4,12 +4,14 @@
 
 #![allow(unsafe_code)]
 
+pub mod attributes;
 mod background;
 pub mod bpf;
 pub mod entry;
 mod error;
 pub mod mount;
 pub mod net;
+pub mod output;
 pub mod pidfd;
 pub mod process;
 pub mod release;

@@ -1,9 +1,14 @@
-//! Bringing up the loopback interface.
+//! The loopback interface, and descriptors sent over sockets.
 
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::io::IoSlice;
+use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 
 use rustix::io::Result;
-use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
+use rustix::net::{
+    AddressFamily, SendAncillaryBuffer, SendAncillaryMessage, SendFlags, SocketFlags, SocketType, sendmsg,
+    socket_with,
+};
 
 use crate::check;
 
@@ -21,4 +26,14 @@ pub fn loopback_up() -> Result<OwnedFd> {
         check(libc::ioctl(socket.as_raw_fd(), libc::SIOCGSKNS as _))
             .map(|fd| OwnedFd::from_raw_fd(fd as RawFd))
     }
+}
+
+/// Sends `bytes` and, with them, `fd`. Returns how many were sent.
+pub fn send_with(socket: BorrowedFd<'_>, bytes: &[u8], fd: Option<BorrowedFd<'_>>) -> Result<usize> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if fd.is_some() {
+        control.push(SendAncillaryMessage::ScmRights(fd.as_slice()));
+    }
+    rustix::io::retry_on_intr(|| sendmsg(socket, &[IoSlice::new(bytes)], &mut control, SendFlags::NOSIGNAL))
 }

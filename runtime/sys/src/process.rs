@@ -51,6 +51,37 @@ pub fn fork_into(namespaces: CloneFlags, mut body: impl FnMut() -> u8) -> Result
     Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } })
 }
 
+/// Like [`fork_into`], for a child that is born in the v2 cgroup whose folder is `cgroup`. Moving it there
+/// would wait for a machine-wide lock.
+pub fn fork_into_cgroup(
+    namespaces: CloneFlags,
+    cgroup: BorrowedFd<'_>,
+    body: impl FnOnce() -> u8,
+) -> Result<Child> {
+    const INTO_CGROUP: u64 = 1 << 33;
+    assert!(!namespaces.contains(CloneFlags::CLONE_VM));
+    crate::background::join_all();
+    let mut pidfd: RawFd = -1;
+    // A sibling takes its exit signal from this process.
+    let signal = if namespaces.contains(CloneFlags::CLONE_PARENT) { 0 } else { libc::SIGCHLD as u64 };
+    let flags = u64::from((namespaces.bits() | libc::CLONE_PIDFD) as u32) | INTO_CGROUP;
+    let mut arguments =
+        [flags, &raw mut pidfd as u64, 0, 0, signal, 0, 0, 0, 0, 0, cgroup.as_raw_fd() as u64];
+    // SAFETY: `arguments` is a `struct clone_args`, and the kernel writes only to `pidfd`. Given no stack and
+    // no CLONE_VM, the child goes on with a copy of this one, as after `fork`.
+    let pid = check(unsafe { libc::syscall(libc::SYS_clone3, &raw mut arguments, size_of_val(&arguments)) })?;
+    let Some(pid) = Pid::from_raw(pid as i32) else {
+        exit_now(catch_unwind(AssertUnwindSafe(body)).unwrap_or(PANICKED))
+    };
+    // SAFETY: CLONE_PIDFD stored a new descriptor, which nothing else owns.
+    Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } })
+}
+
+fn exit_now(status: u8) -> ! {
+    // SAFETY: the process ends without running any of its code.
+    unsafe { libc::_exit(status.into()) }
+}
+
 /// Runs `body` in a child that shares this process's memory and descriptors, which spares copying them.
 /// Returns once the child has executed a program or exited.
 pub fn vfork(mut body: impl FnMut() -> u8) -> Result<Pid> {
@@ -151,6 +182,20 @@ pub fn erase_environment() {
         // return copies, so nothing borrows it.
         unsafe { entry.write_bytes(0, libc::strlen(entry)) };
     }
+}
+
+/// Executes `program` with this process's own arguments and environment, or returns why it could not.
+pub fn execute_again(program: BorrowedFd<'_>) -> Errno {
+    let arguments = std::env::args_os().filter_map(|word| CString::new(word.as_bytes()).ok());
+    let arguments = StringArray::new(arguments.collect());
+    let environment: Vec<_> = environment().chain([std::ptr::null_mut()]).collect();
+    let (path, arguments) = (c"".as_ptr(), arguments.pointers.as_ptr());
+    // SAFETY: both arrays end in a null pointer, and their strings outlive the call.
+    let result = unsafe {
+        let fd = program.as_raw_fd();
+        libc::syscall(libc::SYS_execveat, fd, path, arguments, environment.as_ptr(), libc::AT_EMPTY_PATH)
+    };
+    check(result).err().unwrap_or(Errno::INVAL)
 }
 
 /// Gives `signal` its default action. An ignored signal stays ignored across `execve`.

@@ -20,7 +20,7 @@ use rustix::process::{Pid, WaitOptions, wait};
 
 use crate::channel::{Event, Findings, Outcome, Report, Request, SandboxEnd, Status};
 use crate::command::Command;
-use crate::plan::{Plan, Source, Upper};
+use crate::plan::{self, Plan, Source, Upper};
 
 /// Pid 1 installs its own filter before it takes anything from the workload, or else after this long. A short
 /// command ends first, and is spared the time.
@@ -28,6 +28,7 @@ const CONFINE_AFTER: Duration = Duration::from_millis(10);
 
 pub struct Init<'a> {
     plan: &'a Plan,
+    settings: &'a plan::Init,
     channel: &'a SandboxEnd,
     children: SignalFd,
     findings: Findings,
@@ -36,7 +37,7 @@ pub struct Init<'a> {
 
 impl<'a> Init<'a> {
     /// Call before the command starts, so that its end cannot be missed.
-    pub fn prepare(plan: &'a Plan, channel: &'a SandboxEnd) -> Result<Self> {
+    pub fn prepare(plan: &'a Plan, settings: &'a plan::Init, channel: &'a SandboxEnd) -> Result<Self> {
         // Every other signal stays blocked and unread: the workload cannot make pid 1 do anything.
         let children = reset_signal(Signal::SIGCHLD)
             .and_then(|()| SigSet::all().thread_set_mask())
@@ -44,6 +45,7 @@ impl<'a> Init<'a> {
             .context(|| "cannot watch for children")?;
         Ok(Self {
             plan,
+            settings,
             channel,
             children,
             findings: Findings::default(),
@@ -56,7 +58,7 @@ impl<'a> Init<'a> {
         close_standard_streams().context(|| "cannot close the standard streams")?;
         let mounts = hold_private_mounts(self.plan);
         let started = Instant::now();
-        let limit = self.plan.init.time_limit_ms.map(Duration::from_millis);
+        let limit = self.settings.time_limit_ms.map(Duration::from_millis);
         let mut is_confined = false;
         let (status, timed_out) = loop {
             let elapsed = started.elapsed();
@@ -67,7 +69,7 @@ impl<'a> Init<'a> {
             let [child_changed, request, call] =
                 self.wait(&command, next.map(|next| next.saturating_sub(elapsed)))?;
             if !is_confined && (call.contains(PollFlags::IN) || started.elapsed() >= CONFINE_AFTER) {
-                let filter = &self.plan.init.seccomp;
+                let filter = &self.settings.seccomp;
                 seccomp::install(&filter.program, filter.flags)
                     .context(|| "cannot install the seccomp filter")?;
                 command.listener.iter().for_each(seccomp::Listener::prefer_direct_handover);
@@ -93,7 +95,7 @@ impl<'a> Init<'a> {
             }
         };
         self.findings.processes_left = end_all_others();
-        if status != Status::Exited(0) || self.plan.init.always_survey {
+        if status != Status::Exited(0) || self.settings.always_survey {
             survey::complete(&mut self.findings, self.plan, command.pid);
         }
         let outcome = Outcome { status, timed_out, findings: self.findings };

@@ -9,7 +9,7 @@ use crate::plan::{Namespace, Overlay, Plan, Source, Upper};
 
 pub fn complete(findings: &mut Findings, plan: &Plan, command: Pid) {
     let read = |path| read_to_string(path).unwrap_or_default();
-    if plan.namespaces.contains(&Namespace::Network) {
+    if plan.makes(Namespace::Network) {
         let (v4, v6) = (read("/proc/net/snmp"), read("/proc/net/snmp6"));
         let no_route_v6 = v6.lines().find_map(|line| line.strip_prefix("Ip6OutNoRoutes")).map(str::trim);
         // A name lookup is a datagram to a port of the loopback interface where nothing listens.

@@ -1,8 +1,12 @@
 //! Runs a plan's filesystem steps, and makes the result the root.
 
+mod copy;
+mod in_place;
+mod node;
 mod overlay;
 mod sources;
 mod stage;
+mod verbatim;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -12,61 +16,112 @@ use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Error, Kind, Result, Root, fail};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount_bind, unmount};
-use rustix::process::{fchdir, pivot_root, umask};
+use rustix::process::{chroot, fchdir, pivot_root, umask};
 pub use sources::Sources;
 use sources::{DEVICE_NAME, Opened, clone_tree, is_dir};
 use stage::{Stage, attach, mount_new, path_of};
+pub use verbatim::open_for;
 
-use crate::plan::{Entry, Mount, Overlay, Plan, Source, Step, Upper};
+use crate::channel::Report;
+use crate::parent::Moment;
+use crate::plan::{Base, Entry, InPlace, Mount, Origin, Overlay, Source, Step, Upper, Verbatim};
 use crate::second_thread::SecondThread;
+use crate::setup::Setup;
+use crate::terminal::Pair;
 
-pub fn build_root(plan: &Plan, sources: Sources<'_>, thread: &mut SecondThread) -> Result<()> {
-    let Some((Step::Mount(first), steps)) = plan.filesystem.split_first() else {
-        fail!("the plan mounts no root")
+/// Returns the new root, and the terminal if a step made one.
+pub fn build_root(
+    setup: &Setup<'_>,
+    sources: Sources<'_>,
+    thread: &mut SecondThread,
+) -> Result<(Root, Option<Pair>)> {
+    let console = match &setup.plan.base {
+        Base::Staged => build(setup, None, sources, thread)?,
+        Base::InPlace(place) => build(setup, Some(place), sources, thread)?,
+        Base::Joined => None,
+        Base::Borrowed(path) => chroot(path).map(|()| None).context(|| "cannot enter the root")?,
     };
-    let callers_umask = umask(Mode::empty());
-    let mut builder = Builder { null: null_device()?, stage: Stage::new()?, sources };
-    let root = builder.stage_mount(first, steps)?;
-    for (at, step) in steps.iter().enumerate() {
-        // A sysfs shows the network namespace of whoever mounts it.
-        if matches!(step, Step::Mount(Mount { source: Source::Sysfs, .. })) {
+    Ok((Root::open(Path::new("/")).context(|| "cannot open the new root")?, console))
+}
+
+fn build(
+    setup: &Setup<'_>,
+    place: Option<&InPlace>,
+    sources: Sources<'_>,
+    thread: &mut SecondThread,
+) -> Result<Option<Pair>> {
+    let (steps, callers_umask) = (&setup.plan.filesystem, umask(Mode::empty()));
+    let (null, stage) = (null_device()?, Stage::new(setup.procfs)?);
+    let mut builder =
+        Builder { setup, place, null, stage, sources, empty: None, console: None, callers_umask };
+    let (mut root, done) = match (place, steps.split_first()) {
+        (Some(place), _) => (in_place::mount_root(setup, place)?, 0),
+        (None, Some((Step::Mount(first), later))) => (builder.stage_root(first, later)?, 1),
+        (None, _) => fail!("the plan mounts no root"),
+    };
+    for (at, step) in steps.iter().enumerate().skip(done) {
+        if sees_network(step) {
             thread.enter_network()?;
         }
-        builder.step(&root, step, &steps[at + 1..])?;
+        builder.step(&mut root, at, &steps[at + 1..])?;
     }
     umask(callers_umask);
-    // Pivoting onto itself stacks the old root on the new one, where it is detached with the whole stage.
-    fchdir(&root)
-        .and_then(|()| pivot_root(".", "."))
-        .and_then(|()| unmount(".", UnmountFlags::DETACH))
-        .context(|| "cannot switch to the sandbox's root")
+    match place {
+        Some(place) => in_place::switch(&root, place),
+        // Pivoting onto itself stacks the old root on the new one, where it is detached with the whole stage.
+        None => fchdir(&root)
+            .and_then(|()| pivot_root(".", "."))
+            .and_then(|()| unmount(".", UnmountFlags::DETACH))
+            .context(|| "cannot switch to the sandbox's root"),
+    }
+    .map(|()| builder.console)
+}
+
+/// A sysfs shows the network namespace of whoever mounts it, and so may another filesystem.
+fn sees_network(step: &Step) -> bool {
+    match step {
+        Step::Verbatim(Verbatim { origin: Origin::Filesystem { kind, .. }, .. }) => {
+            !matches!(kind.as_str(), "proc" | "tmpfs" | "devpts" | "mqueue")
+        }
+        step => matches!(step, Step::Mount(Mount { source: Source::Sysfs, .. }) | Step::Attend),
+    }
 }
 
 struct Builder<'a> {
+    setup: &'a Setup<'a>,
+    place: Option<&'a InPlace>,
     stage: Stage,
     sources: Sources<'a>,
     null: OwnedFd,
+    /// The first folder that was masked, whose empty filesystem masks the others too.
+    empty: Option<OwnedFd>,
+    console: Option<Pair>,
+    callers_umask: Mode,
 }
 
 impl Builder<'_> {
-    fn step(&mut self, root: &Root, step: &Step, later: &[Step]) -> Result<()> {
-        let cannot = |verb: &str, path: &Path| format!("cannot {verb} {} in the sandbox", escaped(path));
-        match step {
+    fn step(&mut self, root: &mut Root, at: usize, later: &[Step]) -> Result<()> {
+        let cannot = |verb: &str, path: &Path| format!("cannot {verb} {} in the new root", escaped(path));
+        match &self.setup.plan.filesystem[at] {
             Step::Mount(mount @ Mount { source: Source::Overlay(Overlay { only, .. }), .. })
                 if !only.is_empty() =>
             {
                 self.mount_folders(root, mount, only)
             }
             Step::Mount(mount) => self.mount(mount, later, |is_dir| open_target(root, mount, is_dir)),
+            Step::Verbatim(mount) => verbatim::mount(self.setup, root, mount, at)
+                .context(|| format!("cannot mount {}", escaped(&mount.target))),
             Step::Create(entry) => stage::create(root, entry),
+            Step::Node(node) => {
+                node::create(self.setup.plan, root, node).context(|| cannot("create", &node.path))
+            }
+            Step::Console => self.make_console(root),
+            Step::Attend => self.attend(root),
             Step::Mask(path) => self.mask(root, path).context(|| cannot("mask", path)),
-            Step::ReadOnly(path) => if_present(root, path, |found| {
-                let view = clone_tree(&found)?;
-                restrict_tree(view.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY)?;
-                attach(&view, &found)
-            })
-            .context(|| cannot("protect", path)),
-            Step::Pin(path) => if_present(root, path, |found| attach(&clone_tree(&found)?, &found))
+            Step::ReadOnly(path) => self.protect(root, path).context(|| cannot("protect", path)),
+            Step::Pin(path) => self
+                .find(root, path)
+                .and_then(|found| found.map_or(Ok(()), |found| attach(&clone_tree(&found)?, &found)))
                 .context(|| cannot("pin", path)),
             Step::Seal(path) => root
                 .resolve(path, OFlags::PATH)
@@ -85,6 +140,11 @@ impl Builder<'_> {
                 .and_then(|source| mount_bind(path_of(&source), path_of(&root.ensure_dir(&target)?)))
                 .context(|| format!("cannot mount {}", escaped(&target)))
         })
+    }
+
+    fn stage_root(&mut self, mount: &Mount, later: &[Step]) -> Result<Root> {
+        self.stage.mount_scratch()?;
+        self.stage_mount(mount, later)
     }
 
     fn stage_mount(&mut self, mount: &Mount, later: &[Step]) -> Result<Root> {
@@ -193,39 +253,86 @@ impl Builder<'_> {
     }
 
     fn mask(&mut self, root: &Root, path: &Path) -> rustix::io::Result<()> {
-        if_present(root, path, |found| {
-            let cover = if is_dir(&found) { self.stage.empty_folder()? } else { &self.null };
-            mount_bind(path_of(cover), path_of(&found))
-        })
+        let Some(found) = self.find(root, path)? else { return Ok(()) };
+        if let Some(cover) = if is_dir(&found) { self.empty.as_ref() } else { Some(&self.null) } {
+            return mount_bind(path_of(cover), path_of(&found));
+        }
+        let more = self.place.and_then(|place| place.mask_options.as_deref());
+        let options = ["size=4k,mode=555"].into_iter().chain(more).collect::<Vec<_>>().join(",");
+        mount_new("tmpfs", &found, MountFlags::RDONLY | MountFlags::NODEV, &options)?;
+        // If the path has been swapped, this is another folder, and the next one gets a filesystem of its own.
+        let is_cover = |fd: &OwnedFd| {
+            fs::fstatvfs(fd).is_ok_and(|found| {
+                found.f_blocks == 1 && found.f_flag.contains(fs::StatVfsMountFlags::RDONLY)
+            })
+        };
+        self.empty = self.find(root, path)?.filter(is_cover);
+        Ok(())
+    }
+
+    fn protect(&self, root: &mut Root, path: &Path) -> rustix::io::Result<()> {
+        let Some(found) = self.find(root, path)? else { return Ok(()) };
+        let view = clone_tree(&found)?;
+        // In place, the plan has chosen the options of each mount below it.
+        let restrict = if self.place.is_some() { restrict } else { restrict_tree };
+        restrict(view.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY)?;
+        attach(&view, &found)?;
+        if path.parent().is_none() {
+            *root = view.into();
+        }
+        Ok(())
+    }
+
+    /// What is at `path`, if anything. A staged root gives a link itself.
+    fn find(&self, root: &Root, path: &Path) -> rustix::io::Result<Option<OwnedFd>> {
+        let found = match self.place {
+            Some(_) => root.resolve(path, OFlags::PATH),
+            None => root.resolve_without_links(path, OFlags::PATH | OFlags::NOFOLLOW),
+        };
+        match found {
+            Err(Errno::NOENT) => Ok(None),
+            Err(Errno::NOTDIR) if self.place.is_some() => Ok(None),
+            found => found.map(Some),
+        }
+    }
+
+    fn make_console(&mut self, root: &Root) -> Result<()> {
+        let Some(terminal) = &self.setup.handles.terminal else { fail!("a console needs a terminal") };
+        let pair = self.console.insert(terminal.open(root)?);
+        root.ensure_file(Path::new("/dev/console"))
+            .and_then(|target| mount_bind(path_of(&pair.slave), path_of(&target)))
+            .context(|| "cannot mount /dev/console")
+    }
+
+    fn attend(&self, root: &Root) -> Result<()> {
+        self.setup.channel.ask(&Report::Mounted, None)?;
+        umask(self.callers_umask);
+        fchdir(root).context(|| "cannot enter the new root")?;
+        self.setup.handles.attend(Moment::MountedInside)?;
+        umask(Mode::empty());
+        Stage::new(self.setup.procfs).map(drop)
     }
 }
 
 fn open_target(root: &Root, mount: &Mount, is_dir: bool) -> Result<OwnedFd> {
-    let path = &mount.target;
-    let opened = if is_dir { root.ensure_dir(path) } else { root.ensure_file(path) };
-    // Later steps, and the workload, trust these paths to lead to the kernel's own files.
-    let opened = match mount.source {
-        Source::Proc | Source::Sysfs => {
-            match root.resolve_without_links(path, OFlags::PATH | OFlags::DIRECTORY) {
-                Err(Errno::LOOP) => fail!("it is a symbolic link in the image, and must be a folder"),
-                direct => opened.and(direct),
-            }
-        }
-        _ => opened,
-    };
-    opened.context(|| "cannot make the mount point")
+    mount_point(root, &mount.target, is_dir, matches!(mount.source, Source::Proc | Source::Sysfs))
 }
 
-/// Acts on `path` itself, even if that is a link, and only if it exists.
-fn if_present(
-    root: &Root,
-    path: &Path,
-    act: impl FnOnce(OwnedFd) -> rustix::io::Result<()>,
-) -> rustix::io::Result<()> {
-    match root.resolve_without_links(path, OFlags::PATH | OFlags::NOFOLLOW) {
-        Err(Errno::NOENT) => Ok(()),
-        found => act(found?),
+/// Later steps, and the workload, trust the paths of the kernel's own files, so those must hold no link.
+fn mount_point(root: &Root, path: &Path, is_dir: bool, is_kernels: bool) -> Result<OwnedFd> {
+    let direct = || root.resolve_without_links(path, OFlags::PATH | OFlags::DIRECTORY);
+    let opened = match is_dir {
+        true if is_kernels => match direct() {
+            Err(Errno::NOENT) => root.ensure_dir(path).and_then(|_| direct()),
+            found => found,
+        },
+        true => root.ensure_dir(path),
+        false => root.ensure_file(path),
+    };
+    if is_kernels && matches!(opened, Err(Errno::LOOP)) {
+        fail!("it is a symbolic link in the image, and must be mounted on ordinary directory");
     }
+    opened.context(|| "cannot make the mount point")
 }
 
 fn null_device() -> Result<OwnedFd> {

@@ -129,8 +129,13 @@ pub fn is_dir(fd: &OwnedFd) -> bool {
 
 /// A detached copy of the mounts at and below `fd`.
 pub fn clone_tree(fd: &OwnedFd) -> rustix::io::Result<OwnedFd> {
-    let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    mount::open_tree(fd, "", flags | OpenTreeFlags::AT_EMPTY_PATH | OpenTreeFlags::AT_RECURSIVE)
+    clone_mount(fd, true)
+}
+
+pub fn clone_mount(fd: &OwnedFd, recursive: bool) -> rustix::io::Result<OwnedFd> {
+    let mut flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+    flags.set(OpenTreeFlags::AT_RECURSIVE, recursive);
+    mount::open_tree(fd, "", flags | OpenTreeFlags::AT_EMPTY_PATH)
 }
 
 /// The path was checked when the plan was made. A link in it now means that someone has swapped it.

@@ -14,15 +14,15 @@ use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags};
 use super::sources::Opened;
 use crate::ids::refused;
 use crate::plan::{Entry, EntryKind};
+use crate::procfs::Procfs;
 
 const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::CLOEXEC);
 
 /// While one exists, the current directory is `/proc/self/fd`. A descriptor's number is then a path to
 /// exactly that file, which spares `mount` both races and the escaping of commas and colons.
 pub struct Stage {
-    scratch: OwnedFd,
+    scratch: Option<OwnedFd>,
     folders: u32,
-    empty: Option<OwnedFd>,
 }
 
 /// A folder of the stage.
@@ -47,41 +47,38 @@ pub fn attach(tree: &OwnedFd, target: &OwnedFd) -> rustix::io::Result<()> {
 }
 
 impl Stage {
-    pub fn new() -> Result<Self> {
+    pub fn new(procfs: &Procfs) -> Result<Self> {
+        procfs.enter("self/fd").context(|| "cannot enter /proc/self/fd")?;
+        Ok(Self { scratch: None, folders: 0 })
+    }
+
+    /// Cuts this namespace off from the host's mounts, and gives the stage room for folders.
+    pub fn mount_scratch(&mut self) -> Result<()> {
         let make = || {
             mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
-            rustix::process::chdir("/proc/self/fd")?;
             // /proc is the one folder that always exists and that nothing needs to reach by name from here on.
             mount::mount("tmpfs", "/proc", "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"size=50%")?;
             fs::open("/proc", FOLDER, Mode::empty())
         };
-        let scratch = make().map_err(|errno| refused(errno, "cannot mount in the sandbox's namespace"))?;
-        Ok(Self { scratch, folders: 0, empty: None })
+        self.scratch =
+            Some(make().map_err(|errno| refused(errno, "cannot mount in the sandbox's namespace"))?);
+        Ok(())
+    }
+
+    fn scratch(&self) -> rustix::io::Result<&OwnedFd> {
+        self.scratch.as_ref().ok_or(rustix::io::Errno::NOTSUP)
     }
 
     pub fn folder(&mut self, mode: u32) -> rustix::io::Result<Folder> {
         self.folders += 1;
         let name = self.folders.to_string();
-        fs::mkdirat(&self.scratch, &name, Mode::from(mode))?;
-        Ok(Folder { fd: fs::openat(&self.scratch, &name, FOLDER, Mode::empty())?, name })
+        fs::mkdirat(self.scratch()?, &name, Mode::from(mode))?;
+        Ok(Folder { fd: fs::openat(self.scratch()?, &name, FOLDER, Mode::empty())?, name })
     }
 
     /// Opens what has been mounted on `folder`.
     pub fn reopen(&self, folder: &Folder) -> rustix::io::Result<OwnedFd> {
-        fs::openat(&self.scratch, &folder.name, FOLDER, Mode::empty())
-    }
-
-    /// The top of an empty, read-only filesystem.
-    pub fn empty_folder(&mut self) -> rustix::io::Result<&OwnedFd> {
-        let empty = self.empty.take().map_or_else(
-            || {
-                let place = self.folder(0o555)?;
-                mount_new("tmpfs", &place.fd, MountFlags::RDONLY | MountFlags::NODEV, "size=4k,mode=555")?;
-                self.reopen(&place)
-            },
-            Ok,
-        )?;
-        Ok(self.empty.insert(empty))
+        fs::openat(self.scratch()?, &folder.name, FOLDER, Mode::empty())
     }
 
     /// A descriptor for a folder that is part of this mount namespace, as an overlay's layers must be.
@@ -115,5 +112,5 @@ pub fn create(root: &Root, entry: &Entry) -> Result<()> {
         Ok(())
     };
     root.in_parent(&entry.path, make)
-        .context(|| format!("cannot create {} in the sandbox", escaped(&entry.path)))
+        .context(|| format!("cannot create {} in the new root", escaped(&entry.path)))
 }

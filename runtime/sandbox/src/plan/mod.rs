@@ -17,7 +17,7 @@ use std::path::{Path, PathBuf};
 use aio_launch::Plan;
 use aio_launch::cgroup::Limits;
 use aio_launch::mountinfo::MountTable;
-use aio_launch::plan::{Confinement, Entry, Init, MapWriter, Namespace, Process, Step};
+use aio_launch::plan::{Capabilities, Confinement, Entry, Init, MapWriter, Namespace, Process, Step};
 use aio_profiles::{Capability, Image, Network, Policy};
 use aio_sys::{Error, Result};
 use tree::Tree;
@@ -91,7 +91,14 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         filesystem.push(Step::Seal("/".into()));
     }
 
-    let mut namespaces = vec![Namespace::Ipc, Namespace::Uts, Namespace::Cgroup];
+    let mut namespaces = vec![
+        Namespace::User,
+        Namespace::Mount,
+        Namespace::Pid,
+        Namespace::Ipc,
+        Namespace::Uts,
+        Namespace::Cgroup,
+    ];
     namespaces.extend((policy.net == Network::None).then_some(Namespace::Network));
     // One more, for pid 1.
     let tasks = policy.pids.map(|count| u64::from(count.0) + 1);
@@ -101,19 +108,19 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
     let filters = filter::resolve(inputs, writable_share)?;
     let plan = Plan {
         namespaces,
-        ids: identity.maps.clone(),
-        hostname: HOSTNAME.into(),
+        ids: Some(identity.maps.clone()),
+        hostname: Some(HOSTNAME.into()),
         filesystem,
         limits: Limits {
             memory_bytes: policy.memory.map(|size| size.0),
             cpu_millis: policy.cpus.map(|cpus| cpus.0),
             tasks: tasks.filter(|_| several_users && policy.pids_requested),
         },
-        init: Init {
+        init: Some(Init {
             time_limit_ms: policy.timeout.map(|limit| limit.0.as_millis() as u64),
             always_survey: inputs.always_survey,
             seccomp: filters.init,
-        },
+        }),
         process: Process {
             argv: if inputs.command.is_empty() {
                 vec![session.shell.clone().into()]
@@ -125,14 +132,19 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
             uid: identity.uid,
             gid: identity.gid,
             max_tasks: tasks,
-            oom_score_adj: OOM_SCORE_ADJ,
+            oom_score_adj: Some(OOM_SCORE_ADJ),
             confinement: Confinement {
-                capabilities: policy.capabilities.iter().fold(0, |bits, capability| bits | capability.bit()),
-                seccomp: filters.command,
+                capabilities: Capabilities::uniform(
+                    policy.capabilities.iter().fold(0, |bits, capability| bits | capability.bit()),
+                ),
+                may_gain_privileges: false,
+                seccomp: Some(filters.command),
                 seccomp_with_listener: Some(filters.command_with_listener),
             },
             confine_early: policy.seccomp.is_none() && !policy.pids_requested,
+            ..Process::default()
         },
+        ..Plan::default()
     };
     Ok((plan, filters.warnings))
 }

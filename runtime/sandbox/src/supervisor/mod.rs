@@ -1,6 +1,5 @@
 //! The process that stays outside: it relays the terminal, files and signals in one poll loop.
 
-mod streams;
 mod terminal;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -8,6 +7,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use aio_launch::cgroup::Usage;
+pub use aio_launch::streams::Streams;
 use aio_launch::{Event, Findings, Handles, Outcome, Plan, Running, Status, launch};
 use aio_sys::process::{reset_signal, send_signal};
 use aio_sys::release::poll_idly;
@@ -15,7 +15,6 @@ use aio_sys::{Context, Errno, Result};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use rustix::event::{PollFd, PollFlags};
-pub use streams::Streams;
 use terminal::{Key, Relay};
 
 /// How often to look whether a terminal that another program holds has come free. No event tells.
@@ -71,8 +70,16 @@ impl Supervisor {
             .context(|| "cannot watch for signals")?;
         let outer = terminal::Outer::detect(streams.terminals)?;
         let terminal = outer.as_ref().map(terminal::Outer::inner);
-        let launched =
-            launch(plan, &Handles { streams: streams.for_sandbox(), terminal, held, cgroup_records });
+        let launched = launch(
+            plan,
+            &Handles {
+                streams: streams.for_sandbox(),
+                terminal,
+                held,
+                cgroup_records: Some(cgroup_records),
+                ..Handles::default()
+            },
+        );
         let mut running = launched.inspect_err(|_| unblock_signals())?;
         streams.started();
         let terminal = outer

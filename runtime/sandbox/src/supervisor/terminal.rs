@@ -79,7 +79,7 @@ impl Outer {
             modes.local_modes |= LocalModes::EXTPROC;
             modes.output_modes -= OutputModes::OPOST;
         }
-        Terminal { streams: self.streams, modes, size: self.size() }
+        Terminal { streams: self.streams, modes: Some(modes), size: Some(self.size()) }
     }
 }
 

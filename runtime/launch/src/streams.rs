@@ -14,8 +14,6 @@ use rustix::io::{ioctl_fionread, read, write};
 use rustix::pipe::{PIPE_BUF, PipeFlags, SpliceFlags, fcntl_setpipe_size, pipe_with, tee};
 use rustix::stdio;
 
-use crate::paths;
-
 const NAMES: [&str; 3] = ["standard input", "standard output", "standard error"];
 const PIPE_FILESYSTEM: fs::FsWord = 0x5049_5045;
 const CHUNK: usize = 64 << 10;
@@ -23,7 +21,7 @@ const CHUNK: usize = 64 << 10;
 #[derive(Default)]
 pub struct Streams {
     /// Which of the three are terminals.
-    pub(super) terminals: [bool; 3],
+    pub terminals: [bool; 3],
     /// The sandbox's ends, until it has started.
     replacements: [Option<OwnedFd>; 3],
     /// Which of the three are pipes that the sandbox has as they are.
@@ -60,12 +58,12 @@ impl Streams {
         for (number, fd) in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().enumerate() {
             let cannot = || format!("cannot pass on {}", NAMES[number]);
             let stat = fs::fstat(fd).context(cannot)?;
-            match paths::kind(&stat) {
+            match FileType::from_raw_mode(stat.st_mode) {
                 FileType::CharacterDevice => streams.terminals[number] = rustix::termios::isatty(fd),
                 FileType::Directory => {
                     fail!("{} is a folder, which would lead out of the sandbox", NAMES[number])
                 }
-                FileType::Fifo if fs::fstatfs(fd).is_ok_and(|kind| kind.f_type == PIPE_FILESYSTEM) => {
+                FileType::Fifo if is_pipe(fd) => {
                     streams.pipes[number] = true;
                     as_other_user.then(|| let_anyone_reopen(fd)).transpose().context(cannot)?;
                 }
@@ -85,6 +83,14 @@ impl Streams {
             }
         }
         Ok(streams)
+    }
+
+    /// For a sandbox that outlives this process, and so gets its streams as they are.
+    pub fn open_pipes_to_other_users() {
+        for fd in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().filter(|fd| is_pipe(*fd)) {
+            // Another user's pipe still works through its descriptor.
+            let _ = let_anyone_reopen(fd);
+        }
     }
 
     /// Other files in place of this process's streams.
@@ -114,11 +120,11 @@ impl Streams {
         Ok(())
     }
 
-    pub(super) fn for_sandbox(&self) -> [Option<BorrowedFd<'_>>; 3] {
+    pub fn for_sandbox(&self) -> [Option<BorrowedFd<'_>>; 3] {
         self.replacements.each_ref().map(|fd| fd.as_ref().map(AsFd::as_fd))
     }
 
-    pub(super) fn started(&mut self) {
+    pub fn started(&mut self) {
         self.replacements = Default::default();
         // The other end of a pipe should see it close when the command closes it.
         if let (true, Ok(null)) =
@@ -131,7 +137,7 @@ impl Streams {
         }
     }
 
-    pub(super) fn watch<'a>(&'a self, fds: &mut Vec<PollFd<'a>>) {
+    pub fn watch<'a>(&'a self, fds: &mut Vec<PollFd<'a>>) {
         fds.extend(self.outputs.iter().map(|output| match output.is_stalled {
             true => PollFd::new(&output.file, PollFlags::OUT),
             false => PollFd::new(&output.pipe, PollFlags::IN),
@@ -146,7 +152,7 @@ impl Streams {
     }
 
     /// `ready` has an answer for each descriptor that [`watch`](Self::watch) added.
-    pub(super) fn pump(&mut self, ready: &[bool]) {
+    pub fn pump(&mut self, ready: &[bool]) {
         let mut ready = ready.iter().copied();
         let failure = &mut self.failure;
         self.outputs.retain_mut(|output| ready.next() != Some(true) || output.pump(failure).is_some());
@@ -159,7 +165,7 @@ impl Streams {
     }
 
     /// Writes what is left, and gives back the input that the command did not read.
-    pub(super) fn finish(mut self, waits_for_readers: bool) -> Result<()> {
+    pub fn finish(mut self, waits_for_readers: bool) -> Result<()> {
         for output in &mut self.outputs {
             output.is_fifo &= !waits_for_readers;
             while output.pump(&mut self.failure).is_some_and(|length| length > 0) {}
@@ -175,8 +181,12 @@ impl Streams {
     }
 }
 
+fn is_pipe(fd: BorrowedFd<'_>) -> bool {
+    fs::fstatfs(fd).is_ok_and(|kind| kind.f_type == PIPE_FILESYSTEM)
+}
+
 /// Opening `/dev/stdout` checks the pipe's owner. It has no path, so only its holders can try.
-fn let_anyone_reopen(pipe: BorrowedFd<'_>) -> rustix::io::Result<()> {
+pub fn let_anyone_reopen(pipe: BorrowedFd<'_>) -> rustix::io::Result<()> {
     fs::fchmod(pipe, Mode::from(0o666))
 }
 

@@ -1,4 +1,4 @@
-//! Everything about a sandbox that is decided before it starts, as plain, printable data.
+//! The steps that build a root.
 
 use std::ffi::OsString;
 use std::path::PathBuf;
@@ -6,65 +6,25 @@ use std::path::PathBuf;
 use aio_sys::text::exact;
 use serde::{Serialize, Serializer};
 
-use crate::cgroup::Limits;
-
-#[derive(Debug, Serialize)]
-pub struct Plan {
-    /// New namespaces besides the user, mount and pid ones, which the engine always makes.
-    pub namespaces: Vec<Namespace>,
-    pub ids: IdMaps,
-    pub hostname: String,
-    /// Run in order. The first mounts `/`.
-    pub filesystem: Vec<Step>,
-    /// Limits that take a cgroup.
-    pub limits: Limits,
-    pub init: Init,
-    pub process: Process,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Namespace {
-    Network,
-    Ipc,
-    Uts,
-    Cgroup,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct IdMaps {
-    pub uids: Vec<IdRange>,
-    pub gids: Vec<IdRange>,
-    pub written_by: MapWriter,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-pub struct IdRange {
-    pub inside: u32,
-    pub outside: u32,
-    pub count: u32,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum MapWriter {
-    /// The new process, which may map the caller's own ids and no others.
-    Itself,
-    /// The caller, which is root.
-    Caller,
-    /// `newuidmap` and `newgidmap`.
-    Helpers,
-}
+use super::{IdMaps, Node, Verbatim};
 
 /// One step in building the root. Its path is inside that root, where all links on the way are resolved.
+///
+/// In a [staged](super::Base::Staged) root, `Mask`, `ReadOnly` and `Pin` follow no link.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Step {
     Mount(Mount),
+    Verbatim(Verbatim),
     Create(Entry),
+    Node(Node),
+    /// Makes the command's terminal, and shows it at `/dev/console`.
+    Console,
+    /// Tells the attendant that the mounts are made, first outside and then inside.
+    Attend,
     /// Covers the path, if it exists, with the null device or an empty folder.
     Mask(#[serde(with = "exact")] PathBuf),
-    /// Covers the path, if it exists, with a read-only view of itself. It follows no link.
+    /// Covers the path, if it exists, with a read-only view of itself.
     ReadOnly(#[serde(with = "exact")] PathBuf),
     /// Makes the path a mount point, which cannot be renamed or removed through any view in the sandbox.
     Pin(#[serde(with = "exact")] PathBuf),
@@ -183,72 +143,6 @@ impl Serialize for Mode {
     }
 }
 
-/// The sandbox's pid 1, which starts the command and ends everything else once that has ended.
-#[derive(Debug, Serialize)]
-pub struct Init {
-    pub time_limit_ms: Option<u64>,
-    /// Look for [`Findings`](crate::Findings) after a command that succeeded too.
-    pub always_survey: bool,
-    pub seccomp: Filter,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Process {
-    #[serde(with = "exact::list")]
-    pub argv: Vec<OsString>,
-    /// `NAME=VALUE`.
-    #[serde(with = "exact::list")]
-    pub env: Vec<OsString>,
-    #[serde(with = "exact")]
-    pub cwd: PathBuf,
-    pub uid: u32,
-    pub gid: u32,
-    /// `RLIMIT_NPROC`, which counts pid 1 and threads too.
-    pub max_tasks: Option<u64>,
-    /// The caller's own is kept where it is higher and may not be lowered.
-    pub oom_score_adj: i16,
-    #[serde(flatten)]
-    pub confinement: Confinement,
-    /// Lets a thread of pid 1 confine itself while the mounts are made, and then start the command. The filter
-    /// must allow what that takes, and the limits must have room for the thread.
-    pub confine_early: bool,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Confinement {
-    /// The content of all five sets.
-    #[serde(serialize_with = "capability_names")]
-    pub capabilities: u64,
-    pub seccomp: Filter,
-    /// The same filter with a listener in pid 1. A process tree can have only one listener, so where an
-    /// outer sandbox has it, `seccomp` is used.
-    pub seccomp_with_listener: Option<Filter>,
-}
-
-/// A compiled seccomp program. It is installed under `no_new_privs`.
-#[derive(Clone, Debug, Serialize)]
-pub struct Filter {
-    #[serde(rename = "instructions", serialize_with = "instruction_count")]
-    pub program: Vec<u8>,
-    pub flags: u32,
-}
-
-fn instruction_count<S: Serializer>(program: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
-    (program.len() / size_of::<libc::sock_filter>()).serialize(serializer)
-}
-
-fn capability_names<S: Serializer>(bits: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    let mut present: Vec<_> = caps::all().into_iter().filter(|cap| bits & cap.bitmask() != 0).collect();
-    present.sort_by_key(caps::Capability::index);
-    serializer.collect_seq(present.iter().map(ToString::to_string))
-}
-
-impl Plan {
-    pub fn mounts(&self) -> impl Iterator<Item = &Mount> {
-        self.filesystem.iter().filter_map(Step::as_mount)
-    }
-}
-
 impl Step {
     pub fn as_mount(&self) -> Option<&Mount> {
         match self {
@@ -279,23 +173,5 @@ impl Entry {
 impl From<HostPath> for Layer {
     fn from(host: HostPath) -> Self {
         Self { host, without: Vec::new() }
-    }
-}
-
-impl IdRange {
-    /// The host's id for `inside`, if that is in this range.
-    pub fn outside_of(&self, inside: u32) -> Option<u32> {
-        inside
-            .checked_sub(self.inside)
-            .filter(|offset| *offset < self.count)
-            .map(|offset| self.outside + offset)
-    }
-}
-
-impl IdMaps {
-    /// The host's ids for a user and a group inside.
-    pub fn outside(&self, uid: u32, gid: u32) -> Option<(u32, u32)> {
-        let map = |ranges: &[IdRange], id| ranges.iter().find_map(|range| range.outside_of(id));
-        map(&self.uids, uid).zip(map(&self.gids, gid))
     }
 }
