@@ -1,7 +1,7 @@
 # Each target first installs the packages and the Rust toolchain that it needs and the machine lacks.
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
-PROGRAMS := aio-run
+PROGRAMS := aio-run aio-runtime
 BIN := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")/release
 PEERS := $(BIN)/../peers
 ALLOW := integration/setup.sh allow aio-run-build "$(BIN)/aio-run"

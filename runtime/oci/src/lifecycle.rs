@@ -1,0 +1,159 @@
+//! `start`, `kill`, `pause`, `resume` and `delete`.
+
+use std::path::Path;
+
+use aio_launch::gate;
+use aio_sys::text::escaped;
+use aio_sys::{Context, Errno, Error, Result, fail};
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
+use rustix::mount::{UnmountFlags, unmount};
+use rustix::process::Pid;
+
+use crate::container::{Container, Folder, Id, Status, missing};
+use crate::hooks::{self, State};
+use crate::host::Host;
+use crate::identity::Identity;
+use crate::log;
+use crate::notify::Relay;
+use crate::sockets::Address;
+
+/// The socket at which a created container waits.
+pub const GATE: &str = "start";
+
+/// Engines match on these words.
+fn not_running(id: &Id, status: Status) -> Error {
+    Error::new(format!("container not running: {id} is {status}"))
+}
+
+pub fn start(host: &Host, id: &Id) -> Result<()> {
+    let container = Container::load(host, id)?;
+    let pid = match container.status()? {
+        (Status::Created, Some(first)) => first.pid,
+        (status, _) => fail!("cannot start container {id}, which is {status}"),
+    };
+    check_process(&container)?;
+    let relay = Relay::listen(&container)?;
+    let started = match gate::open(&Address::of(&container.file(GATE))?.short) {
+        Ok(false) => fail!("cannot start container {id}, which has been started or has ended"),
+        opened => opened.and_then(|_| after_start(&container, pid)),
+    };
+    // Its state stays, for the caller to delete.
+    started.inspect_err(|_| stop(&container).unwrap_or_else(|error| log::warn(&error.to_string())))?;
+    relay.map_or(Ok(()), |relay| relay.await_ready(pid))
+}
+
+pub fn check_process(container: &Container) -> Result<()> {
+    if !container.record.has_process {
+        fail!("cannot start container {}: its config.json has no process", container.id());
+    }
+    Ok(())
+}
+
+pub fn after_start(container: &Container, pid: Pid) -> Result<()> {
+    hooks::all(
+        "poststart",
+        &container.record.poststart,
+        &State::of(container, Status::Running, Some(pid)),
+        None,
+    )
+}
+
+pub fn kill(host: &Host, id: &Id, signal: i32, all: bool) -> Result<()> {
+    let container = Container::load(host, id)?;
+    let ((status, first), record) = (container.status()?, &container.record);
+    // A frozen process does not act on SIGKILL, and without a pid namespace the others would outlive the first.
+    let needs_group = signal == libc::SIGKILL && (status == Status::Paused || !record.has_pid_namespace);
+    if (all || needs_group) && record.groups.processes().is_ok_and(|pids| !pids.is_empty()) {
+        return record.groups.signal_all(signal);
+    }
+    match first.map(|first| first.signal(signal)).transpose()? {
+        Some(true) => Ok(()),
+        _ if all => Ok(()),
+        _ => Err(not_running(id, Status::Stopped)),
+    }
+}
+
+pub fn pause(host: &Host, id: &Id) -> Result<()> {
+    let container = Container::load(host, id)?;
+    match container.status()?.0 {
+        Status::Created | Status::Running => container.record.groups.freeze(true),
+        status => Err(not_running(id, status)),
+    }
+}
+
+pub fn resume(host: &Host, id: &Id) -> Result<()> {
+    let container = Container::load(host, id)?;
+    match container.status()?.0 {
+        Status::Paused => container.record.groups.freeze(false),
+        status => fail!("container not paused: {id} is {status}"),
+    }
+}
+
+pub fn delete(host: &Host, id: &Id, force: bool) -> Result<()> {
+    let absent = || if force { Ok(()) } else { Err(missing(id)) };
+    let Some(folder) = Folder::open(host, id, force)? else { return absent() };
+    let mut stored = folder.read()?;
+    // A creation that has no process yet ends by itself, one way or the other.
+    if !matches!(stored, Some((_, Some(_), _))) {
+        if !folder.acquire()? {
+            return absent();
+        }
+        stored = folder.read()?;
+    }
+    let Some((record, first, is_created)) = stored else { return folder.remove().and(absent()) };
+    let container = Container { folder, record, first, is_created };
+    match container.status()?.0 {
+        status @ (Status::Running | Status::Paused) if !force => {
+            fail!("cannot delete container {id}, which is {status} and not stopped; kill it, or pass --force")
+        }
+        _ => destroy(&container),
+    }
+}
+
+/// Kills the first process, and waits for its end.
+fn stop(container: &Container) -> Result<()> {
+    let Some(first) = container.first.map(Identity::find).transpose()?.flatten() else { return Ok(()) };
+    first.signal(libc::SIGKILL)?;
+    if container.record.groups.is_frozen() {
+        container.record.groups.signal_all(libc::SIGKILL)?;
+    }
+    first.await_end()
+}
+
+/// Ends the container, and undoes its creation. If this is killed or fails, it can be repeated.
+pub fn destroy(container: &Container) -> Result<()> {
+    // The first process may hold the lock.
+    stop(container)?;
+    if !container.folder.acquire()? {
+        return Ok(());
+    }
+    let record = &container.record;
+    record.groups.remove()?;
+    record.mount_beneath.map_or(Ok(()), |beneath| detach_root(&record.rootfs, beneath))?;
+    container.folder.remove()?;
+    let state = State::of(container, Status::Stopped, None);
+    for error in hooks::each("poststop", &record.poststop, &state, None).filter_map(Result::err) {
+        log::warn(&error.to_string());
+    }
+    Ok(())
+}
+
+/// Destroys a container whose creation failed with `error`.
+pub fn abandon(container: &Container, error: Error) -> Error {
+    destroy(container).unwrap_or_else(|left| log::warn(&format!("cannot clean up: {left}")));
+    error
+}
+
+/// The id of the mount that holds `path`.
+pub fn mount_at(path: &Path) -> Result<u64> {
+    let found = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID);
+    found.map(|found| found.stx_mnt_id).context(|| format!("cannot examine {}", escaped(path)))
+}
+
+/// For a container whose mounts are in the host's namespace.
+fn detach_root(root: &Path, beneath: u64) -> Result<()> {
+    match mount_at(root).is_ok_and(|top| top != beneath).then(|| unmount(root, UnmountFlags::DETACH)) {
+        None | Some(Err(Errno::INVAL)) => Ok(()),
+        Some(detached) => detached.context(|| format!("cannot unmount {}", escaped(root))),
+    }
+}
