@@ -145,6 +145,14 @@ impl Bundle {
         self
     }
 
+    /// Adds a mount. A relative `source` of a bind mount is in the bundle's folder.
+    pub fn mount(&self, kind: &str, source: &str, destination: &str, options: &[&str]) -> &Self {
+        self.push(
+            "/mounts",
+            json!({"type": kind, "source": source, "destination": destination, "options": options}),
+        )
+    }
+
     pub fn without_namespace(&self, kind: &str) -> &Self {
         self.edit(|config| {
             config["linux"]["namespaces"].as_array_mut().unwrap().retain(|entry| entry["type"] != kind);

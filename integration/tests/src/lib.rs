@@ -14,6 +14,7 @@
 
 mod account;
 mod bundle;
+mod chance;
 mod fixtures;
 mod inbox;
 mod job;
@@ -24,6 +25,7 @@ mod world;
 
 pub use account::{Account, GROUP, run_as, skip};
 pub use bundle::Bundle;
+pub use chance::{rounds, seeded};
 pub use inbox::Inbox;
 pub use job::Job;
 pub use machine::{cgroups_of, eventually, processes_naming};

@@ -76,6 +76,13 @@ impl Outcome {
         self.exits(code).in_one_line().says(cause).check(self.stdout.is_empty(), "nothing on stdout")
     }
 
+    /// The runtime reported an error that names `cause`, and no container's process printed anything.
+    #[track_caller]
+    pub fn rejected(&self, cause: &str) -> &Self {
+        self.check([1, 255].contains(&self.code), "status 1, or 255 from exec").says("error").says(cause);
+        self.never_mentions("panic").check(self.stdout.is_empty(), "nothing on stdout")
+    }
+
     /// The output of a command that must have succeeded, without final newlines.
     #[track_caller]
     pub fn text(&self) -> &str {

@@ -1,0 +1,152 @@
+//! The descriptors that a container gets or gives, and those that it must never hold.
+
+use std::fs;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::chown;
+use std::os::unix::net::UnixDatagram;
+use std::time::Duration;
+
+use aio_tests::*;
+
+/// `true` keeps the shell from becoming `ls`, which has the folder open.
+const LIST: &str = "ls /proc/$$/fd; true";
+const LEAKS: &str = "3< $OUTSIDE/canary 4< $OUTSIDE 9< / 200< $OUTSIDE";
+
+#[apply(both)]
+fn only_the_three_streams_are_open(b: &Bundle) {
+    b.script(LIST).runtime(&format!("--log $SCRATCH/log run $ID {LEAKS}")).prints("0\n1\n2");
+    b.detached(&format!("create $ID {LEAKS}")).ok();
+    b.exec(LEAKS, LIST).prints("0\n1\n2");
+    b.runtime("start $ID").ok();
+    assert_eq!(b.awaits_status("stopped").output(), "0\n1\n2\n");
+}
+
+#[apply(both)]
+fn preserved_descriptors_arrive_and_no_others(b: &Bundle) {
+    let script = format!("cat <&3; {LIST}");
+    b.script(&script).runtime(&format!("run --preserve-fds 1 $ID {LEAKS}")).prints("canary\n0\n1\n2\n3");
+    b.detached(&format!("create --preserve-fds 1 $ID {LEAKS}")).ok();
+    b.exec(&format!("--preserve-fds 2 {LEAKS}"), &script).prints("canary\n0\n1\n2\n3\n4");
+    b.runtime("start $ID").ok();
+    assert_eq!(b.awaits_status("stopped").output(), "canary\n0\n1\n2\n3\n");
+}
+
+#[apply(both)]
+fn preserving_a_closed_descriptor_never_hands_over_the_runtimes_own(b: &Bundle) {
+    b.script(LIST).runtime("run --preserve-fds 1 $ID 3< /dev/null").prints("0\n1\n2\n3");
+    let run = b.runtime("--log $SCRATCH/log run --preserve-fds 4 $ID 3<&- 4<&- 5<&- 6<&-");
+    run.check(["", "0\n1\n2\n"].contains(&&*run.stdout), "a refusal, or the three streams");
+}
+
+#[apply(both)]
+fn socket_activation_passes_its_descriptors(b: &Bundle) {
+    b.script(&format!("echo $LISTEN_FDS $LISTEN_PID; cat <&3; {LIST}"));
+    b.host(&format!("LISTEN_FDS=1 LISTEN_PID=$$ exec $RT run --preserve-fds 1 $ID {LEAKS}"))
+        .prints("1 1\ncanary\n0\n1\n2\n3\n4");
+    b.script(LIST).host(&format!("LISTEN_FDS=1 LISTEN_PID=1 exec $RT run $ID {LEAKS}")).prints("0\n1\n2");
+}
+
+#[apply(both)]
+fn readiness_reaches_the_notify_socket(b: &Bundle) {
+    let manager = UnixDatagram::bind(b.path("notify")).unwrap();
+    chown(b.path("notify"), Some(b.uid), None).unwrap();
+    manager.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    b.with_probe("datagram").script("datagram $NOTIFY_SOCKET READY=1; sleep 600");
+    let mut run = b.start_host("NOTIFY_SOCKET=$SCRATCH/notify $RT run -d $ID > /dev/null 2>&1");
+    let (mut heard, mut buffer) = (String::new(), [0; 256]);
+    while !heard.contains("READY=1") || !heard.contains("MAINPID=") {
+        let length = manager.recv(&mut buffer).unwrap();
+        heard += &String::from_utf8_lossy(&buffer[..length]);
+    }
+    // A barrier that follows is passed once its descriptor is closed.
+    let _ = manager.set_nonblocking(true);
+    eventually("run returns", || {
+        let _ = manager.recv(&mut buffer);
+        processes_naming(&b.path("containers")).is_empty()
+    });
+    run.finish().ok();
+    assert!(heard.contains(&format!("MAINPID={}", b.pid())), "{heard}");
+}
+
+#[apply(both)]
+fn the_pidfd_socket_receives_the_process(b: &Bundle) {
+    let inbox = b.inbox("pidfd");
+    let received = || {
+        let (pidfd, _) = inbox.receive();
+        let about = fs::read_to_string(format!("/proc/self/fdinfo/{}", pidfd.as_raw_fd())).unwrap();
+        about.lines().find_map(|line| line.strip_prefix("Pid:\t")).unwrap().to_owned()
+    };
+    b.detached("create --pidfd-socket $SCRATCH/pidfd $ID").ok();
+    assert_eq!(received(), b.pid().to_string());
+    b.detached("exec -d --pidfd-socket $SCRATCH/pidfd --pid-file pid $ID sleep 600").ok();
+    b.host("cat pid").prints(&received());
+}
+
+#[apply(both)]
+fn the_working_folder_cannot_be_a_descriptor_of_the_host(b: &Bundle) {
+    let climb = "cat canary ../outside/canary ../../outside/canary ../../../outside/canary 2>&1 || true";
+    let folders = || (3..16).map(|fd| format!("/proc/self/fd/{fd}"));
+    b.script(climb).runtime("run $ID").ok().shows("can't open");
+    for folder in folders() {
+        b.set("/process/cwd", json!(folder)).runtime(&format!("run $ID {LEAKS}")).rejected("");
+    }
+    b.set("/process/cwd", json!("/")).script("sleep 600").launch();
+    for folder in folders() {
+        b.exec(&format!("--cwd {folder} {LEAKS}"), climb).rejected("");
+    }
+}
+
+#[apply(both)]
+fn the_program_cannot_be_reached_through_a_descriptor_of_the_host(b: &Bundle) {
+    b.host("cp $IMAGE/bin/busybox $OUTSIDE/echo; $OUTSIDE/echo ran").prints("ran");
+    b.set("/process/args", json!(["/proc/self/fd/4/echo", "ran"]));
+    b.runtime(&format!("run $ID {LEAKS}")).fails().never_mentions("ran\n");
+}
+
+/// The image's script makes the runtime run itself inside. Whoever holds that file open could later write it.
+#[apply(both)]
+fn the_runtimes_binary_cannot_be_written(b: &Bundle) {
+    b.copy_program("aio-runtime");
+    b.host("echo '#!/proc/self/exe --help' > $IMAGE/bin/itself; chmod +x $IMAGE/bin/itself; mkfifo $IMAGE/tmp/go").ok();
+    crate::lend_libraries(b);
+    b.grant(&["CAP_DAC_OVERRIDE"]).script(
+        r#"echo started; read pid < /tmp/go
+        if exec 3< /proc/$pid/exe; then echo holding; fi; read _ < /tmp/go
+        echo damage >> /proc/self/fd/3 || true; chmod 777 /proc/self/fd/3 || true"#,
+    );
+    b.keeps("$SCRATCH/bin", || {
+        b.launch().awaits_output("started");
+        // A full pipe keeps it from ending.
+        let mut exec = b.start_host(
+            "mkfifo full; exec 3<> full; dd if=/dev/zero of=full oflag=nonblock bs=1 2> /dev/null || true
+            $RT exec -d --pid-file pid $ID itself >&3 2>&3 || exit 0
+            awk '/^NSpid/ { print $NF }' /proc/$(cat pid)/status > $IMAGE/tmp/go
+            until grep -q holding $SCRATCH/output; do sleep 0.01; done
+            kill -9 $(cat pid); while [ -e /proc/$(cat pid)/exe ]; do sleep 0.01; done
+            echo > $IMAGE/tmp/go; echo tried",
+        );
+        if exec.finish().text() == "tried" {
+            b.awaits_status("stopped");
+        }
+    });
+}
+
+/// Until `start`, the first process is still the runtime.
+#[apply(both)]
+fn a_waiting_runtime_is_closed_to_the_container(b: &Bundle) {
+    let attempts =
+        "for file in exe mem environ; do (: < /proc/1/$file) 2> /dev/null && echo $file; done; true";
+    b.create().exec("", attempts).prints("");
+    b.runtime("start $ID").ok();
+    b.awaits_output("started").exec("", attempts).ok().shows("exe").shows("environ");
+}
+
+#[apply(both)]
+fn nothing_of_the_callers_environment_or_the_state_is_inside(b: &Bundle) {
+    b.set_env("TOKEN", "planted");
+    let look =
+        format!("env; cat /proc/1/environ; test ! -e {0}; test ! -e /proc/1/root/{0}", b.path("containers"));
+    b.run(&look).ok().shows("PATH=/bin").never_mentions("planted");
+    b.script("sleep 600").launch().exec("", &look).ok().shows("PATH=/bin").never_mentions("planted");
+    b.host("grep -rs planted $ROOT $AIO_HOME || true; stat -c %a $ROOT").prints("700");
+}
