@@ -6,9 +6,10 @@ BIN := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")/release
 PEERS := $(BIN)/../peers
 ALLOW := integration/setup.sh allow aio-run-build "$(BIN)/aio-run"
 ALLOWED := integration/setup.sh under aio-run-build
+GUEST := integration/tests/guest/run.sh
 export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 
-.PHONY: build run test lint bench install uninstall
+.PHONY: build run test guest lint bench install uninstall
 
 build:
 	@integration/setup.sh build
@@ -22,12 +23,22 @@ test: build
 	@integration/setup.sh test
 	@$(ALLOW)
 	AIO_BIN_DIR="$(BIN)" $(ALLOWED) cargo test --workspace --locked
+	AIO_BIN_DIR="$(BIN)" $(GUEST) lane
+
+# Runs TESTS or COMMAND in the guest, or with neither its lane. See docs/testing.md.
+LAYOUT := v2
+ACCOUNT := root
+guest: build
+	AIO_BIN_DIR="$(BIN)" $(GUEST) $(if $(value COMMAND),command $(LAYOUT) $(ACCOUNT) "$$GUEST_COMMAND",$\
+	  $(if $(TESTS),tests $(LAYOUT) $(ACCOUNT) $(TESTS),lane))
+guest: export GUEST_COMMAND = $(value COMMAND)
+unexport COMMAND
 
 lint:
 	@integration/setup.sh lint
 	cargo fmt --all --check
 	cargo clippy --workspace --all-targets --locked -- -D warnings
-	shellcheck .ci/run integration/*.sh
+	git ls-files -z .ci/run '*.sh' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
 
 # SUITES names some of the suites, and BENCH_FLAGS goes to aio-bench.

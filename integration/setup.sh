@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build | test | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
+# Usage: setup.sh build | test | guest | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -66,6 +66,12 @@ build)
 test)
   packages make busybox-static gdb iproute2 strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
   program npm nodejs npm
+  ;;
+guest)
+  packages mmdebstrap e2fsprogs binutils uidmap util-linux
+  program qemu-system-x86_64 qemu-system-x86
+  # The package lists say which of the sources are Debian's own.
+  [ -n "$(apt-get indextargets 'Origin: Debian')" ] || as_root apt-get update -qq
   ;;
 lint)
   "$0" build

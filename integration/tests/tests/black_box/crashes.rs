@@ -1,11 +1,12 @@
 //! SIGKILL at any instant loses no saved change, and the next run cleans up.
 
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use aio_tests::*;
 use rustix::process::Signal;
+
+use crate::cgroups::lacks_cgroups;
 
 const ROUNDS: usize = 50;
 
@@ -49,7 +50,9 @@ fn kill_at_random(w: &World, flags: &str) {
     });
     eventually("no process is left", || processes_naming(w.marker()).is_empty());
     w.inside("", &format!("cat {}", saved.join(" "))).prints(&saved.join("\n"));
-    assert_eq!(cgroups_of(&runs), Vec::<PathBuf>::new());
+    // A scope is systemd's to remove, in its own time.
+    assert!(cgroups_of(&runs).iter().all(|group| group.extension().is_some_and(|kind| kind == "scope")));
+    eventually("no group is left", || cgroups_of(&runs).is_empty());
     w.host("cat /proc/self/mountinfo").ok().never_mentions(w.marker());
 
     w.host("aio-run discard; aio-run -- true").ok();
@@ -66,13 +69,19 @@ fn random_kills_lose_nothing_and_leak_nothing(w: &World) {
     kill_at_random(w, "");
 }
 
-#[apply(root_only)]
+#[apply(both)]
 fn random_kills_under_limits_leak_no_cgroup(w: &World) {
+    if lacks_cgroups(w) {
+        return;
+    }
     kill_at_random(w, "--memory 64M --cpus 1");
 }
 
-#[apply(root_only)]
+#[apply(both)]
 fn the_next_run_removes_a_killed_runs_cgroup(w: &World) {
+    if lacks_cgroups(w) {
+        return;
+    }
     let mut job = w.start("--memory 64M", &format!("echo up; sleep 600 # {}", w.marker()));
     job.awaits("up");
     assert!(!cgroups_of(&[job.pid()]).is_empty());

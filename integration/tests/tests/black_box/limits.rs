@@ -3,60 +3,81 @@
 use aio_tests::*;
 use serde_json::json;
 
-const USE_1_GB: &str = "exec dd if=/dev/zero of=/dev/null bs=1G count=1";
+use crate::cgroups::{groups_of, lacks_cgroups};
 
-#[apply(root_only)]
+pub const USE_1_GB: &str = "exec dd if=/dev/zero of=/dev/null bs=1G count=1";
+
+#[apply(both)]
 fn running_out_of_memory_is_reported_with_the_limit(w: &World) {
+    if lacks_cgroups(w) {
+        return;
+    }
     let (run, report) = w.report("--memory 128M", USE_1_GB);
     run.exits(137).says("out of memory").says("128M");
     assert_eq!((&report["oom_killed"], &report["timed_out"]), (&json!(true), &json!(false)));
     assert!(report.to_string().contains("128M") || report.to_string().contains(":134217728"), "{report}");
 }
 
-#[apply(root_only)]
+#[apply(both)]
 fn work_within_the_memory_limit_succeeds_and_is_measured(w: &World) {
+    if lacks_cgroups(w) {
+        return;
+    }
     let (run, report) = w.report("--memory 128M", "dd if=/dev/zero of=/dev/null bs=32M count=1 status=none");
     run.ok().quietly();
     assert_eq!(report["oom_killed"], false);
     assert!((32 << 20..128 << 20).contains(&report["peak_memory_bytes"].as_u64().unwrap()), "{report}");
 }
 
-#[apply(root_only)]
+#[apply(both)]
 fn files_in_memory_count_towards_the_limit(w: &World) {
+    if lacks_cgroups(w) {
+        return;
+    }
     w.inside("--memory 32M --tmpfs /tmp:1G", "head -c 200M /dev/zero > /tmp/big")
         .fails()
         .says("out of memory");
 }
 
-#[apply(root_only)]
+#[apply(both)]
 fn a_child_killed_for_memory_is_reported_when_the_command_survives(w: &World) {
+    if lacks_cgroups(w) {
+        return;
+    }
     w.inside("--memory 64M", &format!("({USE_1_GB}) || echo survived"))
         .prints("survived")
         .says("out of memory");
 }
 
-#[apply(root_only)]
+#[apply(both)]
 fn a_limit_too_small_to_start_in_is_named(w: &World) {
+    if lacks_cgroups(w) {
+        return;
+    }
     let run = w.inside("--memory 4K", "echo ran");
     run.fails().in_one_line().says("memory");
 }
 
-#[apply(root_only)]
+#[apply(both)]
 fn a_cpu_limit_throttles(w: &World) {
+    if lacks_cgroups(w) {
+        return;
+    }
     let mut job = w.start("--cpus 0.05", "echo up; while :; do :; done");
     job.awaits("up");
     // The kernel's own count holds however busy the machine is.
     eventually("the group is throttled", || {
-        let stats = cgroups_of(&[job.pid()])
-            .into_iter()
-            .flat_map(|group| std::fs::read_to_string(group.join("cpu.stat")));
+        let stats =
+            groups_of(&job).into_iter().flat_map(|group| std::fs::read_to_string(group.join("cpu.stat")));
         stats
             .collect::<String>()
             .lines()
             .any(|line| line.starts_with("nr_throttled") && !line.ends_with(" 0"))
     });
     job.signal(rustix::process::Signal::TERM).finish().exits(143);
-    assert!(cgroups_of(&[job.pid()]).is_empty());
+    // A scope is systemd's to remove, in its own time.
+    assert!(groups_of(&job).iter().all(|group| group.to_string_lossy().contains(".scope")));
+    eventually("no group is left", || cgroups_of(&[job.pid()]).is_empty());
 }
 
 #[apply(both)]

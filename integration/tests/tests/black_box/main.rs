@@ -1,6 +1,7 @@
 //! Every black-box test, in one executable because linking many is slow.
 
 mod bad_input;
+mod cgroups;
 mod control;
 mod crashes;
 mod devices;
