@@ -116,6 +116,17 @@ pub enum Action {
     Pause { id: Id },
     /// Thaw a paused container
     Resume { id: Id },
+    /// Write a config.json to start from
+    Spec {
+        /// The folder to write it in
+        #[arg(short, long, value_name = "DIR", default_value = ".")]
+        bundle: PathBuf,
+        /// Write one that this user can run without root
+        #[arg(long)]
+        rootless: bool,
+    },
+    /// Print what this runtime supports, as JSON
+    Features,
     /// Not supported
     Checkpoint(Anything),
     /// Not supported

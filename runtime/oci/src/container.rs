@@ -68,6 +68,7 @@ pub struct Record {
     pub poststart: Vec<Hook>,
     pub poststop: Vec<Hook>,
     pub groups: Groups,
+    pub rdt: Option<crate::rdt::Groups>,
     pub has_process: bool,
     /// Its first process takes all the others with it.
     pub has_pid_namespace: bool,

@@ -23,7 +23,7 @@ use crate::notify::{self, Relay};
 use crate::plan::{self, Inputs};
 use crate::session::{Session, send_listener};
 use crate::sockets::Address;
-use crate::{lifecycle, log};
+use crate::{lifecycle, log, rdt};
 
 /// In the bundle, and as a copy in the container's folder, since later edits must not affect the container.
 pub const CONFIG: &str = "config.json";
@@ -95,6 +95,7 @@ fn set_up<T>(
         poststart: config.hooks.poststart.clone(),
         poststop: config.hooks.poststop.clone(),
         groups,
+        rdt: config.linux.intel_rdt.as_deref().map(|wanted| rdt::Groups::locate(wanted, id)).transpose()?,
         has_process: config.process.is_some(),
         has_pid_namespace: plan.makes(Namespace::Pid),
         keyring,
@@ -107,6 +108,9 @@ fn set_up<T>(
     let create = || {
         notifies.then(|| notify::make_place(&container)).transpose()?;
         let entrance = container.record.groups.create(&config.linux.resources, &log::warn)?;
+        if let Some((groups, wanted)) = container.record.rdt.as_ref().zip(config.linux.intel_rdt.as_deref()) {
+            groups.create(wanted)?;
+        }
         let creation = Creation {
             host,
             container: &container,
@@ -154,6 +158,7 @@ impl Creation<'_> {
         match moment {
             Moment::Spawned(child) => self.spawned(child),
             Moment::Mounted(pid) => {
+                self.move_network_devices(pid)?;
                 hooks::all("prestart", &hooks.prestart, &state(Status::Creating, pid), None)?;
                 hooks::all("createRuntime", &hooks.create_runtime, &state(Status::Creating, pid), None)
             }
@@ -181,8 +186,19 @@ impl Creation<'_> {
         self.container.store_first(first)?;
         self.first.set(Some(first));
         self.place(child.pid)?;
+        self.container.record.rdt.iter().try_for_each(|groups| groups.add(child.pid))?;
         std::fs::write(self.container.file(CONFIG), &self.document.text)
             .context(|| format!("cannot store a copy of {CONFIG}"))
+    }
+
+    fn move_network_devices(&self, pid: Pid) -> Result<()> {
+        let devices = plan::namespaces::network_devices(self.config);
+        if devices.is_empty() {
+            return Ok(());
+        }
+        let namespace = std::fs::File::open(format!("/proc/{pid}/ns/net"))
+            .context(|| "cannot open the container's network namespace")?;
+        aio_launch::netdev::move_into(namespace.as_fd(), &devices)
     }
 
     fn place(&self, pid: Pid) -> Result<()> {

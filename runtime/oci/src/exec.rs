@@ -54,6 +54,7 @@ pub fn run(host: &Host, args: &ExecArgs) -> Result<u8> {
         Moment::Listening(pid, listener) => {
             send_listener(&config, &State::of(&container, status, Some(first.pid)), pid, listener)
         }
+        Moment::Spawned(child) => container.record.rdt.iter().try_for_each(|groups| groups.add(child.pid)),
         _ => Ok(()),
     };
     let handles = Handles {

@@ -129,6 +129,7 @@ pub fn destroy(container: &Container) -> Result<()> {
     }
     let record = &container.record;
     record.groups.remove()?;
+    record.rdt.iter().try_for_each(|groups| groups.remove())?;
     record.mount_beneath.map_or(Ok(()), |beneath| detach_root(&record.rootfs, beneath))?;
     container.folder.remove()?;
     let state = State::of(container, Status::Stopped, None);

@@ -10,6 +10,7 @@ mod container;
 mod create;
 mod descriptors;
 mod exec;
+mod features;
 mod foreground;
 mod hooks;
 mod host;
@@ -19,8 +20,10 @@ mod lifecycle;
 mod log;
 mod notify;
 mod plan;
+mod rdt;
 mod session;
 mod sockets;
+mod template;
 
 use aio_sys::{Error, Result};
 use args::{Action, Args};
@@ -62,6 +65,8 @@ fn dispatch(Args { global, action }: Args) -> Result<u8> {
         Action::State { id } => inspect::state(host, &id),
         Action::List { format, quiet } => inspect::list(host, format, quiet),
         Action::Ps { format, id, options } => inspect::ps(host, &id, format, &options),
+        Action::Spec { bundle, rootless } => template::write(&bundle, rootless),
+        Action::Features => features::print(),
         Action::Checkpoint(_) | Action::Restore(_) => {
             Err(Error::new("checkpoint and restore are not supported by aio-runtime")
                 .with_remedy("run containers that need them with runc or crun"))

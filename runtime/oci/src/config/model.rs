@@ -136,7 +136,7 @@ pub struct Linux {
     pub cgroups_path: Option<String>,
     #[serde(deserialize_with = "object")]
     pub resources: Resources,
-    pub intel_rdt: Option<Object<oci::LinuxIntelRdt>>,
+    pub intel_rdt: Option<Object<crate::rdt::IntelRdt>>,
     pub memory_policy: Option<Object<oci::LinuxMemoryPolicy>>,
     #[serde(deserialize_with = "list")]
     pub sysctl: BTreeMap<String, String>,

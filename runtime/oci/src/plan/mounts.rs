@@ -168,7 +168,8 @@ impl Item<'_> {
             true => MountIds::Mapped(namespaces::id_maps(&format!("mounts[{}]", self.at), uids, gids)?),
             false if plan.has(Namespace::User) => MountIds::Same,
             false => {
-                return self.refuse("options", "idmap needs uidMappings and gidMappings, or a user namespace");
+                return self
+                    .refuse("options", "idmap needs uidMappings and gidMappings, or a user namespace");
             }
         };
         Ok(Some(BindIds { ids, recursive }))

@@ -1,6 +1,7 @@
 //! Namespaces, and the settings that belong to one.
 
 use aio_launch::Plan;
+use aio_launch::netdev::check_name;
 use aio_launch::plan::{IdMaps, IdRange, Joined, MapWriter, Namespace};
 use aio_sys::Result;
 use oci_spec::runtime::{LinuxIdMapping, LinuxNamespaceType};
@@ -48,8 +49,18 @@ pub fn resolve(config: &Config, plan: &mut Plan) -> Result<()> {
     if !config.linux.net_devices.is_empty() && !plan.has(Namespace::Network) {
         return Err(invalid("linux.netDevices", "they need a network namespace"));
     }
+    for (outside, inside) in network_devices(config) {
+        (check_name(&outside).and_then(|()| check_name(&inside)))
+            .map_err(|error| invalid(format!("linux.netDevices.{outside}"), error))?;
+    }
     resolve_clocks(config, plan)?;
     resolve_ids(config, plan)
+}
+
+/// Each one's name on the host, and inside.
+pub fn network_devices(config: &Config) -> Vec<(String, String)> {
+    let devices = config.linux.net_devices.iter();
+    devices.map(|(name, device)| (name.clone(), given(device.name()).unwrap_or(name).into())).collect()
 }
 
 fn resolve_clocks(config: &Config, plan: &mut Plan) -> Result<()> {
