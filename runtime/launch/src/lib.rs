@@ -15,6 +15,7 @@ pub mod mountinfo;
 mod mounts;
 mod namespaces;
 pub mod netdev;
+mod null;
 mod parent;
 pub mod plan;
 mod procfs;

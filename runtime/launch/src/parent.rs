@@ -33,8 +33,10 @@ pub struct Handles<'a> {
     /// Cgroups of the caller's making.
     pub entrance: Option<&'a Entrance>,
     /// The caller's own work at each [`Moment`]. An error ends the launch.
-    pub attendant: Option<&'a dyn Fn(Moment<'_>) -> Result<()>>,
+    pub attendant: Option<Attendant<'a>>,
 }
+
+pub type Attendant<'a> = &'a dyn Fn(Moment<'_>) -> Result<()>;
 
 pub enum Moment<'a> {
     /// The first process exists. It waits only if the entrance needs it adopted.

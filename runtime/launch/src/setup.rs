@@ -24,7 +24,7 @@ use crate::plan::{self, MapWriter, Namespace, Plan};
 use crate::procfs::Procfs;
 use crate::second_thread::SecondThread;
 use crate::terminal::Pair;
-use crate::{attributes, command, credentials};
+use crate::{attributes, command, credentials, null};
 
 pub const FAILED: u8 = 125;
 
@@ -112,6 +112,7 @@ impl Setup<'_> {
             rustix::fs::fchown(slave, Some(Uid::from_raw(process.uid)), None)
                 .context(|| format!("cannot give the terminal to user {}", process.uid))?;
         }
+        null::replace_streams(&root, self.procfs)?;
         self.close_all_but(&terminal, [root.as_fd()])?;
         let home = command::missing_home(process, &root);
         // Either identity may be the one with the right to enter it.

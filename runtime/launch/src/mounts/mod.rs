@@ -8,13 +8,14 @@ mod sources;
 mod stage;
 mod verbatim;
 
+use std::mem::replace;
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use aio_sys::mount::{restrict, restrict_tree};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Error, Kind, Result, Root, fail};
-use rustix::fs::{self, FileType, Mode, OFlags};
+use rustix::fs::{self, Mode, OFlags};
 use rustix::mount::{MountAttrFlags, MountFlags, UnmountFlags, mount_bind, unmount};
 use rustix::process::{chroot, fchdir, pivot_root, umask};
 pub use sources::Sources;
@@ -23,6 +24,7 @@ use stage::{Stage, attach, mount_new, path_of};
 pub use verbatim::open_for;
 
 use crate::channel::Report;
+use crate::null;
 use crate::parent::Moment;
 use crate::plan::{Base, Entry, InPlace, Mount, Origin, Overlay, Source, Step, Upper, Verbatim};
 use crate::second_thread::SecondThread;
@@ -51,9 +53,18 @@ fn build(
     thread: &mut SecondThread,
 ) -> Result<Option<Pair>> {
     let (steps, callers_umask) = (&setup.plan.filesystem, umask(Mode::empty()));
-    let (null, stage) = (null_device()?, Stage::new(setup.procfs)?);
-    let mut builder =
-        Builder { setup, place, null, stage, sources, empty: None, console: None, callers_umask };
+    let (null, stage) = (null::of_host()?, Stage::new(setup.procfs)?);
+    let mut builder = Builder {
+        setup,
+        place,
+        null,
+        has_masked: false,
+        stage,
+        sources,
+        empty: None,
+        console: None,
+        callers_umask,
+    };
     let (mut root, done) = match (place, steps.split_first()) {
         (Some(place), _) => (in_place::mount_root(setup, place)?, 0),
         (None, Some((Step::Mount(first), later))) => (builder.stage_root(first, later)?, 1),
@@ -93,6 +104,7 @@ struct Builder<'a> {
     stage: Stage,
     sources: Sources<'a>,
     null: OwnedFd,
+    has_masked: bool,
     /// The first folder that was masked, whose empty filesystem masks the others too.
     empty: Option<OwnedFd>,
     console: Option<Pair>,
@@ -254,6 +266,11 @@ impl Builder<'_> {
 
     fn mask(&mut self, root: &Root, path: &Path) -> rustix::io::Result<()> {
         let Some(found) = self.find(root, path)? else { return Ok(()) };
+        if let Some(own) =
+            self.place.filter(|_| !replace(&mut self.has_masked, true)).and_then(|_| null::inside(root))
+        {
+            self.null = own;
+        }
         if let Some(cover) = if is_dir(&found) { self.empty.as_ref() } else { Some(&self.null) } {
             return mount_bind(path_of(cover), path_of(&found));
         }
@@ -333,15 +350,4 @@ fn mount_point(root: &Root, path: &Path, is_dir: bool, is_kernels: bool) -> Resu
         fail!("it is a symbolic link in the image, and must be mounted on ordinary directory");
     }
     opened.context(|| "cannot make the mount point")
-}
-
-fn null_device() -> Result<OwnedFd> {
-    let null = fs::open("/dev/null", OFlags::PATH | OFlags::CLOEXEC, Mode::empty())
-        .context(|| "cannot open /dev/null")?;
-    let stat = fs::fstat(&null).context(|| "cannot examine /dev/null")?;
-    if FileType::from_raw_mode(stat.st_mode) != FileType::CharacterDevice || stat.st_rdev != fs::makedev(1, 3)
-    {
-        fail!("the host's /dev/null is not the null device");
-    }
-    Ok(null)
 }

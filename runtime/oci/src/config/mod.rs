@@ -106,8 +106,8 @@ impl Document {
 
 /// Of what follows `before`.
 fn position(before: &[u8]) -> String {
-    let lines = before.split(|byte| *byte == b'\n');
-    format!("at line {} column {}", lines.clone().count(), lines.last().map_or(0, <[u8]>::len) + 1)
+    let mut lines = before.split(|byte| *byte == b'\n');
+    format!("at line {} column {}", lines.clone().count(), lines.next_back().map_or(0, <[u8]>::len) + 1)
 }
 
 /// The parser skips a property that it does not know at any depth.
