@@ -103,7 +103,7 @@ pub fn delete(host: &Host, id: &Id, force: bool) -> Result<()> {
     let Some((record, first, is_created)) = stored else { return folder.remove().and(absent()) };
     let container = Container { folder, record, first, is_created };
     match container.status()?.0 {
-        status @ (Status::Running | Status::Paused) if !force => {
+        status @ (Status::Creating | Status::Running | Status::Paused) if !force => {
             fail!("cannot delete container {id}, which is {status} and not stopped; kill it, or pass --force")
         }
         _ => destroy(&container),

@@ -28,7 +28,8 @@ pub fn resolve(config: &Config, process: &Process, keyring: Option<&str>) -> Res
         return Err(invalid("process.user.umask", "it must be from 0 to 511, which is octal 777"));
     }
     Ok(Attributes {
-        umask: process.user.umask(),
+        // Images expect this one, which other runtimes give them whatever the engine's own is.
+        umask: process.user.umask().or(Some(0o022)),
         rlimits: rlimits(&process.rlimits)?,
         keyring: keyring.map(Into::into),
         // An engine may be pinned to a few CPUs, which its containers should not be.
