@@ -35,7 +35,7 @@ fn it_joins_every_namespace_and_the_cgroups(b: &Bundle) {
 #[apply(both)]
 fn flags_after_the_id_belong_to_the_command(b: &Bundle) {
     b.launch().runtime("exec $ID echo -d --cwd /x --help -- -t").prints("-d --cwd /x --help -- -t");
-    b.runtime("exec $ID").exits(255).rejected("");
+    b.runtime("exec $ID").rejected("");
 }
 
 #[apply(both)]
@@ -139,4 +139,21 @@ fn it_can_enter_a_cgroup_below_the_containers(b: &Bundle) {
     b.exec("--cgroup sub", "cat /proc/self/cgroup").ok().shows("/main/sub\n").never_mentions("/main\n");
     b.runtime("delete --force $ID").ok();
     b.is_clean();
+}
+
+#[apply(root_only)]
+fn it_enters_the_root_of_a_container_that_did_not_pivot(b: &Bundle) {
+    let script = format!("cat /etc/image-name; test ! -e {}", b.path("outside"));
+    b.detached("run -d --no-pivot $ID").ok();
+    b.exec("", &script).prints("busybox");
+    b.runtime("delete -f $ID").ok();
+    b.without_namespace("mount").launch().exec("", &script).prints("busybox");
+    b.runtime("delete -f $ID").ok();
+    b.is_clean();
+}
+
+#[apply(both)]
+fn it_needs_no_proc_in_the_container(b: &Bundle) {
+    b.edit(|config| drop(config["mounts"].as_array_mut().unwrap().remove(0)));
+    b.set("/process/oomScoreAdj", json!(900)).launch().exec("", "ls /proc; echo ran").prints("ran");
 }

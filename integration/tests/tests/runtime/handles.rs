@@ -4,7 +4,6 @@ use std::fs;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::chown;
 use std::os::unix::net::UnixDatagram;
-use std::time::Duration;
 
 use aio_tests::*;
 
@@ -46,26 +45,36 @@ fn socket_activation_passes_its_descriptors(b: &Bundle) {
     b.script(LIST).host(&format!("LISTEN_FDS=1 LISTEN_PID=1 exec $RT run $ID {LEAKS}")).prints("0\n1\n2");
 }
 
-#[apply(both)]
-fn readiness_reaches_the_notify_socket(b: &Bundle) {
+/// Runs a host script that must return once the container has said that it is ready.
+fn announces_readiness(b: &Bundle, script: &str) {
     let manager = UnixDatagram::bind(b.path("notify")).unwrap();
     chown(b.path("notify"), Some(b.uid), None).unwrap();
-    manager.set_read_timeout(Some(Duration::from_secs(60))).unwrap();
+    manager.set_nonblocking(true).unwrap();
     b.with_probe("datagram").script("datagram $NOTIFY_SOCKET READY=1; sleep 600");
-    let mut run = b.start_host("NOTIFY_SOCKET=$SCRATCH/notify $RT run -d $ID > /dev/null 2>&1");
+    let mut job = b.start_host(&format!(
+        "export NOTIFY_SOCKET=$SCRATCH/notify; ({script}) > /dev/null 2>&1; touch returned"
+    ));
     let (mut heard, mut buffer) = (String::new(), [0; 256]);
-    while !heard.contains("READY=1") || !heard.contains("MAINPID=") {
-        let length = manager.recv(&mut buffer).unwrap();
-        heard += &String::from_utf8_lossy(&buffer[..length]);
-    }
-    // A barrier that follows is passed once its descriptor is closed.
-    let _ = manager.set_nonblocking(true);
-    eventually("run returns", || {
-        let _ = manager.recv(&mut buffer);
-        processes_naming(&b.path("containers")).is_empty()
+    // Reading goes on to the end, because the runtime may wait for a barrier to be read.
+    eventually("the runtime returns", || {
+        let returned = fs::exists(b.path("bundle/returned")).unwrap();
+        while let Ok(length) = manager.recv(&mut buffer) {
+            heard += &String::from_utf8_lossy(&buffer[..length]);
+        }
+        returned
     });
-    run.finish().ok();
-    assert!(heard.contains(&format!("MAINPID={}", b.pid())), "{heard}");
+    job.finish().ok();
+    assert!(heard.contains("READY=1") && heard.contains(&format!("MAINPID={}", b.pid())), "{heard}");
+}
+
+#[apply(both)]
+fn run_relays_readiness_to_the_notify_socket(b: &Bundle) {
+    announces_readiness(b, "$RT run -d $ID");
+}
+
+#[apply(both)]
+fn start_relays_readiness_to_the_notify_socket(b: &Bundle) {
+    announces_readiness(b, "$RT create $ID; $RT start $ID");
 }
 
 #[apply(both)]
@@ -119,20 +128,19 @@ fn the_runtimes_binary_cannot_be_written(b: &Bundle) {
         // A full pipe keeps it from ending.
         let mut exec = b.start_host(
             "mkfifo full; exec 3<> full; dd if=/dev/zero of=full oflag=nonblock bs=1 2> /dev/null || true
-            $RT exec -d --pid-file pid $ID itself >&3 2>&3 || exit 0
+            $RT exec -d --pid-file pid $ID itself >&3 2>&3
             awk '/^NSpid/ { print $NF }' /proc/$(cat pid)/status > $IMAGE/tmp/go
             until grep -q holding $SCRATCH/output; do sleep 0.01; done
             kill -9 $(cat pid); while [ -e /proc/$(cat pid)/exe ]; do sleep 0.01; done
             echo > $IMAGE/tmp/go; echo tried",
         );
-        if exec.finish().text() == "tried" {
-            b.awaits_status("stopped");
-        }
+        exec.finish().prints("tried");
+        b.awaits_status("stopped");
     });
 }
 
-/// Until `start`, the first process is still the runtime.
-#[apply(both)]
+/// Until `start`, the first process is still the runtime. A user's stays open, or `exec` could not join it.
+#[apply(root_only)]
 fn a_waiting_runtime_is_closed_to_the_container(b: &Bundle) {
     let attempts =
         "for file in exe mem environ; do (: < /proc/1/$file) 2> /dev/null && echo $file; done; true";
@@ -149,4 +157,38 @@ fn nothing_of_the_callers_environment_or_the_state_is_inside(b: &Bundle) {
     b.run(&look).ok().shows("PATH=/bin").never_mentions("planted");
     b.script("sleep 600").launch().exec("", &look).ok().shows("PATH=/bin").never_mentions("planted");
     b.host("grep -rs planted $ROOT $AIO_HOME || true; stat -c %a $ROOT").prints("700");
+}
+
+#[apply(both)]
+fn a_waiting_runtime_shows_neither_the_callers_environment_nor_a_folder(b: &Bundle) {
+    b.set_env("TOKEN", "planted");
+    b.detached(&format!("create $ID {LEAKS}")).ok();
+    let look = "cat /proc/1/environ || true; for fd in /proc/1/fd/*; do test ! -d $fd; done; echo looked";
+    b.exec("", look).ok().shows("looked").never_mentions("planted");
+}
+
+/// For a moment, a process that `exec` starts is in the pid namespace and still holds the host's folders.
+#[apply(both)]
+fn a_process_on_its_way_in_cannot_be_used_to_reach_the_host(b: &Bundle) {
+    b.script(&format!(
+        r#"echo started
+        while :; do for process in /proc/[0-9]*; do
+            for way in $process/root{} $process/cwd/../outside $process/fd/*; do
+                if [ -e $way/canary ]; then echo reached $way; fi
+            done
+            if [ $process != /proc/1 -a -e $process/root/etc/image-name ]; then : > /tmp/seen; fi
+        done; done"#,
+        b.path("outside")
+    ));
+    b.launch().awaits_output("started");
+    b.host(&format!("for _ in $(seq {}); do $RT exec $ID true {LEAKS}; done", rounds(40))).ok();
+    b.exec("", "until [ -e /tmp/seen ]; do usleep 5000; done").ok();
+    assert_eq!(b.output(), "started\n");
+}
+
+#[apply(both)]
+fn closed_streams_never_become_the_runtimes_own_files(b: &Bundle) {
+    b.script("echo $(stat -Lc %F /proc/1/fd/0 /proc/1/fd/2) > /tmp/kinds");
+    b.host("$RT --log $SCRATCH/log run $ID <&- >&- 2>&-; cat $IMAGE/tmp/kinds")
+        .prints("character special file character special file");
 }

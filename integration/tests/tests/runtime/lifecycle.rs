@@ -183,3 +183,37 @@ fn a_paused_container_can_be_killed_or_deleted(b: &Bundle) {
     b.launch().host("$RT pause $ID; $RT delete --force $ID").ok();
     b.is_clean();
 }
+
+#[apply(both)]
+fn a_container_without_a_process_is_created_but_does_not_start(b: &Bundle) {
+    b.unset("/process").create().runtime("start $ID").rejected("process");
+    b.runtime("delete $ID").ok();
+    b.is_clean();
+}
+
+#[apply(both)]
+fn a_program_that_the_kernel_cannot_execute_is_reported(b: &Bundle) {
+    b.host("cd $IMAGE/bin; echo noise > garbled; echo '#!/absent' > orphan; chmod +x garbled orphan").ok();
+    b.set("/process/args", json!(["garbled"])).runtime("run $ID").fails().says("garbled");
+    b.set("/process/args", json!(["orphan"])).runtime("run $ID").fails().says("no such file or directory");
+    b.is_clean();
+}
+
+/// The address of a Unix socket holds 107 bytes.
+#[apply(both)]
+fn the_longest_id_and_a_deep_root_work(b: &Bundle) {
+    let root = b.path(&format!("containers/{}", "r".repeat(200)));
+    b.set_env("RT", &format!("aio-runtime --root {root}"));
+    b.set_env("ID", &format!("{:x<255}", b.id()));
+    b.create().runtime("start $ID").ok();
+    b.awaits_output("started").exec("", "echo ran").prints("ran");
+    b.host("$RT delete -f $ID; $RT list -q").prints("");
+}
+
+#[apply(both)]
+fn a_damaged_state_hides_no_other_container(b: &Bundle) {
+    b.script("true").host("$RT run --keep $ID.bad; find $ROOT/$ID.bad -type f -exec shred -n 1 -x {} +").ok();
+    b.runtime("run --keep $ID").ok();
+    b.runtime("state $ID.bad").rejected("");
+    b.runtime("list -q").prints(b.id());
+}

@@ -133,3 +133,34 @@ fn a_mount_point_that_is_being_swapped_stays_inside(b: &Bundle) {
         swapper.finish().ok();
     });
 }
+
+#[apply(both)]
+fn a_linked_masked_or_read_only_path_stays_inside(b: &Bundle) {
+    b.set("/linux/maskedPaths", json!(["/place/canary"])).set("/linux/readonlyPaths", json!(["/place"]));
+    with_each_link(b, "place", &TARGETS);
+}
+
+#[apply(root_only)]
+fn a_linked_device_path_stays_inside(b: &Bundle) {
+    let device =
+        |path| json!({"path": path, "type": "c", "major": 1, "minor": 3, "fileMode": 0o777, "uid": 12});
+    b.set("/linux/devices", json!([device("/place/node"), device("/place/canary")]));
+    with_each_link(b, "place", &TARGETS);
+    b.set("/linux/devices", json!([device("/place")])).host("rm $IMAGE/place").ok();
+    with_each_link(b, "place", &["$OUTSIDE/canary", "$OUTSIDE/absent"]);
+}
+
+#[apply(both)]
+fn linked_accounts_are_not_read_from_the_host(b: &Bundle) {
+    b.write("$OUTSIDE/passwd", "root:x:0:0::/from-the-host:/bin/sh\n");
+    for target in &TARGETS {
+        b.host(&format!("ln -sf {target}/passwd $IMAGE/passwd; ln -sf ../passwd $IMAGE/etc/passwd")).ok();
+        b.run("echo $HOME").prints("/");
+    }
+}
+
+#[apply(both)]
+fn tmpcopyup_does_not_hang_on_a_fifo_or_a_loop(b: &Bundle) {
+    b.host("cd $IMAGE/tmp; mkfifo pipe; ln -s loop loop; ln -s . here; echo kept > file").ok();
+    b.mount("tmpfs", "tmpfs", "/tmp", &["tmpcopyup"]).run("cat /tmp/here/file").prints("kept");
+}

@@ -249,3 +249,9 @@ fn read_only_paths_can_only_be_read(b: &Bundle) {
     b.set("/linux/readonlyPaths", json!(["/etc", "/absent"]));
     b.run("cat /etc/image-name; touch /tmp/new; ! touch /etc/new").prints("busybox").says("Read-only");
 }
+
+#[apply(both)]
+fn a_relative_destination_starts_at_the_root(b: &Bundle) {
+    b.set("/process/cwd", json!("/tmp")).mount("bind", "../outside", "place", &["bind"]);
+    b.run("cat /place/canary").prints("canary");
+}

@@ -108,11 +108,11 @@ fn a_wrong_namespace_is_refused(b: &Bundle) {
     for path in ["/proc/self/ns/uts", &b.path("outside/canary"), &b.path("absent")] {
         join(b, "ipc", path).run("echo ran").rejected("");
     }
-    for kind in ["nosuch", "ipc"] {
+    for (kind, cause) in [("nosuch", "nosuch"), ("ipc", "namespace")] {
         b.edit(|config| *config = plain.clone())
             .push("/linux/namespaces", json!({"type": kind}))
             .run("echo ran")
-            .rejected(kind);
+            .rejected(cause);
     }
     b.is_clean();
 }

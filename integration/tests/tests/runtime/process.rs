@@ -167,3 +167,16 @@ fn intel_rdt_without_its_file_system_is_an_error(b: &Bundle) {
         .rejected("");
     b.is_clean();
 }
+
+/// The runtime's own descriptors and processes must not count against these.
+#[apply(both)]
+fn the_tightest_limits_still_start(b: &Bundle) {
+    let limit = |kind, most| json!({"type": kind, "soft": most, "hard": most});
+    b.set(
+        "/process/rlimits",
+        json!([limit("RLIMIT_NOFILE", 4), limit("RLIMIT_FSIZE", 0), limit("RLIMIT_AS", 16 << 20)]),
+    );
+    b.set("/process/args", json!(["echo", "ran"])).runtime("run $ID").prints("ran");
+    b.set("/process/args", json!(["sleep", "600"])).create().runtime("start $ID").ok();
+    b.runtime("exec $ID echo ran").prints("ran");
+}

@@ -93,3 +93,19 @@ fn one_mebibyte_of_memory_is_enough(b: &Bundle) {
     b.runtime("run $ID").prints("ran");
     b.run("dd if=/dev/zero of=/dev/null bs=64M count=1").exits(137);
 }
+
+#[apply(both)]
+fn the_exit_code_arrives_when_the_caller_ignores_its_children(b: &Bundle) {
+    b.script("exit 42").host("trap '' CHLD; exec $RT run $ID").exits(42);
+}
+
+#[apply(both)]
+fn large_streams_arrive_whole(b: &Bundle) {
+    b.script("cat").host("head -c 4000000 /dev/urandom > data; cat data | $RT run $ID | cmp - data").ok();
+}
+
+#[apply(both)]
+fn the_bundle_and_its_root_may_be_links(b: &Bundle) {
+    b.set("/root/path", json!("link")).script("cat /etc/image-name");
+    b.host("ln -s rootfs link; ln -s bundle ../alias; $RT run -b ../alias $ID").prints("busybox");
+}

@@ -98,3 +98,16 @@ fn the_container_cannot_type_into_the_callers_terminal(b: &Bundle) {
     b.script("sleep 600").launch();
     b.terminal(&format!("$RT exec $ID sh -c 'echo result $({attempt})'")).finish().ok().shows("result E");
 }
+
+#[apply(both)]
+fn closing_the_callers_terminal_reaches_the_process(b: &Bundle) {
+    with_terminal(b, "trap 'exit 5' HUP; echo ready; sleep 600 & wait");
+    b.terminal("exec $RT run $ID").awaits("ready").hang_up().exits(5);
+    b.is_clean();
+}
+
+#[apply(both)]
+fn piped_input_reaches_a_foreground_terminal(b: &Bundle) {
+    with_terminal(b, "read word; echo got $word");
+    b.terminal("echo hello | $RT run $ID").finish().ok().shows("got hello");
+}
