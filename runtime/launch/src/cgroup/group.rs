@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -20,6 +20,7 @@ use super::layout::Controller;
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 /// How many pidfds are open at once, well under the usual limit of 1,024 descriptors.
 pub const PIN_BATCH: usize = 128;
+const USUAL_FILE_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group(#[serde(with = "text::exact")] PathBuf);
@@ -79,11 +80,11 @@ impl Group {
     }
 
     /// Whether this v2 group has `controller` to pass on.
-    pub fn offers(&self, controller: Controller) -> bool {
+    pub(super) fn offers(&self, controller: Controller) -> bool {
         self.lists("cgroup.controllers", controller)
     }
 
-    pub fn lists(&self, file: &str, controller: Controller) -> bool {
+    pub(super) fn lists(&self, file: &str, controller: Controller) -> bool {
         self.read(file).is_some_and(|names| names.split_whitespace().any(|name| name == controller.name()))
     }
 
@@ -102,7 +103,7 @@ impl Group {
     }
 
     pub fn read(&self, file: &str) -> Option<String> {
-        fs::read_to_string(self.0.join(file)).ok()
+        String::from_utf8(read_generated(&self.0.join(file)).ok()?).ok()
     }
 
     pub fn open_to_write(&self, file: &str) -> Result<File> {
@@ -190,6 +191,12 @@ impl Group {
         let members = self.processes();
         opened.into_iter().filter(|(pid, _)| members.contains(pid)).map(|(_, pidfd)| pidfd).collect()
     }
+}
+
+/// Such a file claims to be empty, so `fs::read` would start with tiny reads.
+pub(super) fn read_generated(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(USUAL_FILE_BYTES);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// Waits for `event`, and returns whether there is time left.

@@ -6,7 +6,7 @@ use std::path::{Component, Path};
 
 use aio_sys::{Context, Error, Result};
 
-use super::group::Group;
+use super::group::{Group, read_generated};
 use super::systemd;
 use crate::mountinfo::{Entry, MountTable};
 
@@ -164,7 +164,7 @@ impl Layout {
 }
 
 pub fn read_membership() -> Result<Vec<u8>> {
-    std::fs::read(MEMBERSHIP).context(|| format!("cannot read {MEMBERSHIP}"))
+    read_generated(Path::new(MEMBERSHIP)).context(|| format!("cannot read {MEMBERSHIP}"))
 }
 
 fn shows(mount: &Entry<'_>, controller: &str) -> bool {

@@ -21,7 +21,7 @@ use std::path::Path;
 use aio_sys::{Context, Result};
 
 pub use self::container::{Driver, Entrance, Groups, Hierarchy, Request, Resources};
-use self::group::Group;
+pub use self::group::Group;
 use self::layout::{Layout, Version, cannot_limit};
 pub use self::limits::Limits;
 use self::placement::Placement;
