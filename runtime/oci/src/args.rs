@@ -127,6 +127,10 @@ pub enum Action {
     },
     /// Print what this runtime supports, as JSON
     Features,
+    /// Change a container's limits
+    Update(crate::update::Args),
+    /// Print a container's statistics and out-of-memory events
+    Events(crate::events::Args),
     /// Not supported
     Checkpoint(Anything),
     /// Not supported

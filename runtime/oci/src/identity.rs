@@ -27,7 +27,7 @@ pub struct Identity {
 /// A process that had not ended when it was found.
 pub struct Process {
     pub pid: Pid,
-    pidfd: OwnedFd,
+    pub pidfd: OwnedFd,
     pub has_executed: bool,
 }
 

@@ -21,7 +21,7 @@ use crate::sockets::Address;
 pub const GATE: &str = "start";
 
 /// Engines match on these words.
-fn not_running(id: &Id, status: Status) -> Error {
+pub fn not_running(id: &Id, status: Status) -> Error {
     Error::new(format!("container not running: {id} is {status}"))
 }
 

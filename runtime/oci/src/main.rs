@@ -9,6 +9,7 @@ mod config;
 mod container;
 mod create;
 mod descriptors;
+mod events;
 mod exec;
 mod features;
 mod foreground;
@@ -24,6 +25,8 @@ mod rdt;
 mod session;
 mod sockets;
 mod template;
+mod stats;
+mod update;
 
 use aio_sys::{Error, Result};
 use args::{Action, Args};
@@ -62,6 +65,8 @@ fn dispatch(Args { global, action }: Args) -> Result<u8> {
         Action::Delete { force, id } => lifecycle::delete(host, &id, force),
         Action::Pause { id } => lifecycle::pause(host, &id),
         Action::Resume { id } => lifecycle::resume(host, &id),
+        Action::Update(args) => update::run(host, &args),
+        Action::Events(args) => events::run(host, &args),
         Action::State { id } => inspect::state(host, &id),
         Action::List { format, quiet } => inspect::list(host, format, quiet),
         Action::Ps { format, id, options } => inspect::ps(host, &id, format, &options),

@@ -17,7 +17,7 @@ use serde_json::value::RawValue;
 
 pub use self::model::*;
 
-const MAX_BYTES: u64 = 16 << 20;
+pub const MAX_BYTES: u64 = 16 << 20;
 const MAX_DEPTH: usize = 128;
 
 /// The error for a wrong value. [`Document::locate`] adds the file and the position.
