@@ -1,6 +1,7 @@
 //! The black-box tests of `aio-runtime`, in one executable because linking many is slow.
 
 mod bad_config;
+mod cgroups;
 mod command_line;
 mod crashes;
 mod devices;

@@ -6,7 +6,8 @@ use std::path::Path;
 use aio_sys::{Context, Errno, Result};
 use rustix::fs::{Mode, mkdir, rmdir, stat};
 
-use super::{Groups, Member, claim};
+use super::claim::{self, Holder};
+use super::{Groups, Member};
 use crate::cgroup::group::Group;
 
 /// The sticky bit marks a parent as made for containers, so that the last one to leave removes it. It is
@@ -16,15 +17,18 @@ const PARENT_MODE: Mode = Mode::from_raw_mode(0o1755);
 const MOST_ATTEMPTS: usize = 1000;
 
 impl Groups {
-    /// Returns the lock that keeps other containers out until this one's process is in.
-    pub(super) fn make(&self) -> Result<Option<File>> {
-        let mut lock = None;
+    /// Returns the lock that keeps other containers out until this one's process is in, and who had
+    /// the groups before.
+    pub(super) fn make(&self) -> Result<(Option<File>, Holder)> {
+        let (mut lock, mut previous) = (None, Holder::Nobody);
         for member in &self.members {
             let is_new = member.make()?;
             if lock.is_none() {
                 lock = Some(claim::lock(&member.group)?);
+                previous = self.holder();
             }
-            if !is_new {
+            // Another container may have moved into a new group before the lock was taken.
+            if !is_new || previous == Holder::Another {
                 member.check_vacant()?;
             }
         }
@@ -33,7 +37,7 @@ impl Groups {
             let offered = member.top.read("cgroup.controllers").unwrap_or_default();
             member.enable(offered.split_whitespace());
         }
-        Ok(lock)
+        Ok((lock, previous))
     }
 }
 

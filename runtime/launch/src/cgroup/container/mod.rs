@@ -92,8 +92,8 @@ impl Groups {
             self.members.iter().try_for_each(Member::check_vacant)?;
             return Ok(Entrance::by_adoption());
         }
-        let lock = self.make()?;
-        let previous = self.take_claim()?;
+        let (lock, previous) = self.make()?;
+        self.take_claim()?;
         self.apply(&settings)?;
         self.restrict_devices(policy.as_ref(), previous == Holder::Another, warn)?;
         // A group that takes no new process still lets one move in.
@@ -225,12 +225,10 @@ impl Groups {
         self.members.first().map_or(Holder::Nobody, |anchor| self.claim.holder(&anchor.group))
     }
 
-    /// Returns who held the groups before.
-    fn take_claim(&self) -> Result<Holder> {
-        let Some(anchor) = self.members.first() else { return Ok(Holder::Nobody) };
+    fn take_claim(&self) -> Result<()> {
+        let Some(anchor) = self.members.first() else { return Ok(()) };
         anchor.check_thawed()?;
-        let previous = self.holder();
-        self.claim.put_on(&anchor.group).map(|()| previous)
+        self.claim.put_on(&anchor.group)
     }
 
     fn member(&self, controller: &str) -> Option<&Member> {
