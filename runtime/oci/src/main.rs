@@ -24,8 +24,8 @@ mod plan;
 mod rdt;
 mod session;
 mod sockets;
-mod template;
 mod stats;
+mod template;
 mod update;
 
 use aio_sys::{Error, Result};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use aio_launch::cgroup::Resources;
 use aio_profiles::Size;
-use aio_sys::{Context, Result};
+use aio_sys::{Context, Result, fail};
 use oci_spec::runtime::{LinuxBlockIo, LinuxCpu, LinuxMemory};
 
 use crate::config::{Document, MAX_BYTES};
@@ -13,6 +13,7 @@ use crate::container::{Container, Id, Status};
 use crate::host::Host;
 use crate::lifecycle::not_running;
 use crate::log;
+use crate::rdt::IntelRdt;
 
 #[derive(clap::Args)]
 #[command(allow_negative_numbers = true)]
@@ -66,6 +67,12 @@ pub struct Args {
     /// The most processes and threads, or -1 for no limit
     #[arg(long, value_name = "N")]
     pids_limit: Option<i64>,
+    /// The Intel RDT schema for the L3 cache
+    #[arg(long, value_name = "SCHEMA")]
+    l3_cache_schema: Option<String>,
+    /// The Intel RDT schema for memory bandwidth
+    #[arg(long, value_name = "SCHEMA")]
+    mem_bw_schema: Option<String>,
     id: Id,
 }
 
@@ -75,10 +82,23 @@ pub fn run(host: &Host, args: &Args) -> Result<()> {
         Some(path) => read(path)?.parse()?,
         None => args.as_resources(),
     };
-    match container.status()?.0 {
-        status @ (Status::Creating | Status::Stopped) => Err(not_running(&args.id, status)),
-        _ => container.record.groups.update(&resources, &log::warn),
+    if let (status @ (Status::Creating | Status::Stopped), _) = container.status()? {
+        return Err(not_running(&args.id, status));
     }
+    if args.l3_cache_schema.is_some() || args.mem_bw_schema.is_some() {
+        let Some(class) = &container.record.rdt else {
+            fail!(
+                "cannot change the schemata of container {}: it was created without linux.intelRdt",
+                args.id
+            );
+        };
+        class.update(&IntelRdt {
+            l3_cache_schema: args.l3_cache_schema.clone(),
+            mem_bw_schema: args.mem_bw_schema.clone(),
+            ..IntelRdt::default()
+        })?;
+    }
+    container.record.groups.update(&resources, &log::warn)
 }
 
 fn read(path: &Path) -> Result<Document> {

@@ -5,17 +5,17 @@ use super::*;
 #[apply(root_only)]
 fn each_limit_reaches_its_file(b: &Bundle) {
     let resources = json!({
-        "memory": {"limit": 64 * MIB, "reservation": 32 * MIB, "swap": 96 * MIB},
+        "memory": {"limit": 64 * MIB, "swap": 96 * MIB},
         "cpu": {"shares": 512, "quota": 40_000, "period": 50_000, "burst": 1000, "cpus": "0", "mems": "0"},
         "pids": {"limit": 77},
     });
     b.set("/linux/resources", resources).create();
     has(b, &[(memory_file(), "67108864"), ("pids.max", "77"), ("cpuset.cpus", "0"), ("cpuset.mems", "0")]);
     if is_v2() {
-        has(b, &[("memory.low", "33554432"), ("memory.swap.max", "33554432")]);
+        has(b, &[("memory.swap.max", "33554432")]);
         has(b, &[("cpu.weight", "59"), ("cpu.max", "40000 50000"), ("cpu.max.burst", "1000")]);
     } else {
-        has(b, &[("memory.soft_limit_in_bytes", "33554432"), ("memory.memsw.limit_in_bytes", "100663296")]);
+        has(b, &[("memory.memsw.limit_in_bytes", "100663296")]);
         has(b, &[("cpu.shares", "512"), ("cpu.cfs_quota_us", "40000"), ("cpu.cfs_period_us", "50000")]);
         has(b, &[("cpu.cfs_burst_us", "1000")]);
     }

@@ -9,10 +9,8 @@ fn update(b: &Bundle, flags: &str) -> Outcome {
 #[apply(root_only)]
 fn flags_change_their_limits_and_no_others(b: &Bundle) {
     b.set("/linux/resources", json!({"pids": {"limit": 50}, "cpu": {"quota": 30_000}})).launch();
-    update(b, "--memory 1.5g --memory-reservation=32M --cpu-share 512 --cpu-period 50000 --cpuset-cpus 0")
-        .ok();
+    update(b, "--memory 1.5g --cpu-share 512 --cpu-period 50000 --cpuset-cpus 0").ok();
     has(b, &[(memory_file(), "1610612736"), ("pids.max", "50"), ("cpuset.cpus", "0")]);
-    has(b, &[(by_version("memory.soft_limit_in_bytes", "memory.low"), "33554432")]);
     let v1 = [("cpu.cfs_quota_us", "30000"), ("cpu.cfs_period_us", "50000"), ("cpu.shares", "512")];
     has(b, by_version(&v1, &[("cpu.max", "30000 50000"), ("cpu.weight", "59")]));
     update(b, "--pids-limit -1 --cpu-quota -1 --cpu-idle 1").ok();
@@ -32,6 +30,13 @@ fn memory_and_swap_move_together_in_both_directions(b: &Bundle) {
     b.exec("", USE_MEMORY).exits(137);
     update(b, "--memory -1").ok();
     b.exec("", USE_MEMORY).ok();
+}
+
+#[apply(root_only)]
+fn a_reservation_is_set_unless_a_warning_says_otherwise(b: &Bundle) {
+    let file = group(b.launch(), "memory").join(by_version("memory.soft_limit_in_bytes", "memory.low"));
+    let warned = update(b, "--memory-reservation=32M").ok().stderr.contains("reservation is not applied");
+    assert_eq!(fs::read_to_string(file).unwrap() == "33554432\n", !warned);
 }
 
 #[apply(root_only)]

@@ -94,7 +94,7 @@ impl Groups {
         }
         let (lock, previous) = self.make()?;
         self.take_claim()?;
-        self.apply(&settings)?;
+        self.apply(&settings, warn)?;
         self.restrict_devices(policy.as_ref(), previous == Holder::Another, warn)?;
         // A group that takes no new process still lets one move in.
         Entrance::to_new(&self.members, lock, resources.pids_limit() != Some(0))
@@ -124,7 +124,7 @@ impl Groups {
             }
         }
         self.take_claim()?;
-        self.apply(&settings)?;
+        self.apply(&settings, warn)?;
         self.restrict_devices(policy.as_ref(), false, warn)
     }
 
@@ -138,12 +138,12 @@ impl Groups {
             return Ok(());
         }
         self.anchor()?;
-        let Some(scope) = &self.scope else { return self.apply(&settings) };
+        let Some(scope) = &self.scope else { return self.apply(&settings, warn) };
         // systemd does not report a value that the kernel refuses, and would try it again at each reload.
-        self.apply(&settings)?;
+        self.apply(&settings, warn)?;
         scope.set(&properties::of_limits(&settings, self.version()))?;
         // It has now written its own, rounded figures.
-        self.apply(&settings)
+        self.apply(&settings, &|_| {})
     }
 
     /// Kills what is left in the groups and removes them, with the parents that were made for them.

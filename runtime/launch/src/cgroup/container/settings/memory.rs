@@ -6,6 +6,7 @@ use oci_spec::runtime::LinuxMemory;
 use super::{Plan, cannot_set, nonzero};
 use crate::cgroup::layout::Version;
 
+pub const SOFT_LIMIT_V1: &str = "memory.soft_limit_in_bytes";
 const UNLIMITED: i64 = -1;
 const MOST_SWAPPINESS: u64 = 100;
 
@@ -34,11 +35,7 @@ impl Plan<'_> {
             Version::V2 => self.limits_v2(limit, swap)?,
         }
         let reservation = bytes("memory.reservation", memory.reservation())?;
-        self.set_bytes(
-            "memory.reservation",
-            self.by_version("memory.soft_limit_in_bytes", "memory.low"),
-            reservation,
-        );
+        self.set_bytes("memory.reservation", self.by_version(SOFT_LIMIT_V1, "memory.low"), reservation);
         self.v1_features(memory)
     }
 

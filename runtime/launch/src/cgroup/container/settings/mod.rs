@@ -63,8 +63,22 @@ impl Groups {
         }
     }
 
-    pub(super) fn apply(&self, settings: &[Setting]) -> Result<()> {
-        settings.iter().try_for_each(|setting| self.write(setting).context(|| cannot_set(setting.field)))
+    pub(super) fn apply(&self, settings: &[Setting], warn: Warn<'_>) -> Result<()> {
+        for setting in settings {
+            self.write(setting).context(|| cannot_set(setting.field))?;
+            if self.was_discarded(setting) {
+                warn(
+                    "linux.resources.memory.reservation is not applied: this kernel has it only on cgroup v2",
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// Recent kernels accept a v1 soft limit, and drop it. An older one rounds it down.
+    fn was_discarded(&self, Setting { file, value, .. }: &Setting) -> bool {
+        let stored = || self.group_with(file)?.number(file);
+        file == memory::SOFT_LIMIT_V1 && value.parse().is_ok_and(|asked: u64| stored() > Some(asked))
     }
 
     fn write(&self, setting: &Setting) -> Result<()> {
