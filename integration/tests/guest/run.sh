@@ -23,7 +23,7 @@ lane() {
   sed -e 's/#.*//' "$here/lane" | tr '\n' '\r' | sed -E 's/\r[[:space:]]* / /g' | tr '\r' '\n' | grep '[^ ]'
 }
 
-# Packs the programs, the named suites' executables, and the sources that the tests read.
+# Packs the programs and the executables of the named suites.
 pack() {
   local suite executable stage=$scratch/stage
   mkdir -p "$stage"/{guest/suites,usr/local/bin}
@@ -36,8 +36,6 @@ pack() {
     strip --strip-debug -o "$stage/guest/suites/$suite" "$executable"
   done
   cp "$here"/inside/* "$stage/guest"
-  cp -r integration "$stage/guest"
-  pwd -P >"$stage/guest/repository"
   tar -cf "$scratch/files.tar" -C "$stage" --owner=0 --group=0 --mode=go+rX guest usr
 }
 

@@ -5,12 +5,6 @@ set -u -o pipefail
 run() (
   set -e
   umask 022
-  # The test executables read files at the path where they were compiled.
-  repository=$(cat /guest/repository)
-  chmod 755 /root
-  mkdir -p "$repository"
-  ln -s /guest/integration "$repository/integration"
-
   layout=$(cat /guest/layout)
   case $layout:$(stat -fc %T /sys/fs/cgroup):$(grep -c cgroup2 /proc/mounts) in
   v2:cgroup2fs:1 | v2-bare:cgroup2fs:1 | hybrid:tmpfs:1 | v1:tmpfs:0) ;;

@@ -1,5 +1,6 @@
 //! The black-box tests of `aio-runtime`, in one executable because linking many is slow.
 
+mod apparmor;
 mod bad_config;
 mod cgroups;
 mod command_line;
