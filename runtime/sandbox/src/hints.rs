@@ -26,6 +26,8 @@ const MAX_OWNERS_CHECKED: usize = 2000;
 /// The calls that are refused only for a setuid or setgid bit, or a device, in a writable share.
 const SHARE_CALLS: [&str; 9] =
     ["chmod", "fchmod", "fchmodat", "creat", "open", "openat", "mknod", "mknodat", "renameat2"];
+pub const UNMAPPABLE_SHARE_REMEDY: &str =
+    "run as an ordinary user, or use --workspace review or a read-only mount";
 /// The kernel refuses these as an overlay's upper layer.
 const NOT_UPPER: [&str; 9] = ["overlay", "nfs", "nfs4", "cifs", "smb3", "9p", "vfat", "exfat", "ecryptfs"];
 
@@ -167,6 +169,19 @@ pub fn explain(error: Error, run: &Run<'_>, plan: &Plan, mounts: &MountTable) ->
         _ => None,
     };
     remedy.into_iter().fold(error, Error::with_remedy)
+}
+
+/// A writable share is id-mapped as a whole tree, so a refusal says nothing about the filesystem at its top.
+pub fn unmappable_tree(error: &Error, plan: &Plan, mounts: &MountTable) -> Option<Error> {
+    let Kind::NoIdMap(path) = &error.kind else { return None };
+    let is_share = |source: &Source| matches!(source, Source::Bind(host) if host.path == *path);
+    plan.mounts().find(|mount| !mount.read_only && is_share(&mount.source))?;
+    let error = format!(
+        "cannot share {} writable as root: it, or a mount in it such as {}, cannot be id-mapped here",
+        escaped(path),
+        escaped(mounts.below(path).next()?)
+    );
+    Some(Error::new(error).with_remedy(UNMAPPABLE_SHARE_REMEDY))
 }
 
 fn unshared_program(run: &Run<'_>, plan: &Plan, name: &OsStr) -> Option<String> {

@@ -268,6 +268,9 @@ impl<'a> Run<'a> {
                     Ok(supervisor) => return Ok((supervisor, plan)),
                     Err(error) => error,
                 };
+            if let Some(error) = hints::unmappable_tree(&error, &plan, &prepared.mounts) {
+                return Err(error);
+            }
             let refusing =
                 if let Kind::NoIdMap(path) = &error.kind { prepared.mounts.containing(path) } else { None };
             match refusing

@@ -10,6 +10,17 @@ fn submount(w: &World, path: &str) {
     ));
 }
 
+/// Skips the rest of root's test on a kernel that cannot id-map a tmpfs.
+fn cannot_write_to_tmpfs(w: &World) -> bool {
+    let release = w.host("uname -r");
+    let version: Vec<u32> = release.text().split('.').map_while(|part| part.parse().ok()).take(2).collect();
+    let cannot = w.is_root() && version < vec![6, 3];
+    if cannot {
+        skip("root's sandbox writes to a host's tmpfs from Linux 6.3");
+    }
+    cannot
+}
+
 /// Moves the project onto a ramfs or an overlay.
 fn move_project(w: &World, kind: &str) {
     w.admin(&format!(
@@ -53,8 +64,18 @@ fn a_submount_in_a_share_has_the_shares_access(w: &World) {
     w.keeps("$OUTSIDE", || {
         w.blocks("-v $OUTSIDE:/out", &["touch /out/new", "touch /out/sub/new", "touch /out/canary"])
     });
+    if cannot_write_to_tmpfs(w) {
+        return;
+    }
     w.inside("-v $OUTSIDE:/out:rw", "echo more >> /out/sub/file").ok();
     w.host("cat $OUTSIDE/sub/file").prints("below\nmore");
+}
+
+#[apply(root_only)]
+fn a_submount_that_cannot_be_id_mapped_is_named_in_a_writable_share(w: &World) {
+    w.admin("mkdir $OUTSIDE/sub; mount -t ramfs sub $OUTSIDE/sub");
+    w.inside("-v $OUTSIDE:/out:rw", "echo ran").refused(125, "outside/sub").never_mentions("AIO_HOME");
+    w.inside("-v $OUTSIDE:/out", "cat /out/canary").prints("canary");
 }
 
 #[apply(both_with_admin)]
@@ -63,6 +84,9 @@ fn a_submount_in_the_project_works_in_every_mode(w: &World) {
     w.inside("--workspace read", "cat sub/file").prints("below");
     w.blocks("--workspace read", &["touch sub/file"]);
     assert_review_works(w, "sub/file");
+    if cannot_write_to_tmpfs(w) {
+        return;
+    }
     w.inside("--workspace write", "echo more >> sub/file").ok();
     w.host("cat sub/file").prints("below\nmore");
 }
@@ -140,6 +164,9 @@ fn a_second_path_to_the_state_is_hidden_too(w: &World) {
 
 #[apply(both_with_admin)]
 fn a_full_disk_is_named_and_discard_frees_it(w: &World) {
+    if cannot_write_to_tmpfs(w) {
+        return;
+    }
     w.admin("mkdir $AIO_HOME; mount -t tmpfs -o size=1M,mode=700 small $AIO_HOME; chown $OWNER $AIO_HOME");
     w.inside("", "echo y > saved").ok();
     w.inside("", "head -c 2M /dev/zero > big").fails().says("No space");

@@ -10,6 +10,7 @@ use aio_sys::{Context, Error, Result};
 use rustix::fs::FileType;
 
 use super::tree::{Tree, View, mount};
+use crate::hints::UNMAPPABLE_SHARE_REMEDY;
 use crate::paths;
 use crate::project::is_kernel_path;
 
@@ -72,8 +73,7 @@ pub fn add_writable(
             "cannot share {} writable as root: its filesystem cannot be id-mapped here",
             escaped(host)
         );
-        return Err(Error::new(error)
-            .with_remedy("run as an ordinary user, or use --workspace review or a read-only mount"));
+        return Err(Error::new(error).with_remedy(UNMAPPABLE_SHARE_REMEDY));
     }
     let state = &tree.inputs.caller.state;
     let hidden: Vec<PathBuf> =
