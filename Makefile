@@ -21,6 +21,7 @@ run: build
 
 test: build
 	@integration/setup.sh test
+	@integration/setup.sh engines "$(BIN)/../engines"
 	@$(ALLOW)
 	AIO_BIN_DIR="$(BIN)" $(ALLOWED) cargo test --workspace --locked
 	AIO_BIN_DIR="$(BIN)" $(GUEST) lane

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build | test | guest | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
+# Usage: setup.sh build | test | engines FOLDER | guest | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -25,6 +25,26 @@ packages() {
 # Installs the package only where the program is missing, since many people have their own.
 program() {
   command -v "$1" >/dev/null || packages "${@:2}"
+}
+
+# Unpacks packages and their missing dependencies into a folder. Installing them would start their daemons.
+unpack() {
+  local folder archive
+  folder=$(realpath -m "$1")
+  [ ! -d "$folder" ] || return 0
+  if ! command -v apt-get >/dev/null; then
+    packages "${@:2}"
+    mkdir -p "$folder/usr"
+    return
+  fi
+  echo "Unpacking ${*:2} into $folder" >&2
+  mkdir -p "$folder.new/archives/partial"
+  apt-get update -qq
+  apt-get install -y -qq --download-only --reinstall --no-install-recommends \
+    -o APT::Sandbox::User=root -o Dir::Cache::archives="$folder.new/archives" "${@:2}"
+  for archive in "$folder.new"/archives/*.deb; do dpkg-deb --extract "$archive" "$folder.new"; done
+  rm -r "$folder.new/archives"
+  mv "$folder.new" "$folder"
 }
 
 rust() {
@@ -72,6 +92,14 @@ guest)
   program qemu-system-x86_64 qemu-system-x86
   # The package lists say which of the sources are Debian's own.
   [ -n "$(apt-get indextargets 'Origin: Debian')" ] || as_root apt-get update -qq
+  ;;
+engines)
+  # Only root runs their tests.
+  if [ "$(id -u)" = 0 ]; then
+    packages curl iproute2 passwd
+    # Only newer releases have Docker's client in a package of its own.
+    unpack "$2" containerd docker.io '?exact-name(docker-cli)' podman catatonit containernetworking-plugins
+  fi
   ;;
 lint)
   "$0" build

@@ -1,0 +1,8 @@
+//! Real container engines drive `aio-runtime`, configured by the files in `integration/containerd`.
+
+mod containerd;
+mod cri;
+mod docker;
+mod docker_style;
+mod node;
+mod podman;
