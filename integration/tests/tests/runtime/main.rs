@@ -4,6 +4,7 @@ mod apparmor;
 mod bad_config;
 mod cgroups;
 mod command_line;
+mod conformance;
 mod crashes;
 mod devices;
 mod exec;

@@ -51,6 +51,10 @@ pub fn mount_root(setup: &Setup<'_>, place: &InPlace) -> Result<Root> {
             let propagation = Some(Propagation::DOWNSTREAM);
             change(tree.as_fd(), Change { propagation, recursive: true, ..Change::default() })?;
         }
+        // What an engine later mounts on its own view of the root is not meant for the container.
+        if !wanted(place).contains(Propagation::DOWNSTREAM) {
+            change(tree.as_fd(), Change { propagation: Some(Propagation::PRIVATE), ..Change::default() })?;
+        }
         Ok::<_, Errno>(tree.into())
     };
     bind().context(cannot)

@@ -1,0 +1,41 @@
+//! What conformance suites and engines expect of a runtime, and where the spec overrules a suite.
+
+use aio_tests::{Bundle, apply, both, json, root_only};
+
+/// youki's suite expects poststart hooks here, since runc 1.4 runs them during `create`.
+#[apply(both)]
+fn no_poststart_hook_runs_after_a_start_container_hook_has_failed(b: &Bundle) {
+    let hook = |script: String| json!([{"path": "/bin/sh", "args": ["sh", "-c", script]}]);
+    let note = |word| hook(format!("echo {word} >> {}", b.path("notes")));
+    let hooks = json!({
+        "prestart": note("prestart"),
+        "startContainer": hook("exit 3".into()),
+        "poststart": note("poststart"),
+        "poststop": note("poststop"),
+    });
+    b.set("/hooks", hooks).create().runtime("start $ID").fails().says("startContainer");
+    b.runtime("delete $ID").ok();
+    b.host("cat $SCRATCH/notes").prints("prestart\npoststop");
+}
+
+#[apply(root_only)]
+fn a_masked_file_cannot_change_the_hosts_null_device(b: &Bundle) {
+    b.admin("mknod -m 666 $SCRATCH/null c 1 3; mount --bind $SCRATCH/null /dev/null");
+    b.set("/linux/maskedPaths", json!(["/etc/passwd", "/etc/group"]));
+    b.run("for file in /etc/passwd /etc/group; do echo x > $file; wc -c < $file; chmod 600 $file || :; done")
+        .prints("0\n0");
+    b.host("stat -c %a /dev/null").prints("666");
+}
+
+/// `docker cp` mounts a container's volumes on the host's view of its root.
+#[apply(root_only)]
+fn only_a_slave_root_gets_the_hosts_later_mounts(b: &Bundle) {
+    b.admin("mount --bind $IMAGE $IMAGE; mount --make-shared $IMAGE");
+    for (propagation, count) in [("", "0"), ("shared", "0"), ("slave", "1"), ("rslave", "1")] {
+        b.set("/linux/rootfsPropagation", json!(propagation)).launch();
+        b.admin("mount -t tmpfs later $IMAGE/tmp");
+        b.exec("", "grep -c ^later /proc/mounts || :").prints(count);
+        b.admin("umount $IMAGE/tmp");
+        b.runtime("delete --force $ID").ok();
+    }
+}
