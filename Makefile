@@ -45,10 +45,12 @@ lint:
 # SUITES names some of the suites, and BENCH_FLAGS goes to aio-bench.
 bench: build
 	@integration/setup.sh bench "$(PEERS)"
+	@integration/setup.sh engines "$(BIN)/../engines"
 	@$(ALLOW)
 	cargo build --release --locked -p aio-bench
 	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
-	$(ALLOWED) "$(BIN)/aio-bench" $(SUITES) --runtimes "$(PEERS)/bin" $(BENCH_FLAGS) "$$@"
+	$(ALLOWED) "$(BIN)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" \
+	  --runtimes "$(PEERS)/bin" --runtimes "$(BIN)/../engines/usr/bin"
 
 install: build
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(foreach name,$(PROGRAMS),"$(BIN)/$(name)")

@@ -108,7 +108,6 @@ lint)
   ;;
 bench)
   packages bubblewrap busybox-static
-  program containerd containerd
   if ! command -v micromamba >/dev/null; then
     program crun crun
     program runc runc

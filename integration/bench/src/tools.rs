@@ -27,9 +27,9 @@ pub struct Choices {
     /// The OCI runtime to measure [default: the one beside aio-bench]
     #[arg(long, value_name = "PATH")]
     aio_runtime: Option<PathBuf>,
-    /// A folder with the crun and runc to compare with, which is searched before PATH
+    /// A folder with crun, runc or containerd, which is searched before PATH; may be repeated
     #[arg(long, value_name = "DIR")]
-    runtimes: Option<PathBuf>,
+    runtimes: Vec<PathBuf>,
 }
 
 pub struct Peer {
@@ -46,6 +46,7 @@ pub struct Tools {
     pub aio_runtime: PathBuf,
     pub crun: Option<PathBuf>,
     pub runc: Option<PathBuf>,
+    pub containerd: Option<PathBuf>,
     bubblewraps: Vec<Peer>,
     too_old: Vec<String>,
 }
@@ -71,6 +72,7 @@ impl Tools {
             aio_runtime: std::path::absolute(aio_runtime)?,
             crun: runtime("crun"),
             runc: runtime("runc"),
+            containerd: runtime("containerd"),
             aio_bench: within_reach(&own, &folder.join("aio-bench"))?,
             aio_run: within_reach(&aio_run, &folder.join("aio-run"))?,
             busybox: system_program("busybox").context("install busybox-static")?,

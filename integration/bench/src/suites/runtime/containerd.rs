@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::driver::Runtime;
 use crate::job::Job;
 use crate::race::{Contender, Timing, race};
-use crate::tools::{SYSTEM_PATH, system_program};
+use crate::tools::SYSTEM_PATH;
 
 const SOCKET: &str = "/run/containerd/bench.sock";
 /// `/run` is private here. The plugins that are left out would write elsewhere.
@@ -24,17 +24,15 @@ disabled_plugins = [
 ]
 "#;
 
-/// None if containerd is not installed.
-pub fn measure(runtimes: &[Runtime], rounds: usize) -> Result<Option<Vec<Timing>>> {
-    let (Ok(containerd), Ok(ctr)) = (system_program("containerd"), system_program("ctr")) else {
-        return Ok(None);
-    };
+/// `ctr` and the shim are beside `containerd`.
+pub fn measure(containerd: &Path, runtimes: &[Runtime], rounds: usize) -> Result<Vec<Timing>> {
+    let path = format!("{}:{SYSTEM_PATH}", containerd.with_file_name("").display());
     let config = "/run/containerd.toml";
     fs::write(config, CONFIG)?;
-    let daemon = Job::new(containerd).env("PATH", SYSTEM_PATH).env("AIO_HOME", "/run/containerd-aio");
+    let daemon = Job::new(containerd).env("PATH", path).env("AIO_HOME", "/run/containerd-aio");
     let daemon = daemon.args(["--config", config, "--address", SOCKET, "--log-level", "fatal"]);
     let _running = daemon.start()?;
-    let ctr = Job::new(ctr).args(["--address", SOCKET]);
+    let ctr = Job::new(containerd.with_file_name("ctr")).args(["--address", SOCKET]);
     // It waits for the socket.
     ctr.clone().args(["version"]).run()?;
 
@@ -51,5 +49,5 @@ pub fn measure(runtimes: &[Runtime], rounds: usize) -> Result<Option<Vec<Timing>
                 .args([&format!("ctr-{index}"), "/bin/true"]);
         Contender::new(&runtime.name, job)
     };
-    race(&runtimes.iter().enumerate().map(contender).collect::<Vec<_>>(), rounds).map(Some)
+    race(&runtimes.iter().enumerate().map(contender).collect::<Vec<_>>(), rounds)
 }

@@ -77,7 +77,8 @@ fn times(bench: &Bench, runtimes: &[Runtime]) -> Result<()> {
     rows.extend(time_rows("`exec`", &exec, Some(EXEC_TARGET), false));
     drop(running);
 
-    let through_containerd = containerd::measure(runtimes, bench.rounds_or(50))?;
+    let measure = |program| containerd::measure(program, runtimes, bench.rounds_or(50));
+    let through_containerd = bench.tools.containerd.as_deref().map(measure).transpose()?;
     rows.extend(through_containerd.iter().flat_map(|timings| time_rows("`ctr run`", timings, None, false)));
     let columns =
         ["Command", "Runtime", "Rounds", "Median ms", "p95 ms", "Median to crun", "p95 to crun", "Target"];
