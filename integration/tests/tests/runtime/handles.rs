@@ -116,11 +116,11 @@ fn the_program_cannot_be_reached_through_a_descriptor_of_the_host(b: &Bundle) {
 #[apply(both)]
 fn the_runtimes_binary_cannot_be_written(b: &Bundle) {
     b.copy_program("aio-runtime");
-    b.host("echo '#!/proc/self/exe --help' > $IMAGE/bin/itself; chmod +x $IMAGE/bin/itself; mkfifo $IMAGE/tmp/go").ok();
+    b.host("echo '#!/proc/self/exe --help' > $IMAGE/bin/itself; chmod +x $IMAGE/bin/itself; mkfifo $IMAGE/tmp/{pid,go}").ok();
     crate::lend_libraries(b);
     b.grant(&["CAP_DAC_OVERRIDE"]).script(
-        r#"echo started; read pid < /tmp/go
-        if exec 3< /proc/$pid/exe; then echo holding; fi; read _ < /tmp/go
+        r#"echo started; read pid < /tmp/pid
+        exec 3< /proc/$pid/exe; echo holding; read _ < /tmp/go
         echo damage >> /proc/self/fd/3 || true; chmod 777 /proc/self/fd/3 || true"#,
     );
     b.keeps("$SCRATCH/bin", || {
@@ -129,7 +129,7 @@ fn the_runtimes_binary_cannot_be_written(b: &Bundle) {
         let mut exec = b.start_host(
             "mkfifo full; exec 3<> full; dd if=/dev/zero of=full oflag=nonblock bs=1 2> /dev/null || true
             $RT exec -d --pid-file pid $ID itself >&3 2>&3
-            awk '/^NSpid/ { print $NF }' /proc/$(cat pid)/status > $IMAGE/tmp/go
+            awk '/^NSpid/ { print $NF }' /proc/$(cat pid)/status > $IMAGE/tmp/pid
             until grep -q holding $SCRATCH/output; do sleep 0.01; done
             kill -9 $(cat pid); while [ -e /proc/$(cat pid)/exe ]; do sleep 0.01; done
             echo > $IMAGE/tmp/go; echo tried",
@@ -170,6 +170,8 @@ fn a_waiting_runtime_shows_neither_the_callers_environment_nor_a_folder(b: &Bund
 /// For a moment, a process that `exec` starts is in the pid namespace and still holds the host's folders.
 #[apply(both)]
 fn a_process_on_its_way_in_cannot_be_used_to_reach_the_host(b: &Bundle) {
+    // This gives the right to trace any process of the user namespace that has not shut itself.
+    b.map_ids(&[(0, b.uid, 1)], &[(0, b.gid, 1)]).grant(&["CAP_SYS_PTRACE"]);
     b.script(&format!(
         r#"echo started
         while :; do for process in /proc/[0-9]*; do
