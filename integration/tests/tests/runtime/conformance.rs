@@ -39,3 +39,14 @@ fn only_a_slave_root_gets_the_hosts_later_mounts(b: &Bundle) {
         b.runtime("delete --force $ID").ok();
     }
 }
+
+#[apply(root_only)]
+fn a_pids_limit_of_0_forbids_forking_and_reads_as_it_does_under_runc(b: &Bundle) {
+    b.script("echo started; until test -e /tmp/go; do :; done; (echo forked); :")
+        .launch()
+        .awaits_output("started");
+    b.runtime("update --pids-limit 0 $ID").ok();
+    b.host("find /sys/fs/cgroup/{,pids/}$ID/main -name pids.max -exec cat {} + || :").prints("1");
+    b.host("touch $IMAGE/tmp/go").ok();
+    assert_eq!(b.awaits_status("stopped").output(), "started\n");
+}

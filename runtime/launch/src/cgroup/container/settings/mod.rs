@@ -150,7 +150,8 @@ impl<'a> Plan<'a> {
         resources.block_io.iter().try_for_each(|io| plan.block_io(io))?;
         match resources.pids_limit() {
             Some(..0) => plan.set_default("pids.limit", "pids.max", "max"),
-            Some(limit) => plan.set("pids.limit", "pids.max", limit),
+            // Neither lets a member fork, and systemd takes no 0.
+            Some(limit) => plan.set("pids.limit", "pids.max", limit.max(1)),
             None => {}
         }
         plan.huge_pages(resources)?;
