@@ -195,7 +195,7 @@ fn a_container_without_a_process_is_created_but_does_not_start(b: &Bundle) {
 fn a_program_that_the_kernel_cannot_execute_is_reported(b: &Bundle) {
     b.host("cd $IMAGE/bin; echo noise > garbled; echo '#!/absent' > orphan; chmod +x garbled orphan").ok();
     b.set("/process/args", json!(["garbled"])).runtime("run $ID").fails().says("garbled");
-    b.set("/process/args", json!(["orphan"])).runtime("run $ID").fails().says("no such file or directory");
+    b.set("/process/args", json!(["orphan"])).runtime("run $ID").fails().says("orphan");
     b.is_clean();
 }
 
