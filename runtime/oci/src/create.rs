@@ -74,7 +74,8 @@ fn set_up<T>(
     config.process.iter_mut().for_each(|process| process.0.env.extend_from_slice(&passed.variables));
 
     let (id, path) = (args.id.as_str(), given(&config.linux.cgroups_path));
-    let groups = Groups::locate(&Request { id, path, driver: host.driver, rootless: host.rootless })?;
+    let groups = Groups::locate(&Request { id, path, driver: host.driver, rootless: host.rootless })?
+        .annotated(&config.annotations)?;
     let keyring = (!args.no_new_keyring).then(|| format!("_ses.{id}"));
     let inputs = Inputs {
         host,

@@ -66,6 +66,17 @@ fn device_rules_outlast_a_reload(b: &Bundle) {
     }
 }
 
+#[apply(root_only)]
+fn annotations_set_properties_of_the_scope(b: &Bundle) {
+    if use_systemd(b) {
+        b.set("/annotations", json!({"org.systemd.property.TimeoutStopSec": "soon"}));
+        b.detached("create $ID").rejected("TimeoutStopSec");
+        b.set("/annotations", json!({"org.systemd.property.TimeoutStopSec": "7"})).create();
+        assert_eq!(property(b, "TimeoutStopUSec"), "7s");
+        b.runtime("delete $ID").ok();
+    }
+}
+
 #[apply(both)]
 fn a_failed_creation_leaves_no_unit(b: &Bundle) {
     if use_systemd(b) {

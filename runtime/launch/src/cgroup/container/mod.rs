@@ -1,5 +1,6 @@
 //! An OCI container's control groups, through the stages of its life.
 
+mod annotations;
 mod claim;
 mod device_filter;
 mod devices;
@@ -12,6 +13,7 @@ mod resources;
 mod scope;
 mod settings;
 
+use std::collections::BTreeMap;
 use std::os::unix::fs::chown;
 use std::path::{Path, PathBuf};
 
@@ -82,6 +84,11 @@ pub struct Hierarchy {
 }
 
 impl Groups {
+    /// Takes the properties that a container's annotations give its systemd scope, if it has one.
+    pub fn annotated(mut self, annotations: &BTreeMap<String, String>) -> Result<Self> {
+        self.scope.iter_mut().try_for_each(|scope| scope.annotate(annotations)).map(|()| self)
+    }
+
     /// Comes before the clone. With the filesystem driver it makes the groups and sets the limits.
     /// After a failure, call [`Groups::remove`].
     pub fn create(&self, resources: &Resources, warn: &dyn Fn(&str)) -> Result<Entrance> {

@@ -1,12 +1,14 @@
 //! The systemd scope that holds a container.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use aio_sys::{Errno, Error, Result, fail};
 use rustix::process::{Pid, geteuid};
 use serde::{Deserialize, Serialize};
+use zbus::Variant;
 
-use super::Request;
+use super::{Request, annotations};
 use crate::cgroup::group::Group;
 use crate::cgroup::layout::Version;
 use crate::cgroup::systemd::{self, Manager, Property};
@@ -23,6 +25,8 @@ pub struct Scope {
     slice: String,
     /// Whose service manager has it.
     uid: u32,
+    /// Further properties, as the annotations spell them.
+    annotated: BTreeMap<String, String>,
 }
 
 impl Scope {
@@ -63,7 +67,7 @@ impl Scope {
         if !is_unit_name(&unit) {
             fail!("\"{unit}\", from linux.cgroupsPath, is not a valid name for a systemd unit");
         }
-        Ok(Self { unit, slice: slice.into(), uid })
+        Ok(Self { unit, slice: slice.into(), uid, annotated: BTreeMap::new() })
     }
 
     /// Below the manager's own group. `a-b.slice` is in `a.slice`.
@@ -79,13 +83,22 @@ impl Scope {
         names.map(|name| if clashes(&name) { format!("_{name}") } else { name }).collect()
     }
 
+    pub fn annotate(&mut self, all: &BTreeMap<String, String>) -> Result<()> {
+        for (key, text) in all {
+            self.annotated
+                .extend(key.strip_prefix(annotations::PREFIX).map(|name| (name.into(), text.clone())));
+        }
+        annotations::properties(&self.annotated).map(drop)
+    }
+
     pub fn is_roots(&self) -> bool {
         self.uid == 0
     }
 
     pub fn start(&self, pid: Pid, limits: Vec<Property>, version: Version) -> Result<()> {
         let io_accounting = if version == Version::V1 { "BlockIOAccounting" } else { "IOAccounting" };
-        let mut properties: Vec<Property> = vec![
+        let annotated = annotations::properties(&self.annotated)?;
+        let mut properties: Vec<(&str, Variant<'_>)> = vec![
             ("Description", "aio-runtime container".into()),
             ("Slice", self.slice.clone().into()),
             ("PIDs", vec![pid.as_raw_nonzero().get() as u32].into()),
@@ -97,6 +110,7 @@ impl Scope {
             properties.push((switch, true.into()));
         }
         properties.extend(limits);
+        properties.extend(annotated.iter().map(|(name, value)| (name.as_str(), value.clone())));
         Manager::of(self.uid)?.start(&self.unit, &properties)
     }
 
