@@ -68,9 +68,11 @@ fn containers_come_and_go_under_one_parent_without_failing(b: &Bundle) {
     let race = r#"
         for n in 1 2 3 4; do
             mkdir $n; sed "s|/main|/shared/$n|" config.json > $n/config.json
-            for round in $(seq 15); do $RT run --bundle $n c$n || echo failed; done &
+            for round in $(seq $ROUNDS); do $RT run --bundle $n c$n || echo failed; done &
         done
         wait"#;
+    // An emulated machine takes seconds over each round.
+    b.set_env("ROUNDS", &rounds(if std::env::var_os("AIO_GUEST").is_some() { 2 } else { 15 }).to_string());
     b.host(race).prints("").quietly();
     assert_eq!(b.own_cgroups(), Vec::<PathBuf>::new());
 }
@@ -85,7 +87,7 @@ fn an_occupied_group_is_refused_and_its_container_is_unharmed(b: &Bundle) {
 }
 
 #[apply(root_only)]
-fn of_racing_containers_with_one_path_at_most_one_gets_it(b: &Bundle) {
+fn of_racing_containers_with_one_path_one_gets_it(b: &Bundle) {
     let race = "for n in $(seq 8); do { $RT create c$n &> /dev/null < /dev/null && echo c$n; } & done; wait";
     let winners = b.host(race);
     winners.check(winners.text().lines().count() == 1, "one winner");

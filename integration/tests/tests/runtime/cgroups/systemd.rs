@@ -3,7 +3,7 @@
 use super::*;
 
 /// Switches the bundle to the driver, with the scope `test-$ID.scope`. `$CTL` is the account's `systemctl`.
-fn use_systemd(b: &Bundle) -> bool {
+pub fn use_systemd(b: &Bundle) -> bool {
     let in_guest = std::env::var("AIO_GUEST").is_ok_and(|layout| layout != "v2-bare");
     let has_session = is_v2() && Path::new(&format!("/run/user/{}/systemd/private", b.uid)).exists();
     if lacks(in_guest, "the guest's systemd")

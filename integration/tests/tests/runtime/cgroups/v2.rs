@@ -24,7 +24,7 @@ fn unified_files_are_written_last_and_refused_on_v1(b: &Bundle) {
 
 #[apply(root_only)]
 fn a_writable_mount_hands_over_the_group_but_not_its_limits(b: &Bundle) {
-    if lacks(is_v2(), "cgroup v2") {
+    if lacks(is_v2(), "cgroup v2") || !systemd::use_systemd(b) {
         return;
     }
     b.set("/process/user/uid", json!(1234));

@@ -32,18 +32,18 @@ impl Entrance {
         Self { needs_adoption: true, ..Self::default() }
     }
 
-    pub(super) fn to_new(members: &[Member], lock: Option<File>, by_birth: bool) -> Result<Self> {
+    pub(super) fn to_new(members: &[Member], lock: Option<File>) -> Result<Self> {
         let mut entrance = Self { _lock: lock, ..Self::default() };
         for member in members {
-            entrance.open(member.group.clone(), member.is_v2(), by_birth)?;
+            entrance.open(member.group.clone(), member.is_v2())?;
         }
         Ok(entrance)
     }
 
-    fn open(&mut self, group: Group, is_v2: bool, by_birth: bool) -> Result<()> {
+    fn open(&mut self, group: Group, is_v2: bool) -> Result<()> {
         // A thread that moves itself is spared a machine-wide lock that can take milliseconds.
         let file = group.open_to_write(if is_v2 { "cgroup.procs" } else { "tasks" })?;
-        if is_v2 && by_birth {
+        if is_v2 && !self.needs_adoption {
             self.folder = Some(File::open(group.path()).context(|| format!("cannot open {group}"))?);
         }
         self.doors.push(Door { group, is_v2, file });
@@ -93,7 +93,7 @@ impl Groups {
                 None if member.is_v2() => member.habitable(init),
                 None => member.group.clone(),
             };
-            entrance.open(group, member.is_v2(), !needs_adoption)?;
+            entrance.open(group, member.is_v2())?;
         }
         Ok(entrance)
     }

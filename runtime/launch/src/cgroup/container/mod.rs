@@ -103,8 +103,7 @@ impl Groups {
         self.take_claim()?;
         self.apply(&settings, warn)?;
         self.restrict_devices(policy.as_ref(), previous == Holder::Another, warn)?;
-        // A group that takes no new process still lets one move in.
-        Entrance::to_new(&self.members, lock, resources.pids_limit() != Some(0))
+        Entrance::to_new(&self.members, lock)
     }
 
     /// Comes after the clone and before [`Entrance::join`], while the child waits, if the entrance
