@@ -28,12 +28,13 @@ console=$guest/console-$layout-$account.log
 
 # Emulation, since /dev/kvm can be present and unusable in a virtual machine. The three serial ports carry
 # the console, the command's output and its status. Writes to the disks are thrown away.
+# Without random addresses QEMU reuses its translations, and the tests take a third of the time.
 ended=0
 TMPDIR=$scratch timeout --foreground --kill-after 10 "$limit" qemu-system-x86_64 \
   -accel tcg -nodefaults -nic none -display none -no-reboot -m "${GUEST_MEMORY:-1536}" -smp "${GUEST_CPUS:-1}" \
   -kernel "$guest/kernel" -initrd "$guest/initramfs" -device virtio-rng-pci -snapshot \
   -append "root=/dev/vda rw init=/init console=ttyS0 quiet panic=-1 oops=panic mitigations=off \
-    cryptomgr.notests $arguments ${GUEST_KERNEL_ARGUMENTS-}" \
+    cryptomgr.notests norandmaps init_on_alloc=0 $arguments ${GUEST_KERNEL_ARGUMENTS-}" \
   -drive "if=virtio,format=raw,file=${guest//,/,,}/disk" -drive "if=virtio,format=raw,file=${scratch//,/,,}/files.tar" \
   -serial "file:$console" -serial stdio -serial "file:$scratch/status" </dev/null || ended=$?
 
