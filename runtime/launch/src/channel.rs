@@ -18,8 +18,8 @@ use serde::{Deserialize, Serialize};
 /// From the caller.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// The process has been put in its cgroup. Sent only where it cannot go there itself.
-    Admitted,
+    /// It carries the file through which to join this cgroup.
+    Join(String),
     /// The ids are mapped and the id-mapped mounts are ready. Sent only when the caller maps the ids.
     Mapped,
     /// Deliver a signal to the command, or to the whole foreground job.
@@ -42,6 +42,8 @@ pub enum Report {
     Spawned(i32),
     /// The source of this filesystem step, or with `None` the root, takes the caller's privileges.
     NeedsSource(Option<usize>),
+    /// The answer is a [`Request::Join`] for each cgroup that was made after the clone, and then `Done`.
+    NeedsGroups,
     Mounted,
     /// It carries the filter's listener.
     Listening,

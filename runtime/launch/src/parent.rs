@@ -39,7 +39,7 @@ pub struct Handles<'a> {
 pub type Attendant<'a> = &'a dyn Fn(Moment<'_>) -> Result<()>;
 
 pub enum Moment<'a> {
-    /// The first process exists. It waits only if the entrance needs it adopted.
+    /// The first process exists, and goes on with its set-up. This is the time to finish its entrance.
     Spawned(&'a Child),
     /// It waits at [`Step::Attend`](crate::plan::Step::Attend).
     Mounted(Pid),
@@ -80,12 +80,12 @@ pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
     let init = {
         let (others, procfs) = (&Others::open(plan)?, &Procfs::open()?);
         let by_root = plan.init.is_none() && rustix::process::geteuid().is_root();
-        let setup =
-            Setup { plan, handles, cgroup: cgroup.as_ref(), others, procfs, channel: &theirs, by_root };
+        let (cgroup, channel) = (cgroup.as_ref(), &theirs);
+        let setup = Setup { plan, handles, cgroup, others, procfs, channel, by_root, born_in_cgroup: false };
         attributes::bequeath(plan, || {
             spawn::first_process(&setup, |born_in_cgroup| {
                 ours = None;
-                setup.run(std::mem::take(&mut sources), born_in_cgroup)
+                Setup { born_in_cgroup, ..setup }.run(std::mem::take(&mut sources))
             })
         })?
     };
@@ -93,16 +93,13 @@ pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
     let channel = ours.expect("only the child closes its copy");
     let mut running = Running { init, reaped: false, channel, cgroup, terminal: None };
 
-    handles.attend(Moment::Spawned(&running.init))?;
-    if handles.entrance.is_some_and(Entrance::needs_adoption) {
-        running.channel.send(&Request::Admitted, None)?;
-    }
     if let Some(ids) = plan.ids.as_ref().filter(|ids| ids.written_by != MapWriter::Itself) {
         ids.write_for(running.init.pid)?;
         sources.id_map(running.init.pid)?;
         running.channel.send(&Request::Mapped, None)?;
     }
     drop(sources);
+    handles.attend(Moment::Spawned(&running.init))?;
     running.serve_setup(plan, handles).map(|()| running)
 }
 
@@ -117,6 +114,10 @@ impl Running {
                 }
                 Some((Report::Failed(error), _)) => return Err(error),
                 Some((Report::NeedsSource(step), _)) => Some(mounts::open_for(plan, step, pid)?),
+                Some((Report::NeedsGroups, _)) => handles
+                    .entrance
+                    .map_or(Ok(()), |entrance| entrance.admit(&self.channel))
+                    .map(|()| None)?,
                 Some((Report::Mounted, _)) => handles.attend(Moment::Mounted(pid)).map(|()| None)?,
                 Some((Report::Listening, Some(listener))) => {
                     handles.attend(Moment::Listening(pid, listener.as_fd())).map(|()| None)?

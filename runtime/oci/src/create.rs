@@ -204,9 +204,7 @@ impl Creation<'_> {
 
     fn place(&self, pid: Pid) -> Result<()> {
         let (groups, process) = (&self.container.record.groups, &self.plan.process);
-        if self.entrance.needs_adoption() {
-            groups.adopt(pid, &self.config.linux.resources, &log::warn)?;
-        }
+        groups.finish(self.entrance, pid, &self.config.linux.resources, &log::warn)?;
         // Only systemd's groups are delegated, which makes it safe to give one away.
         let delegates = matches!(self.host.driver, Driver::Systemd)
             && self.plan.makes(Namespace::Cgroup)

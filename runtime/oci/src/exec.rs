@@ -51,13 +51,13 @@ pub fn run(host: &Host, args: &ExecArgs) -> Result<u8> {
 
     let entrance = container.record.groups.entrance(&args.cgroup, first.pid)?;
     let attendant = |moment: Moment<'_>| match moment {
-        Moment::Spawned(child) if entrance.needs_adoption() => {
-            container.record.groups.adopt(child.pid, &config.linux.resources, &log::warn)
+        Moment::Spawned(child) => {
+            container.record.groups.finish(&entrance, child.pid, &config.linux.resources, &log::warn)?;
+            container.record.rdt.iter().try_for_each(|groups| groups.add(child.pid))
         }
         Moment::Listening(pid, listener) => {
             send_listener(&config, &State::of(&container, status, Some(first.pid)), pid, listener)
         }
-        Moment::Spawned(child) => container.record.rdt.iter().try_for_each(|groups| groups.add(child.pid)),
         _ => Ok(()),
     };
     let handles = Handles {

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use aio_launch::Plan;
 use aio_launch::cgroup::Groups;
-use aio_launch::plan::{Base, Entry, InPlace, Joined, Namespace, Step, Switch};
+use aio_launch::plan::{Base, Entry, InPlace, Joined, Namespace, Origin, Step, Switch, Verbatim};
 use aio_sys::Result;
 use aio_sys::text::escaped;
 pub use attributes::number_list;
@@ -70,7 +70,21 @@ pub fn for_create(inputs: &Inputs<'_>) -> Result<Plan> {
     steps.extend(seals);
     steps.extend(config.linux.readonly_paths.iter().map(|path| Step::ReadOnly(Path::new("/").join(path))));
     steps.extend(config.linux.masked_paths.iter().cloned().map(Step::Mask));
+    let first_in_need = steps.iter().position(|step| needs_groups(step, inputs.groups));
+    steps.insert(first_in_need.unwrap_or(steps.len()), Step::JoinGroups);
     Ok(plan)
+}
+
+/// The steps before the first such one are taken while the cgroups are being made. Those cost only what
+/// `config.json` says, and open no device that the rules could deny.
+fn needs_groups(step: &Step, groups: &Groups) -> bool {
+    match step {
+        Step::Verbatim(Verbatim { origin: Origin::Filesystem { kind, copy_up, .. }, .. }) => {
+            *copy_up || !matches!(kind.as_str(), "proc" | "sysfs" | "tmpfs" | "devpts" | "mqueue")
+        }
+        Step::Verbatim(Verbatim { origin: Origin::Bind { path, .. }, .. }) => groups.holds(path),
+        step => matches!(step, Step::Attend),
+    }
 }
 
 /// The plan of another process in a container. `peer` is the first one's folder in `/proc`.
