@@ -11,7 +11,7 @@ use aio_sys::{Background, Context, Errno, Error, Result};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
 use rustix::process::Pid;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space, sched_getaffinity};
 
 use crate::command::{self, Program};
 use crate::credentials;
@@ -47,6 +47,11 @@ impl SecondThread {
         let ((send_network, network), (send_confined, confined)) = (sync_channel(1), sync_channel(1));
         let (program, await_program) = sync_channel::<Program>(1);
         if !makes_network && !confines {
+            return Ok(Self { job: None, network: None, confined: None, program });
+        }
+        // A container's caller is making its cgroups meanwhile, on one of the CPUs.
+        if plan.init.is_none() && sched_getaffinity(None).is_ok_and(|cpus| cpus.count() < 3) {
+            make_network().map_err(cannot_make_network)?;
             return Ok(Self { job: None, network: None, confined: None, program });
         }
         let job = Background::start(move || {

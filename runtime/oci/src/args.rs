@@ -1,5 +1,6 @@
 //! The command line, which is runc's.
 
+use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -67,6 +68,7 @@ pub enum Format {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Action {
     /// Set up a container, and leave its process waiting for "start"
     Create(CreateArgs),
@@ -143,7 +145,7 @@ pub struct Anything {
     words: Vec<OsString>,
 }
 
-/// How a new process is connected to its caller.
+// How a new process is connected to its caller. A doc comment would replace the command's own in its help.
 #[derive(clap::Args)]
 pub struct Connections {
     /// A Unix socket that is sent the master of the process's terminal
@@ -301,7 +303,7 @@ pub fn parse() -> Result<Args, u8> {
 
 /// Go programs also take `-flag` for `--flag`, and `=true` or `=false` after a switch.
 fn from_go_style(parser: &clap::Command, mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let (mut done, mut command, mut operands) = (Vec::from_iter(words.next()), parser, 0);
+    let (mut done, mut command, mut operands) = (Vec::from_iter(words.next()), Cow::Borrowed(parser), 0);
     while let Some(word) = words.next() {
         let text = word.to_str().unwrap_or_default();
         let is_for_ps =
@@ -315,7 +317,12 @@ fn from_go_style(parser: &clap::Command, mut words: impl Iterator<Item = OsStrin
         }
         let Some(flag) = text.strip_prefix("--").or(text.strip_prefix('-')) else {
             match command.find_subcommand(&word) {
-                Some(action) => command = action,
+                Some(action) => {
+                    // It has no flags until it is built.
+                    let mut action = action.clone();
+                    action.build();
+                    command = Cow::Owned(action);
+                }
                 None => operands += 1,
             }
             done.push(word);

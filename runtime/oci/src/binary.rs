@@ -8,6 +8,7 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use aio_sys::process::execute_again;
+use aio_sys::program::switch_to;
 use aio_sys::{Context, Result};
 use rustix::fs::{self, Access, CWD, MemfdFlags, SealFlags};
 use rustix::mount::{MountAttrFlags, OpenTreeFlags, open_tree};
@@ -15,7 +16,7 @@ use rustix::mount::{MountAttrFlags, OpenTreeFlags, open_tree};
 const OWN: &str = "/proc/self/exe";
 const NAME: &std::ffi::CStr = c"aio-runtime";
 
-/// Returns only if this process runs from such a view, or needs none.
+/// Returns only if this process runs from such a view, or needs none. It may start the program over.
 pub fn protect() -> Result<()> {
     let cannot = || "cannot protect the runtime's own file";
     let shown = fs::readlink(OWN, Vec::new()).context(cannot)?;
@@ -25,6 +26,7 @@ pub fn protect() -> Result<()> {
         return rustix::thread::set_name(NAME).context(cannot);
     }
     let view = match read_only_mount() {
+        Ok(view) if switch_to(view.as_fd()).is_ok() => return Ok(()),
         Ok(view) => view,
         Err(_) if is_out_of_reach() => return Ok(()),
         Err(_) => sealed_copy().context(cannot)?,

@@ -183,6 +183,10 @@ impl Creation<'_> {
 
     /// The process is busy with its own set-up meanwhile.
     fn spawned(&self, child: &Child) -> Result<()> {
+        // It sets its own affinity only after it has waited for its cgroups.
+        if self.entrance.is_unfinished() {
+            child.move_to_another_cpu().context(|| "cannot give the process its CPUs back")?;
+        }
         let first = Identity::of(child)?;
         self.container.store_first(first)?;
         self.first.set(Some(first));

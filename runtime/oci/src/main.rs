@@ -39,7 +39,7 @@ const SPEC_VERSION: &str = "1.3.0";
 aio_sys::entry_point!(main);
 
 fn main() -> u8 {
-    // Before anything else, since it starts the program over.
+    // First, since it makes the process map its code again.
     let protected = if args::may_enter_container() { binary::protect() } else { Ok(()) };
     let args = match args::parse() {
         Ok(args) => args,

@@ -14,6 +14,7 @@ pub mod net;
 pub mod output;
 pub mod pidfd;
 pub mod process;
+pub mod program;
 pub mod release;
 mod root;
 pub mod seccomp;

@@ -11,6 +11,8 @@ use rustix::net::{
     socketpair,
 };
 
+use crate::program::Segment;
+
 pub const MAX_HELD: usize = 31;
 
 /// Closes `fds`, up to [`MAX_HELD`] of them, and leaves what that entails to a kernel thread.
@@ -91,29 +93,7 @@ const PPOLL: libc::c_long = if cfg!(target_pointer_width = "64") { libc::SYS_ppo
 
 /// The address ranges of the program's read-only segments.
 fn read_only_pages() -> Vec<(usize, usize)> {
-    unsafe extern "C" {
-        static __ehdr_start: u8;
-    }
-    #[cfg(target_pointer_width = "32")]
-    use libc::{Elf32_Ehdr as FileHeader, Elf32_Phdr as Segment};
-    #[cfg(target_pointer_width = "64")]
-    use libc::{Elf64_Ehdr as FileHeader, Elf64_Phdr as Segment};
-
-    let start = &raw const __ehdr_start;
-    // SAFETY: the linker puts this symbol on the program's ELF header, which is mapped for the process's
-    // life along with the program headers that it locates.
-    let segments = unsafe {
-        let header = &*start.cast::<FileHeader>();
-        std::slice::from_raw_parts(
-            start.add(header.e_phoff as usize).cast::<Segment>(),
-            header.e_phnum.into(),
-        )
-    };
-    let loaded = || segments.iter().filter(|segment| segment.p_type == libc::PT_LOAD);
-    let (first, page) =
-        (loaded().next().map_or(0, |segment| segment.p_vaddr as usize), rustix::param::page_size());
-    let read_only = loaded().filter(|segment| segment.p_flags & libc::PF_W == 0);
-    let bounds = read_only
-        .map(|segment| (start as usize + segment.p_vaddr as usize - first, segment.p_filesz as usize));
-    bounds.map(|(from, length)| (from.next_multiple_of(page), (from + length) / page * page)).collect()
+    let page = rustix::param::page_size();
+    let read_only = crate::program::segments(libc::PT_LOAD).filter(|segment| !segment.is_writable);
+    read_only.map(|Segment { addresses, .. }| (addresses.start.next_multiple_of(page), addresses.end / page * page)).collect()
 }

@@ -81,8 +81,8 @@ impl Entrance {
         Ok(())
     }
 
-    /// Whether the parent must call [`Groups::finish`].
-    pub(super) fn is_unfinished(&self) -> bool {
+    /// Whether the child waits for [`Groups::finish`].
+    pub fn is_unfinished(&self) -> bool {
         self.later.is_some()
     }
 
