@@ -63,6 +63,11 @@ pub fn become_command(process: &Process) -> Result<()> {
     let is_needed = has_filter && confinement.may_gain_privileges;
     settle(confinement, if is_needed { CapabilitySet::SYS_ADMIN } else { CapabilitySet::empty() })
         .context(cannot_drop)
+        .map_err(|error| {
+            error.with_remedy(
+                "each effective one must be permitted, and each inheritable one in the bounding set",
+            )
+        })
 }
 
 fn each(bits: u64) -> impl Iterator<Item = CapabilitySet> {

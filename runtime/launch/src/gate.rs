@@ -1,10 +1,13 @@
 //! Where a first process that is fully set up waits to become the command, and how it is told to.
 
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::thread;
 
 use aio_sys::release::poll_idly;
-use aio_sys::{Background, Context, Errno, Result, fail};
+use aio_sys::seccomp::Listener;
+use aio_sys::{Context, Errno, Result, fail};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags};
@@ -17,6 +20,7 @@ use crate::setup::{FAILED, Setup};
 
 /// A namespace's pid 1 would ignore these, having no handler.
 const ENDING: [Signal; 4] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM];
+const COURIER_STACK_BYTES: usize = 256 << 10;
 
 fn socket() -> rustix::io::Result<OwnedFd> {
     net::socket_with(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
@@ -93,33 +97,42 @@ impl<'a> Gate<'a> {
         Ok(FAILED)
     }
 
-    fn confine(&self) -> Result<Option<aio_sys::seccomp::Listener>> {
+    fn confine(&self) -> Result<Option<Listener>> {
         let process = &self.setup.plan.process;
         process.attributes.as_ref().map_or(Ok(()), |attributes| attributes.set_rlimits())?;
         command::install_filter(&process.confinement)
     }
 
-    /// Once the filter is in, any call of this thread may wait for the listener. So another thread sends it,
-    /// and that one cannot be woken by a call.
+    /// Once the filter is in, any call of this thread may wait for the listener. So another thread sends that,
+    /// and until it has, this one neither wakes it nor takes a lock.
     fn confine_and_hand_over(&self) -> Result<()> {
         let cannot = || "cannot start the thread that hands over the seccomp listener";
         let channel = SandboxEnd::from(self.setup.channel.as_fd().try_clone_to_owned().context(cannot)?);
-        let slot = Arc::new(OnceLock::new());
-        let filled = slot.clone();
-        let courier = Background::start(move || {
-            loop {
-                match filled.get() {
-                    None => std::thread::yield_now(),
-                    Some(Ok(Some(listener))) => {
-                        break channel.ask(&Report::Listening, Some(AsFd::as_fd(listener))).map(drop);
-                    }
-                    Some(outcome) => break Result::as_ref(outcome).map(drop).map_err(Clone::clone),
-                }
+        let shared = Arc::new((AtomicBool::new(false), OnceLock::<Option<Listener>>::new()));
+        let theirs = shared.clone();
+        let courier = move || {
+            let (has_begun, slot) = &*theirs;
+            has_begun.store(true, Ordering::Release);
+            while slot.get().is_none() {
+                thread::yield_now();
             }
-        });
-        let courier = courier.context(cannot)?;
-        let _ = slot.set(self.confine());
-        courier.finish()
+            if let Some(Some(listener)) = slot.get() {
+                let _ = channel.send(&Report::Listening, Some(listener.as_fd()));
+            }
+        };
+        thread::Builder::new().stack_size(COURIER_STACK_BYTES).spawn(courier).context(cannot)?;
+        let (has_begun, slot) = &*shared;
+        while !has_begun.load(Ordering::Acquire) {
+            thread::yield_now();
+        }
+        let confined = self.confine().map(|listener| drop(slot.set(listener)));
+        if slot.get_or_init(|| None).is_none() {
+            return confined;
+        }
+        match self.setup.channel.receive()? {
+            Some((Request::Done, _)) => Ok(()),
+            _ => fail!("the caller has gone"),
+        }
     }
 
     fn wait(&self) -> Result<Word> {

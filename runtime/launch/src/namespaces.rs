@@ -63,7 +63,12 @@ pub fn enter_new_time(plan: &Plan, procfs: &Procfs) -> Result<()> {
 }
 
 /// The namespaces that a plan joins.
-pub struct Others<'a>(Vec<(&'a Joined, OwnedFd)>);
+pub struct Others<'a> {
+    files: Vec<(&'a Joined, OwnedFd)>,
+    /// From inside a cgroup namespace, a process cannot be born in a group outside it. So that is entered last,
+    /// unless a user namespace could take the right to enter it away.
+    cgroup_comes_last: bool,
+}
 
 impl<'a> Others<'a> {
     pub fn open(plan: &'a Plan) -> Result<Self> {
@@ -79,29 +84,31 @@ impl<'a> Others<'a> {
                 others.push((joined, file));
             }
         }
-        Ok(Self(others))
+        Ok(Self { files: others, cgroup_comes_last: !plan.has(Namespace::User) })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.files.is_empty()
     }
 
-    /// Enters all but the cgroup namespace. Some take the caller's privileges, and others those that come
+    /// Enters all that do not come last. Some take the caller's privileges, and others those that come
     /// with the user namespace.
     pub fn enter(&self) -> Result<()> {
-        let early =
-            self.0.iter().filter(|(joined, _)| !matches!(joined.kind, Namespace::User | Namespace::Cgroup));
+        let early = self.files.iter().filter(|(joined, _)| match joined.kind {
+            Namespace::Cgroup => !self.cgroup_comes_last,
+            kind => kind != Namespace::User,
+        });
         let refused: Vec<_> = early.filter(|other| enter(other).is_err()).collect();
         self.of_kind(Namespace::User).chain(refused).try_for_each(enter)
     }
 
-    /// After the move to the cgroup: from inside, the group that the process comes from is out of reach.
+    /// After the move to the cgroup.
     pub fn enter_cgroup(&self) -> Result<()> {
-        self.of_kind(Namespace::Cgroup).try_for_each(enter)
+        self.of_kind(Namespace::Cgroup).filter(|_| self.cgroup_comes_last).try_for_each(enter)
     }
 
     fn of_kind(&self, kind: Namespace) -> impl Iterator<Item = &(&'a Joined, OwnedFd)> {
-        self.0.iter().filter(move |(joined, _)| joined.kind == kind)
+        self.files.iter().filter(move |(joined, _)| joined.kind == kind)
     }
 }
 

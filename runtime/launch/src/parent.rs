@@ -26,7 +26,7 @@ pub struct Handles<'a> {
     pub terminal: Option<Terminal>,
     /// How many descriptors after the standard streams the command inherits.
     pub preserved: u32,
-    /// A descriptor for the first process to hold, such as a lock. The command never gets it.
+    /// A descriptor for pid 1 to hold, such as a lock. The command never gets it.
     pub held: Option<BorrowedFd<'a>>,
     /// A private folder in which the cgroup of the plan's limits is recorded, for clean-up after a crash.
     pub cgroup_records: Option<&'a Path>,

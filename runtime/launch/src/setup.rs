@@ -11,7 +11,7 @@ use rustix::process::{
     DumpableBehavior, Signal, Uid, fchdir, set_dumpable_behavior, set_parent_process_death_signal,
 };
 
-use crate::cgroup::Cgroup;
+use crate::cgroup::{Cgroup, Entrance};
 use crate::channel::{Report, Request, SandboxEnd};
 use crate::command::{Command, Program};
 use crate::gate::Gate;
@@ -47,6 +47,10 @@ impl Setup<'_> {
     pub fn run(&self, sources: Sources<'_>) -> u8 {
         self.steps(sources).unwrap_or_else(|error| {
             let _ = self.channel.send(&Report::Failed(error), None);
+            // Were it gone before the caller has put it in a cgroup, that failure would hide this one.
+            if self.handles.entrance.is_some_and(Entrance::is_unfinished) {
+                let _ = self.channel.receive();
+            }
             FAILED
         })
     }
@@ -89,7 +93,8 @@ impl Setup<'_> {
         self.enter_working_directory(root)?;
         let mut listener = thread.listener()?;
         let terminal = self.start_session(root, None)?;
-        self.close_all_but(&terminal, listener.as_ref().map(AsFd::as_fd).into_iter().chain([root.as_fd()]))?;
+        let kept = [listener.as_ref().map(AsFd::as_fd), Some(root.as_fd()), self.handles.held];
+        self.close_all_but(&terminal, kept.into_iter().flatten())?;
         credentials::drop_privileges(&process.confinement)?;
         let init = Init::prepare(self.plan, settings, self.channel)?;
         let program = Program::find(process, terminal.as_ref().map(|pair| &pair.slave))?;
@@ -117,6 +122,7 @@ impl Setup<'_> {
                 .context(|| format!("cannot give the terminal to user {}", process.uid))?;
         }
         null::replace_streams(&root, self.procfs)?;
+        // A process of the container may be able to reopen whatever this one holds while it waits.
         self.close_all_but(&terminal, [root.as_fd()])?;
         let home = command::missing_home(process, &root);
         // Either identity may be the one with the right to enter it.
@@ -205,7 +211,7 @@ impl Setup<'_> {
         more: impl IntoIterator<Item = BorrowedFd<'a>>,
     ) -> Result<()> {
         let ends = terminal.iter().flat_map(|pair| [pair.master.as_fd(), pair.slave.as_fd()]);
-        let keep: Vec<_> = ends.chain(more).chain(self.handles.held).chain([self.channel.as_fd()]).collect();
+        let keep: Vec<_> = ends.chain(more).chain([self.channel.as_fd()]).collect();
         close_inherited(3 + self.handles.preserved, &keep).context(|| "cannot close inherited descriptors")
     }
 }

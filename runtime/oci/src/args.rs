@@ -296,7 +296,13 @@ pub fn parse() -> Result<Args, u8> {
                 "{}; see \"aio-runtime --help\"",
                 problem.trim_end().replace("\n ", "")
             ));
-            if kind == ErrorKind::InvalidSubcommand { 3 } else { 1 }
+            let action = words.iter().skip(1).find(|word| parser.find_subcommand(word).is_some());
+            match kind {
+                ErrorKind::InvalidSubcommand => 3,
+                ErrorKind::UnknownArgument => 1,
+                _ if action.is_some_and(|action| action == "exec") => crate::EXEC_FAILED,
+                _ => 1,
+            }
         }
     })
 }

@@ -3,7 +3,7 @@
 //! Its `state` file is only ever appended to: the format's name, the [`Record`], the first process's
 //! [`Identity`], and the word `created`. A line counts once it is complete, and names nothing that exists
 //! before it is written, so that a container can be deleted whenever its creation was killed. Whoever creates
-//! or deletes it holds a lock on that file, and so does the first process until it is created.
+//! or deletes it holds a lock on that file, and so does the first process until it has its root.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use aio_launch::cgroup::Groups;
 use aio_sys::text::{escaped, exact};
-use aio_sys::{Context, Error, Result, fail};
+use aio_sys::{Context, Errno, Error, Result, fail};
 use oci_spec::runtime::Hook;
 use serde::{Deserialize, Serialize};
 
@@ -132,14 +132,36 @@ impl Folder {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => fail!("container {id} already exists"),
             claimed => Self {
                 id: id.clone(),
-                lock: claimed.context(|| format!("cannot make {}", escaped(&path)))?,
+                lock: claimed.context(|| format!("cannot make {}", escaped(&path))).map_err(|error| {
+                    match error.errno() {
+                        Some(Errno::ACCESS) => {
+                            error.with_remedy("pass a --root of your own, or set XDG_RUNTIME_DIR")
+                        }
+                        _ => error,
+                    }
+                })?,
                 path,
             },
         };
         if !folder.acquire()? {
             fail!("container {id} was deleted while it was being created");
         }
-        Ok(folder)
+        folder.check_unused().map(|()| folder)
+    }
+
+    /// For a folder without a record, with the lock. The record comes first and goes last, so any other file
+    /// is another program's.
+    pub fn check_unused(&self) -> Result<()> {
+        let cannot = || format!("cannot examine {}", escaped(&self.path));
+        if fs::read_dir(&self.path).context(cannot)?.count() > 1 {
+            fs::remove_file(self.path.join(STATE)).context(cannot)?;
+            return Err(Error::new(format!(
+                "{} already exists, and is not aio-runtime's",
+                escaped(&self.path)
+            ))
+            .with_remedy("use the runtime that created that container, or another --root"));
+        }
+        Ok(())
     }
 
     /// With `to_remove`, a folder that lacks the file gets an empty one, which keeps creators out.
@@ -257,6 +279,15 @@ impl Container {
         let folder = Folder::open(host, id, false)?.ok_or_else(|| missing(id))?;
         let (record, first, is_created) = folder.read()?.ok_or_else(|| missing(id))?;
         Ok(Self { folder, record, first, is_created })
+    }
+
+    /// Those that have a folder, in order.
+    pub fn ids(host: &Host) -> io::Result<Vec<Id>> {
+        let entries = fs::read_dir(&host.root)?;
+        let mut ids: Vec<_> =
+            entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect();
+        ids.sort();
+        Ok(ids)
     }
 
     pub fn id(&self) -> &Id {

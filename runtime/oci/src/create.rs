@@ -71,7 +71,7 @@ fn set_up<T>(
     let mut config: Config = document.parse()?;
     plan::allow_default_devices(&mut config.linux.resources);
     let notifies = notify::share(&mut config, &host.root.join(args.id.as_str()));
-    config.process.iter_mut().for_each(|process| process.0.env.extend_from_slice(&passed.variables));
+    config.process.iter_mut().for_each(|process| process.env.extend_from_slice(&passed.variables));
 
     let (id, path) = (args.id.as_str(), given(&config.linux.cgroups_path));
     let groups = Groups::locate(&Request { id, path, driver: host.driver, rootless: host.rootless })?
@@ -86,7 +86,7 @@ fn set_up<T>(
         keyring: keyring.as_deref(),
     };
     let plan = plan::for_create(&inputs).map_err(|error| document.locate(error, ""))?;
-    session.prepare(config.process.as_deref(), &plan)?;
+    session.prepare(config.process.as_ref(), &plan)?;
     let Base::InPlace(root) = &plan.base else { fail!("the plan has no root") };
     let record = Record {
         bundle,
@@ -96,7 +96,7 @@ fn set_up<T>(
         poststart: config.hooks.poststart.clone(),
         poststop: config.hooks.poststop.clone(),
         groups,
-        rdt: config.linux.intel_rdt.as_deref().map(|wanted| rdt::Groups::locate(wanted, id)).transpose()?,
+        rdt: config.linux.intel_rdt.as_ref().map(|wanted| rdt::Groups::locate(wanted, id)).transpose()?,
         has_process: config.process.is_some(),
         has_pid_namespace: plan.makes(Namespace::Pid),
         keyring,
@@ -106,10 +106,11 @@ fn set_up<T>(
     };
 
     let mut container = Container::begin(Folder::claim(host, &args.id)?, record)?;
+    lifecycle::check_root_is_free(host, &container).inspect_err(|_| drop(container.folder.remove()))?;
     let create = || {
         notifies.then(|| notify::make_place(&container)).transpose()?;
         let entrance = container.record.groups.create(&config.linux.resources, &log::warn)?;
-        if let Some((groups, wanted)) = container.record.rdt.as_ref().zip(config.linux.intel_rdt.as_deref()) {
+        if let Some((groups, wanted)) = container.record.rdt.as_ref().zip(config.linux.intel_rdt.as_ref()) {
             groups.create(wanted)?;
         }
         let creation = Creation {
@@ -125,7 +126,6 @@ fn set_up<T>(
             &plan,
             Handles {
                 preserved: passed.count,
-                held: Some(container.folder.lock.as_fd()),
                 entrance: Some(&entrance),
                 attendant: Some(&|moment| creation.attend(moment)),
                 ..Handles::default()
@@ -137,7 +137,7 @@ fn set_up<T>(
     };
     match create() {
         Ok(outcome) => Ok((container, outcome)),
-        Err(error) => Err(lifecycle::abandon(&container, error)),
+        Err(error) => Err(lifecycle::abandon(&container, document.locate(error, ""))),
     }
 }
 

@@ -15,6 +15,7 @@ use crate::create::CONFIG;
 use crate::descriptors::Passed;
 use crate::hooks::State;
 use crate::host::Host;
+use crate::identity::Identity;
 use crate::session::{Session, send_listener};
 use crate::{log, plan};
 
@@ -37,7 +38,7 @@ pub fn run(host: &Host, args: &ExecArgs) -> Result<u8> {
     };
 
     let config: Config = Document::read(&container.file(CONFIG))?.parse()?;
-    let own = config.process.as_deref().cloned().unwrap_or_default();
+    let own = config.process.clone().unwrap_or_default();
     let document = args.process.as_deref().map(Document::read).transpose()?;
     let process = match &document {
         Some(document) => completed(document.parse()?, own),
@@ -67,8 +68,9 @@ pub fn run(host: &Host, args: &ExecArgs) -> Result<u8> {
         ..Handles::default()
     };
     let running = session.launch(&plan, handles)?;
-    let pid = running.process().pid;
+    let (pid, identity) = (running.process().pid, Identity::of(running.process())?);
     running.start()?;
+    identity.check_executed()?;
     let Some(mut foreground) = session.foreground else { return Ok(0) };
     let status = foreground.wait(pid, None);
     foreground.finish().and(status)
@@ -99,7 +101,7 @@ fn from_flags(args: &ExecArgs, mut own: Process) -> Process {
     }
     let groups = own.user.additional_gids().iter().flatten().chain(&args.additional_gids).copied().collect();
     own.user.set_additional_gids(Some(groups));
-    let sets = &mut own.capabilities.get_or_insert_default().0;
+    let sets = own.capabilities.get_or_insert_default();
     for name in &args.cap {
         // It is never made inheritable, which would let a file's capabilities raise it for another user.
         let ambient = sets.inheritable.contains(name).then_some(&mut sets.ambient);

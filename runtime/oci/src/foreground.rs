@@ -13,12 +13,14 @@ use rustix::fs::{OFlags, fcntl_setfl};
 use rustix::pipe::{PIPE_BUF, PipeFlags, pipe_with};
 use rustix::process::{Pid, WaitOptions, getpid, wait};
 use rustix::stdio;
-use rustix::termios::{self, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
+use rustix::termios::{self, LocalModes, OptionalActions, OutputModes, SpecialCodeIndex, Termios};
 
 use crate::notify::Relay;
 
 /// What is shown of the output that is waiting when the process has ended. Its orphans could go on for ever.
 const LAST_READS: usize = 256;
+/// To another program the key may mean something else, which makes it print again.
+const MOST_REPEATED_ENDS: usize = 64;
 
 pub struct Foreground {
     signals: SignalFd,
@@ -27,6 +29,7 @@ pub struct Foreground {
     theirs: [Option<OwnedFd>; 3],
     pumps: Vec<Pump>,
     master: Option<OwnedFd>,
+    repeated_ends: usize,
     /// The modes to give back to the caller's terminal.
     saved: Option<Termios>,
 }
@@ -58,6 +61,7 @@ impl Foreground {
             theirs: Default::default(),
             pumps: Vec::new(),
             master: None,
+            repeated_ends: 0,
             saved: None,
         };
         // The process must not hold the caller's terminal, which it could read or type into later.
@@ -143,6 +147,7 @@ impl Foreground {
             self.streams.pump(&ready[streams_at..]);
             let mut is_ready = ready[1..].iter().copied();
             self.pumps.retain_mut(|pump| is_ready.next() != Some(true) || pump.advance().is_some());
+            self.repeat_end_of_input();
             if let Some(relay) = notify.filter(|_| is_ready.next() == Some(true)) {
                 relay
                     .pass_on(getpid())
@@ -154,6 +159,19 @@ impl Foreground {
             {
                 return Ok(status);
             }
+        }
+    }
+
+    /// A line editor loses the key that ended the input when it takes the terminal over, and then prints its prompt.
+    fn repeat_end_of_input(&mut self) {
+        let has_ended =
+            self.repeated_ends < MOST_REPEATED_ENDS && !self.pumps.iter().any(|pump| pump.is_input);
+        let Some(master) = self.master.as_ref().filter(|_| has_ended) else { return };
+        if let Some(modes) =
+            termios::tcgetattr(master).ok().filter(|modes| !modes.local_modes.contains(LocalModes::ICANON))
+        {
+            let _ = rustix::io::write(master, &[modes.special_codes[SpecialCodeIndex::VEOF]]);
+            self.repeated_ends += 1;
         }
     }
 

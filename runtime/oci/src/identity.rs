@@ -1,11 +1,13 @@
 //! A process, as told apart from any later one with its pid.
 
+use std::fs::File;
+use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use aio_sys::pidfd::send_signal;
 use aio_sys::process::Child;
-use aio_sys::{Context, Errno, Result, fail};
+use aio_sys::{Context, Errno, Error, Result, fail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::{Deserialize, Serialize};
@@ -38,6 +40,17 @@ impl Identity {
             .context(|| "cannot examine the new process")
     }
 
+    /// For a process that has been started. One that died on the way may have had no means to say why.
+    pub fn check_executed(self) -> Result<()> {
+        let examined = Pid::from_raw(self.pid.max(0))
+            .and_then(|pid| examine(pid, &pidfd_open(pid, PidfdFlags::empty()).ok()?).ok());
+        if examined != Some((self, false)) {
+            return Ok(());
+        }
+        Err(Error::new("the process ended before it could execute its program")
+            .with_remedy("the seccomp profile may forbid execve, or the memory limit may be too low"))
+    }
+
     pub fn find(self) -> Result<Option<Process>> {
         let Some(pid) = Pid::from_raw(self.pid.max(0)) else { return Ok(None) };
         let found = pidfd_open(pid, PidfdFlags::empty())
@@ -63,7 +76,9 @@ impl Identity {
 
 /// Also returns whether it has executed a program.
 fn examine(pid: Pid, pidfd: &OwnedFd) -> std::io::Result<(Identity, bool)> {
-    let text = std::fs::read(format!("/proc/{pid}/stat"))?;
+    // The file claims to be empty, so `fs::read` would start with tiny reads.
+    let mut text = Vec::with_capacity(2048);
+    File::open(format!("/proc/{pid}/stat"))?.take(u64::MAX).read_to_end(&mut text)?;
     // The second field is the process's name, which may hold anything.
     let rest = text.rsplit(|byte| *byte == b')').next().unwrap_or_default();
     let field = |number: usize| {

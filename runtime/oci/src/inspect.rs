@@ -66,16 +66,10 @@ pub fn state(host: &Host, id: &Id) -> Result<()> {
 }
 
 pub fn list(host: &Host, format: Format, quiet: bool) -> Result<()> {
-    let entries = match std::fs::read_dir(&host.root) {
-        Err(error) if error.kind() == ErrorKind::NotFound && !host.root_was_named => None,
-        entries => Some(entries.context(|| format!("cannot list {}", escaped(&host.root)))?),
+    let ids = match Container::ids(host) {
+        Err(error) if error.kind() == ErrorKind::NotFound && !host.root_was_named => Vec::new(),
+        ids => ids.context(|| format!("cannot list {}", escaped(&host.root)))?,
     };
-    let mut ids: Vec<Id> = entries
-        .into_iter()
-        .flatten()
-        .filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
-        .collect();
-    ids.sort();
     let mut owners = BTreeMap::new();
     let mut summarize = |id: &Id| {
         let Some(folder) = Folder::open(host, id, false)? else { return Ok(None) };

@@ -1,6 +1,7 @@
 //! `start`, `kill`, `pause`, `resume` and `delete`.
 
 use std::path::Path;
+use std::time::Duration;
 
 use aio_launch::gate;
 use aio_sys::text::escaped;
@@ -9,16 +10,17 @@ use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 use rustix::mount::{UnmountFlags, unmount};
 use rustix::process::Pid;
 
-use crate::container::{Container, Folder, Id, Status, missing};
+use crate::container::{Container, Folder, Id, Record, Status, missing};
 use crate::hooks::{self, State};
 use crate::host::Host;
-use crate::identity::Identity;
+use crate::identity::{Identity, ends_within};
 use crate::log;
 use crate::notify::Relay;
 use crate::sockets::Address;
 
 /// The socket at which a created container waits.
 pub const GATE: &str = "start";
+const PROMPTLY: Duration = Duration::from_millis(100);
 
 /// Engines match on these words.
 pub fn not_running(id: &Id, status: Status) -> Error {
@@ -49,7 +51,14 @@ pub fn check_process(container: &Container) -> Result<()> {
     Ok(())
 }
 
+/// Hooks run in the bundle, if that is still there.
+fn enter_bundle(container: &Container) {
+    let _ = std::env::set_current_dir(&container.record.bundle);
+}
+
 pub fn after_start(container: &Container, pid: Pid) -> Result<()> {
+    container.first.map_or(Ok(()), Identity::check_executed)?;
+    enter_bundle(container);
     hooks::all(
         "poststart",
         &container.record.poststart,
@@ -100,7 +109,9 @@ pub fn delete(host: &Host, id: &Id, force: bool) -> Result<()> {
         }
         stored = folder.read()?;
     }
-    let Some((record, first, is_created)) = stored else { return folder.remove().and(absent()) };
+    let Some((record, first, is_created)) = stored else {
+        return folder.check_unused().and_then(|()| folder.remove()).and(absent());
+    };
     let container = Container { folder, record, first, is_created };
     match container.status()?.0 {
         status @ (Status::Creating | Status::Running | Status::Paused) if !force => {
@@ -114,8 +125,10 @@ pub fn delete(host: &Host, id: &Id, force: bool) -> Result<()> {
 fn stop(container: &Container) -> Result<()> {
     let Some(first) = container.first.map(Identity::find).transpose()?.flatten() else { return Ok(()) };
     first.signal(libc::SIGKILL)?;
-    if container.record.groups.is_frozen() {
-        container.record.groups.signal_all(libc::SIGKILL)?;
+    // On cgroup v1, a frozen process in any group below the container's holds up its end.
+    let groups = &container.record.groups;
+    if groups.is_frozen() || !ends_within(&first.pidfd, PROMPTLY) && groups.processes().is_ok() {
+        groups.signal_all(libc::SIGKILL)?;
     }
     first.await_end()
 }
@@ -133,6 +146,7 @@ pub fn destroy(container: &Container) -> Result<()> {
     record.mount_beneath.map_or(Ok(()), |beneath| detach_root(&record.rootfs, beneath))?;
     container.folder.remove()?;
     let state = State::of(container, Status::Stopped, None);
+    enter_bundle(container);
     for error in hooks::each("poststop", &record.poststop, &state, None).filter_map(Result::err) {
         log::warn(&error.to_string());
     }
@@ -149,6 +163,22 @@ pub fn abandon(container: &Container, error: Error) -> Error {
 pub fn mount_at(path: &Path) -> Result<u64> {
     let found = statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID);
     found.map(|found| found.stx_mnt_id).context(|| format!("cannot examine {}", escaped(path)))
+}
+
+/// Two containers' mounts on one folder of the host could not be taken off apart. Call it once the record is
+/// stored, and before anything else is made.
+pub fn check_root_is_free(host: &Host, container: &Container) -> Result<()> {
+    let Record { rootfs, mount_beneath: Some(_), .. } = &container.record else { return Ok(()) };
+    let ids = Container::ids(host).context(|| format!("cannot list {}", escaped(&host.root)))?;
+    let mut others =
+        ids.iter().filter(|id| *id != container.id()).filter_map(|id| Container::load(host, id).ok());
+    match others.find(|other| other.record.mount_beneath.is_some() && other.record.rootfs == *rootfs) {
+        Some(other) => {
+            Err(Error::new(format!("container {} has its mounts on {}", other.id(), escaped(rootfs)))
+                .with_remedy("give this one a mount namespace, or a root of its own"))
+        }
+        None => Ok(()),
+    }
 }
 
 /// For a container whose mounts are in the host's namespace.

@@ -34,6 +34,8 @@ use host::Host;
 
 /// The version of the runtime spec that is implemented.
 const SPEC_VERSION: &str = "1.3.0";
+/// Any other status of `exec` may be its command's.
+const EXEC_FAILED: u8 = 255;
 
 #[cfg(not(test))]
 aio_sys::entry_point!(main);
@@ -45,8 +47,7 @@ fn main() -> u8 {
         Ok(args) => args,
         Err(status) => return status,
     };
-    // Any other status of `exec` may be its command's.
-    let failed = if matches!(args.action, Action::Exec(_)) { 255 } else { 1 };
+    let failed = if matches!(args.action, Action::Exec(_)) { EXEC_FAILED } else { 1 };
     log::configure(&args.global).and(protected).and_then(|()| dispatch(args)).unwrap_or_else(|error| {
         log::error(&error);
         failed

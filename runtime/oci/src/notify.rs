@@ -13,7 +13,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{SendFlags, SocketAddrUnix};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
-use crate::config::{Config, Object};
+use crate::config::Config;
 use crate::container::Container;
 use crate::sockets::Address;
 
@@ -31,14 +31,14 @@ fn manager() -> Option<OsString> {
 /// Shows the container the place of the socket, if there is a manager. `folder` is the container's.
 pub fn share(config: &mut Config, folder: &Path) -> bool {
     let Some(process) = config.process.as_mut().filter(|_| manager().is_some()) else { return false };
-    process.0.env.push(format!("{VARIABLE}={INSIDE}/{SOCKET}").into());
+    process.env.push(format!("{VARIABLE}={INSIDE}/{SOCKET}").into());
     let mut mount = oci_spec::runtime::Mount::default();
     let options = ["bind", "nosuid", "noexec", "nodev", "ro"].map(Into::into);
     mount
         .set_destination(INSIDE.into())
         .set_source(Some(folder.join(FOLDER)))
         .set_options(Some(options.into()));
-    config.mounts.push(Object(mount));
+    config.mounts.push(mount);
     true
 }
 

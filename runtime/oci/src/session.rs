@@ -56,7 +56,7 @@ impl<'a> Session<'a> {
             ws_ypixel: 0,
         };
         let process = process.filter(|process| process.terminal == Some(true));
-        self.terminal = process.map(|process| process.console_size.as_deref().map(size));
+        self.terminal = process.map(|process| process.console_size.as_ref().map(size));
         match (self.terminal.is_some() && self.is_detached, self.connections.console_socket.is_some()) {
             (true, false) => fail!("a detached process with a terminal needs --console-socket"),
             (false, true) => fail!("--console-socket is only for a detached process with a terminal"),

@@ -79,7 +79,13 @@ pub fn switch_to(view: BorrowedFd<'_>) -> io::Result<()> {
     check(unsafe {
         addresses[5] = libc::sbrk(0) as u64;
         let layout = Layout { addresses, auxiliary_vector: 0, auxiliary_bytes: 0, program: file.as_raw_fd() };
-        libc::prctl(libc::PR_SET_MM, libc::PR_SET_MM_MAP as usize, &raw const layout, size_of::<Layout>(), 0_usize)
+        libc::prctl(
+            libc::PR_SET_MM,
+            libc::PR_SET_MM_MAP as usize,
+            &raw const layout,
+            size_of::<Layout>(),
+            0_usize,
+        )
     })?;
     Ok(())
 }
@@ -100,7 +106,8 @@ unsafe fn remap(file: &File) -> io::Result<()> {
             // call, this thread writes only to its stack, and the program has no signal handler that writes.
             unsafe {
                 let flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE;
-                let copy = mapped(libc::mmap(std::ptr::null_mut(), length, PROT_READ | PROT_WRITE, flags, -1, 0))?;
+                let copy =
+                    mapped(libc::mmap(std::ptr::null_mut(), length, PROT_READ | PROT_WRITE, flags, -1, 0))?;
                 copy.copy_from_nonoverlapping(at, length);
                 mapped(libc::mremap(copy, length, length, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED, at))?;
             }
@@ -108,7 +115,9 @@ unsafe fn remap(file: &File) -> io::Result<()> {
             let access = if header.p_flags & libc::PF_X == 0 { PROT_READ } else { PROT_READ | PROT_EXEC };
             let offset = (header.p_offset as usize / page * page) as libc::off_t;
             // SAFETY: the pages are replaced in one call by the same pages of the same file.
-            mapped(unsafe { libc::mmap(at, length, access, MAP_PRIVATE | MAP_FIXED, file.as_raw_fd(), offset) })?;
+            mapped(unsafe {
+                libc::mmap(at, length, access, MAP_PRIVATE | MAP_FIXED, file.as_raw_fd(), offset)
+            })?;
         }
     }
     for Segment { addresses, header, .. } in segments(libc::PT_GNU_RELRO) {

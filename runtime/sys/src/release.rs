@@ -95,5 +95,9 @@ const PPOLL: libc::c_long = if cfg!(target_pointer_width = "64") { libc::SYS_ppo
 fn read_only_pages() -> Vec<(usize, usize)> {
     let page = rustix::param::page_size();
     let read_only = crate::program::segments(libc::PT_LOAD).filter(|segment| !segment.is_writable);
-    read_only.map(|Segment { addresses, .. }| (addresses.start.next_multiple_of(page), addresses.end / page * page)).collect()
+    read_only
+        .map(|Segment { addresses, .. }| {
+            (addresses.start.next_multiple_of(page), addresses.end / page * page)
+        })
+        .collect()
 }

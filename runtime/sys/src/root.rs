@@ -8,7 +8,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
-use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
 type Result<T, E = Errno> = std::result::Result<T, E>;
@@ -43,6 +43,15 @@ impl Root {
             .map(|_| fs::openat2(&self.0, path, flags, Mode::empty(), resolve))
             .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
             .unwrap_or(Err(Errno::AGAIN))
+    }
+
+    /// Whether `found` is this very folder, on the same mount.
+    pub fn is(&self, found: &OwnedFd) -> Result<bool> {
+        let place = |fd: &OwnedFd| {
+            fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)
+                .map(|found| (found.stx_mnt_id, found.stx_ino))
+        };
+        Ok(place(&self.0)? == place(found)?)
     }
 
     /// Reads a regular file of at most `limit` bytes. A FIFO or a device is refused without being opened.

@@ -186,3 +186,25 @@ fn seeded_mutations_never_panic_or_hang(b: &Bundle) {
     }
     b.is_clean();
 }
+
+#[apply(root_only)]
+fn a_key_matches_in_any_case_as_it_does_in_runc(b: &Bundle) {
+    b.set("/process/user", json!({"UID": 12, "Gid": 34, "additionalGIDs": [7]}));
+    b.unset("/root/readonly").set("/root/readOnly", json!(true)).push("/process/env", json!("uid=kept"));
+    b.run("id -u; id -G; echo $uid; awk '$2 == \"/\" { print substr($4, 1, 2) }' /proc/mounts")
+        .prints("12\n34 7\nkept\nro");
+    b.set("/process/user/uid", json!(5)).run("echo ran").rejected("duplicate field `uid`");
+}
+
+#[apply(user_only)]
+fn an_array_is_no_object_and_a_bad_limit_has_a_position(b: &Bundle) {
+    let plain = b.config();
+    for (pointer, value, path) in [
+        ("/linux/resources/pids", json!([5]), "linux.resources.pids"),
+        ("/process/rlimits", json!([["RLIMIT_NOFILE", 9, 9]]), "process.rlimits[0]"),
+        ("/linux/resources/memory/limit", json!(-5), "linux.resources.memory.limit"),
+    ] {
+        b.edit(|config| *config = plain.clone()).set(pointer, value);
+        b.run("echo ran").rejected("config.json").says(path).says("at line");
+    }
+}

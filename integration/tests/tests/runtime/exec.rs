@@ -157,3 +157,8 @@ fn it_needs_no_proc_in_the_container(b: &Bundle) {
     b.edit(|config| drop(config["mounts"].as_array_mut().unwrap().remove(0)));
     b.set("/process/oomScoreAdj", json!(900)).launch().exec("", "ls /proc; echo ran").prints("ran");
 }
+
+#[apply(user_only)]
+fn a_wrong_flag_value_has_a_status_that_no_command_is_likely_to(b: &Bundle) {
+    b.launch().exec("--user nobody", "true").exits(255).says("nobody");
+}

@@ -194,3 +194,18 @@ fn closed_streams_never_become_the_runtimes_own_files(b: &Bundle) {
     b.host("$RT --log $SCRATCH/log run $ID <&- >&- 2>&-; cat $IMAGE/tmp/kinds")
         .prints("character special file character special file");
 }
+
+/// The state names the hooks that `delete` runs on the host.
+#[apply(both)]
+fn a_waiting_runtime_holds_no_file_of_the_host(b: &Bundle) {
+    let pid = b.create().pid();
+    let held = b.host(&format!("find /proc/{pid}/fd -type l ! -name '[012]' -printf '%l\\n'"));
+    held.ok().shows("socket:").never_mentions("/");
+}
+
+#[apply(root_only)]
+fn every_mapping_of_a_waiting_runtime_leads_to_the_read_only_view(b: &Bundle) {
+    let pid = b.create().pid();
+    b.host(&format!("readlink /proc/{pid}/exe /proc/{pid}/map_files/* | sort -u")).prints("/");
+    b.host(&format!("test -w /proc/{pid}/exe || echo read-only")).prints("read-only");
+}

@@ -136,3 +136,10 @@ fn a_hook_that_cannot_start_is_named(b: &Bundle) {
     b.set("/hooks/prestart", json!([{"path": "/absent/hook"}])).run("echo ran").rejected("/absent/hook");
     b.is_clean();
 }
+
+#[apply(both)]
+fn the_runtimes_own_hooks_run_in_the_bundle(b: &Bundle) {
+    let hook = json!([{"path": "/bin/sh", "args": ["sh", "-c", "ls config.json >> notes"]}]);
+    b.set("/hooks", json!({"createRuntime": hook, "poststart": hook, "poststop": hook})).create();
+    b.host("(cd /; $RT start $ID; $RT delete --force $ID); uniq -c notes | xargs").prints("3 config.json");
+}

@@ -217,3 +217,13 @@ fn a_damaged_state_hides_no_other_container(b: &Bundle) {
     b.runtime("state $ID.bad").rejected("");
     b.runtime("list -q").prints(b.id());
 }
+
+#[apply(both)]
+fn another_runtimes_container_is_neither_deleted_nor_replaced(b: &Bundle) {
+    b.host("mkdir -p $ROOT/$ID; echo {} > $ROOT/$ID/state.json").ok();
+    for command in ["delete --force $ID", "run $ID"] {
+        b.runtime(command).rejected("not aio-runtime's");
+        b.host("ls $ROOT/$ID").prints("state.json");
+    }
+    b.host("rm -r $ROOT/$ID").ok();
+}

@@ -164,3 +164,22 @@ fn tmpcopyup_does_not_hang_on_a_fifo_or_a_loop(b: &Bundle) {
     b.host("cd $IMAGE/tmp; mkfifo pipe; ln -s loop loop; ln -s . here; echo kept > file").ok();
     b.mount("tmpfs", "tmpfs", "/tmp", &["tmpcopyup"]).run("cat /tmp/here/file").prints("kept");
 }
+
+/// A process that joins later takes the topmost mount on the root for its own.
+#[apply(both)]
+fn a_link_to_the_root_is_no_mount_point(b: &Bundle) {
+    b.host("ln -s / $IMAGE/data").ok();
+    let plain = b.config();
+    b.mount("bind", ".", "/data", &["bind"]).run("echo ran").rejected("link to the root");
+    b.edit(|config| *config = plain.clone())
+        .mount("tmpfs", "tmpfs", "/data", &[])
+        .run("echo ran")
+        .rejected("link to the root");
+    for list in ["/linux/readonlyPaths", "/linux/maskedPaths"] {
+        b.edit(|config| *config = plain.clone())
+            .set(list, json!(["/data"]))
+            .run("echo ran")
+            .rejected("/data");
+    }
+    b.is_clean();
+}

@@ -95,11 +95,16 @@ fn a_user_namespace_is_joined_with_those_that_it_owns(b: &Bundle) {
 /// Podman makes the network namespace first, and it belongs to the host.
 #[apply(root_only)]
 fn a_namespace_of_the_host_is_joined_before_a_new_user_namespace(b: &Bundle) {
-    let path = format!("/proc/{}/ns/net", first_container(b));
-    join(b, "network", &path).map_ids(&[(0, 3_000_000, 100)], &[(0, 3_000_000, 100)]);
-    let expected = b.host(&format!("readlink {path}"));
-    b.run(&link("net")).prints(expected.text());
-    b.script("sleep 600").launch().exec("", &link("net")).prints(expected.text());
+    let (pid, plain) = (first_container(b), b.config());
+    for (kind, name) in [("network", "net"), ("cgroup", "cgroup")] {
+        let path = format!("/proc/{pid}/ns/{name}");
+        join(b.edit(|config| *config = plain.clone()), kind, &path);
+        b.map_ids(&[(0, 3_000_000, 100)], &[(0, 3_000_000, 100)]);
+        let expected = b.host(&format!("readlink {path}"));
+        b.run(&link(name)).prints(expected.text());
+        b.script("sleep 600").launch().exec("", &link(name)).prints(expected.text());
+        b.runtime("delete --force $ID").ok();
+    }
 }
 
 #[apply(root_only)]
@@ -195,5 +200,14 @@ fn a_network_device_moves_in_with_its_address(b: &Bundle) {
     with_veth("$RT run $ID").rejected("absent");
     b.set("/linux/netDevices", json!({"far": {}})).without_namespace("network");
     with_veth("$RT run $ID").rejected("namespace");
+    b.is_clean();
+}
+
+#[apply(root_only)]
+fn two_containers_cannot_have_their_mounts_on_one_folder_of_the_host(b: &Bundle) {
+    b.without_namespace("mount").launch().set("/linux/cgroupsPath", json!(format!("/{}/other", b.id())));
+    b.runtime("run other").rejected("has its mounts on");
+    b.exec("", "ls /proc/1/comm").prints("/proc/1/comm");
+    b.runtime("delete --force $ID").ok();
     b.is_clean();
 }

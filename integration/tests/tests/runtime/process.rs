@@ -180,3 +180,18 @@ fn the_tightest_limits_still_start(b: &Bundle) {
     b.set("/process/args", json!(["sleep", "600"])).create().runtime("start $ID").ok();
     b.runtime("exec $ID echo ran").prints("ran");
 }
+
+#[apply(root_only)]
+fn what_takes_the_machines_root_is_set_for_another_user(b: &Bundle) {
+    if std::env::var_os("AIO_GUEST").is_none() {
+        return skip("it takes CAP_SYS_RESOURCE and a real-time budget, so it runs in the guest");
+    }
+    b.set("/process/user", json!({"uid": 12, "gid": 34})).set("/process/oomScoreAdj", json!(-900));
+    b.set("/process/rlimits", json!([{"type": "RLIMIT_NOFILE", "soft": 1_000_000, "hard": 1_000_000}]));
+    b.set("/process/scheduler", json!({"policy": "SCHED_FIFO", "priority": 7}));
+    in_run_and_exec(
+        b,
+        "cut -d' ' -f40,41 /proc/self/stat; cat /proc/self/oom_score_adj; ulimit -Hn",
+        "7 1\n-900\n1000000",
+    );
+}

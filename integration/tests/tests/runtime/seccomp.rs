@@ -214,3 +214,25 @@ fn a_filter_without_no_new_privileges_leaves_no_capability_behind(b: &Bundle) {
     b.run("echo $(grep -E '^(CapPrm|NoNewPrivs|Seccomp):' /proc/self/status | cut -f2)")
         .prints("0000000000000000 0 2");
 }
+
+#[apply(both)]
+fn a_profile_that_leaves_no_way_to_start_or_to_say_so_is_an_error(b: &Bundle) {
+    b.script("sleep 600").set("/linux/seccomp", json!({"defaultAction": "SCMP_ACT_ERRNO", "syscalls": [{"names": ["exit", "exit_group"], "action": "SCMP_ACT_ALLOW"}]}));
+    b.runtime("run $ID").rejected("may forbid execve");
+    b.create().exec("", "true").exits(255).says("may forbid execve");
+}
+
+/// Nothing answers these, so the first one would wait for ever.
+#[apply(both)]
+fn handing_over_the_listener_takes_no_call_of_a_thread_library(b: &Bundle) {
+    let inbox = b.inbox("agent");
+    filter(
+        b,
+        json!([{"names": ["futex", "getcpu", "sched_yield", "sched_setaffinity"], "action": "SCMP_ACT_NOTIFY"}]),
+    );
+    b.set("/linux/seccomp/listenerPath", json!(inbox.path)).launch().awaits_output("started");
+    for _ in 0..rounds(10) {
+        let _listener = inbox.receive();
+        b.exec("", "echo ran").prints("ran");
+    }
+}

@@ -111,3 +111,9 @@ fn piped_input_reaches_a_foreground_terminal(b: &Bundle) {
     with_terminal(b, "read word; echo got $word");
     b.terminal("echo hello | $RT run $ID").finish().ok().shows("got hello");
 }
+
+#[apply(both)]
+fn the_end_of_input_reaches_a_shell_that_edits_its_lines(b: &Bundle) {
+    with_terminal(b, "sleep 0.1; exec sh -i");
+    b.host("echo 'echo $((6 * 7))' | $RT run $ID").ok().shows("42");
+}

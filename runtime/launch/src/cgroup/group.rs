@@ -1,16 +1,17 @@
 //! One folder of a cgroup filesystem: reading it, writing it, and removing it.
 
+use std::ffi::OsStr;
 use std::fmt::{self, Display};
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use aio_sys::{Context, Errno, Result, text};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Access, AtFlags, CWD, Mode};
+use rustix::fs::{Access, AtFlags, CWD, Dir, Mode, OFlags};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
@@ -20,6 +21,8 @@ use super::layout::Controller;
 const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 /// How many pidfds are open at once, well under the usual limit of 1,024 descriptors.
 pub const PIN_BATCH: usize = 128;
+/// Leaves room for a file's name within `PATH_MAX`.
+const LONGEST_PATH: usize = 3072;
 const USUAL_FILE_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -49,15 +52,71 @@ impl Group {
             .map(|entry| Self(entry.path()))
     }
 
-    /// This group and all those below it, each before its children.
-    pub fn tree(&self) -> Vec<Self> {
-        let mut tree = vec![self.clone()];
-        let mut visited = 0;
-        while let Some(children) = tree.get(visited).map(|group| group.children().collect::<Vec<_>>()) {
-            tree.extend(children);
-            visited += 1;
+    /// Visits the groups below this one, each after its children, and then this one. A container can nest them
+    /// deeper than a path reaches, so what `visit` gets for a very deep one lasts only for that call.
+    pub fn walk(&self, mut visit: impl FnMut(&Self) -> Result<()>) -> Result<()> {
+        let open = |from: BorrowedFd<'_>, name: &Path| {
+            rustix::fs::openat(
+                from,
+                name,
+                OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC,
+                Mode::empty(),
+            )
+        };
+        let children = |folder: &OwnedFd| -> Vec<PathBuf> {
+            let entries = Dir::read_from(folder).into_iter().flatten().flatten();
+            let names = entries.filter(|entry| entry.file_type().is_dir());
+            let names = names.map(|entry| PathBuf::from(OsStr::from_bytes(entry.file_name().to_bytes())));
+            names.filter(|name| name.file_name().is_some()).collect()
+        };
+        let Ok(mut folder) = open(CWD, &self.0) else { return visit(self) };
+        let (mut path, mut unvisited) = (self.0.clone(), vec![children(&folder)]);
+        loop {
+            if let Some(name) = unvisited.last_mut().and_then(Vec::pop) {
+                // It may have been removed meanwhile.
+                if let Ok(child) = open(folder.as_fd(), &name) {
+                    unvisited.push(children(&child));
+                    path.push(name);
+                    folder = child;
+                }
+                continue;
+            }
+            unvisited.pop();
+            if unvisited.is_empty() {
+                return visit(self);
+            }
+            folder = open(folder.as_fd(), "..".as_ref())
+                .context(|| format!("cannot list the groups in {self}"))?;
+            let nearby = || Self::at(format!("/proc/self/fd/{}", folder.as_raw_fd()));
+            visit(&match path.file_name().filter(|_| path.as_os_str().len() > LONGEST_PATH) {
+                Some(name) => nearby().child(name),
+                None => Self::at(&path),
+            })?;
+            path.pop();
         }
-        tree
+    }
+
+    /// The processes of this group and of all below it.
+    pub fn all_processes(&self) -> Result<Vec<i32>> {
+        let mut all = Vec::new();
+        self.walk(|group| {
+            all.extend(group.processes());
+            Ok(())
+        })?;
+        Ok(all)
+    }
+
+    /// This group or one below it, of those that `is_wanted`.
+    pub fn find(&self, is_wanted: impl Fn(&Self) -> bool) -> Option<Self> {
+        let mut found = None;
+        let _ = self.walk(|group| {
+            found = Some(group)
+                .filter(|group| group.0.starts_with(&self.0) && is_wanted(group))
+                .cloned()
+                .or(found.take());
+            Ok(())
+        });
+        found
     }
 
     /// The groups above this one, nearest first, as far as the mount shows them.
@@ -137,19 +196,30 @@ impl Group {
 
     fn remove_by(&self, deadline: Instant) -> Result<()> {
         loop {
-            match rustix::fs::rmdir(&self.0) {
-                Ok(()) | Err(Errno::NOENT | Errno::NODEV) => return Ok(()),
-                Err(Errno::BUSY) if Instant::now() < deadline => {}
-                failure => return failure.context(|| format!("cannot remove the cgroup {self}")),
+            if self.try_to_remove(deadline)? {
+                return Ok(());
             }
-            if self.has("cgroup.events") {
+            let is_v2 = self.has("cgroup.events");
+            if is_v2 {
                 self.kill_v2(deadline);
-            } else {
-                self.kill_v1(deadline);
             }
-            self.children().try_for_each(|child| child.remove_by(deadline))?;
+            self.walk(|group| {
+                if !is_v2 {
+                    group.kill_v1(deadline);
+                }
+                if group == self { Ok(()) } else { group.try_to_remove(deadline).map(drop) }
+            })?;
             // A process that has exited can hold its group until it has left its CPU, with no event on v1.
             std::thread::yield_now();
+        }
+    }
+
+    /// Returns false if the group is busy, and there is time left.
+    fn try_to_remove(&self, deadline: Instant) -> Result<bool> {
+        match rustix::fs::rmdir(&self.0) {
+            Ok(()) | Err(Errno::NOENT | Errno::NODEV) => Ok(true),
+            Err(Errno::BUSY) if Instant::now() < deadline => Ok(false),
+            Err(errno) => Err(errno).context(|| format!("cannot remove the cgroup {self}")),
         }
     }
 

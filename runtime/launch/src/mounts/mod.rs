@@ -308,6 +308,10 @@ impl Builder<'_> {
             None => root.resolve_without_links(path, OFlags::PATH | OFlags::NOFOLLOW),
         };
         match found {
+            // A mount on top of it would be the root of any process that joins later.
+            Ok(found) if self.place.is_some() && path.parent().is_some() && root.is(&found)? => {
+                Err(Errno::LOOP)
+            }
             Err(Errno::NOENT) => Ok(None),
             Err(Errno::NOTDIR) if self.place.is_some() => Ok(None),
             found => found.map(Some),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use aio_sys::mount::{Change, change};
 use aio_sys::text::escaped;
-use aio_sys::{Context, Errno, Error, Result, Root, fail};
+use aio_sys::{Cause, Context, Errno, Error, Result, Root, fail};
 use rustix::fs::{self, Mode, OFlags, StatVfsMountFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags};
 use rustix::process::Pid;
@@ -30,8 +30,15 @@ pub fn mount(setup: &Setup<'_>, root: &mut Root, mount: &Verbatim, at: usize) ->
         Origin::Bind { path, recursive, id_map } => {
             let tree = match id_map {
                 Some(_) => ask(setup, Some(at)),
-                None => open_source(setup, path, Some(at))
-                    .and_then(|source| clone_mount(&source, *recursive).context(|| "cannot bind it")),
+                None => open_source(setup, path, Some(at)).and_then(|source| {
+                    clone_mount(&source, *recursive).context(|| "cannot bind it").map_err(|error| match error
+                        .errno()
+                    {
+                        Some(Errno::INVAL) if !recursive => error
+                            .with_remedy("in a user namespace, a folder with mounts below it needs rbind"),
+                        _ => error,
+                    })
+                }),
             };
             Some(bind(root, mount, tree.context(|| format!("its source {}", escaped(path)))?)?)
         }
@@ -81,12 +88,14 @@ fn new_filesystem(root: &Root, mount: &Verbatim) -> Result<Option<OwnedFd>> {
     let target = existing
         .filter(|_| !is_kernels)
         .map_or_else(|| mount_point(root, &mount.target, true, is_kernels), Ok)?;
-    check_proc(mount, &target, kind == "proc")?;
+    check_target(root, mount, &target, kind == "proc")?;
     let seals = *copy_up && flags.contains(MountFlags::RDONLY);
     flags.set(MountFlags::RDONLY, flags.contains(MountFlags::RDONLY) && !seals);
     let Ok(data) = CString::new(options.as_str()) else { fail!("an option holds a NUL byte") };
-    mount::mount(device, path_of(&target), kind, flags, data.as_c_str())
-        .context(|| format!("the kernel refused a new {kind} with the options {options:?}"))?;
+    mount::mount(device, path_of(&target), kind, flags, data.as_c_str()).map_err(|errno| match errno {
+        Errno::NODEV => Error::new(format!("the kernel has no filesystem of the type {kind:?}")),
+        errno => errno.explain(format!("the kernel refused a new {kind} with the options {options:?}")),
+    })?;
     if !copy_up {
         return Ok(None);
     }
@@ -100,12 +109,12 @@ fn new_filesystem(root: &Root, mount: &Verbatim) -> Result<Option<OwnedFd>> {
 
 fn bind(root: &Root, mount: &Verbatim, tree: OwnedFd) -> Result<OwnedFd> {
     let target = mount_point(root, &mount.target, is_dir(&tree), false)?;
-    check_proc(mount, &target, procfs::holds(tree.as_fd()))?;
+    check_target(root, mount, &target, procfs::holds(tree.as_fd()))?;
     attach(&tree, &target).map_err(|errno| match errno {
         Errno::INVAL if is_dir(&target) != is_dir(&tree) => {
             Error::new("the source is a file and the mount point a folder: not a directory")
         }
-        errno => aio_sys::Cause::explain(errno, "cannot bind it".into()),
+        errno => errno.explain("cannot bind it".into()),
     })?;
     if mount.flags != Bits::default() {
         set_flags(&tree, mount.flags)?;
@@ -113,8 +122,12 @@ fn bind(root: &Root, mount: &Verbatim, tree: OwnedFd) -> Result<OwnedFd> {
     Ok(tree)
 }
 
-/// Programs take what they read in `/proc` as the kernel's word, and a link in the image could lead there.
-fn check_proc(mount: &Verbatim, target: &OwnedFd, is_procfs: bool) -> Result<()> {
+/// A link in the image could lead to `/proc`, whose files programs take as the kernel's word, or to the root,
+/// whose topmost mount is what a process that joins later gets.
+fn check_target(root: &Root, mount: &Verbatim, target: &OwnedFd, is_procfs: bool) -> Result<()> {
+    if mount.target.parent().is_some() && root.is(target).context(|| "cannot examine the mount point")? {
+        fail!("it is a link to the root");
+    }
     let is_allowed = match mount.target == Path::new("/proc") {
         true => is_procfs,
         false => mount.may_cover_proc || !procfs::holds(target.as_fd()),

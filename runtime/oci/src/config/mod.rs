@@ -1,5 +1,6 @@
 //! Reading `config.json` and `process.json`, with errors that say where the fault is.
 
+mod go;
 mod model;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use rustix::fs::OFlags;
 use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
 
+use self::go::AsInGo;
 pub use self::model::*;
 
 pub const MAX_BYTES: u64 = 16 << 20;
@@ -72,9 +74,9 @@ impl Document {
             fail!("{file} is nested deeper than the limit of {MAX_DEPTH} levels {position}");
         }
         // Keeping track of the path takes time, so it is left to a second attempt.
-        serde_json::from_str::<Object<T>>(&self.text).map(|object| object.0).map_err(|plain| {
+        serde_json::from_str::<AsInGo<T>>(&self.text).map(|parsed| parsed.0).map_err(|plain| {
             let mut parser = serde_json::Deserializer::from_str(&self.text);
-            match serde_path_to_error::deserialize::<_, Object<T>>(&mut parser) {
+            match serde_path_to_error::deserialize::<_, AsInGo<T>>(&mut parser) {
                 Err(error) => Error::new(format!("{file}: {error}")),
                 Ok(_) => Error::new(format!("{file}: {plain}")),
             }
@@ -94,7 +96,7 @@ impl Document {
                 }
                 Err(_) => serde_json::from_str::<BTreeMap<String, &RawValue>>(value)
                     .ok()
-                    .and_then(|mut all| all.remove(step)),
+                    .and_then(|all| Some(all.into_iter().find(|(key, _)| key.eq_ignore_ascii_case(step))?.1)),
             };
             let Some(inner) = inner else { break };
             value = inner.get();

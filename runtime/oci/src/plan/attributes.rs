@@ -35,9 +35,9 @@ pub fn resolve(config: &Config, process: &Process, keyring: Option<&str>) -> Res
         // An engine may be pinned to a few CPUs, which its containers should not be.
         cpus: Some((0..CpuSet::MAX_CPU).collect()),
         scheduling: process.scheduler.as_ref().map(scheduling).transpose()?,
-        io_priority: process.io_priority.as_deref().map(io_priority).transpose()?,
-        personality: config.linux.personality.as_deref().map(personality).transpose()?,
-        memory_policy: config.linux.memory_policy.as_deref().map(memory_policy).transpose()?,
+        io_priority: process.io_priority.as_ref().map(io_priority).transpose()?,
+        personality: config.linux.personality.as_ref().map(personality).transpose()?,
+        memory_policy: config.linux.memory_policy.as_ref().map(memory_policy).transpose()?,
         apparmor_profile: labels::apparmor_profile(process)?,
         selinux_label: labels::selinux_label(process)?,
     })

@@ -43,7 +43,7 @@ pub fn for_create(inputs: &Inputs<'_>) -> Result<Plan> {
     let mut plan = Plan::default();
     namespaces::resolve(config, &mut plan)?;
     sysctl::resolve(&config.linux.sysctl, &mut plan)?;
-    let process = config.process.as_deref();
+    let process = config.process.as_ref();
     plan.process = process::resolve(host, config, process, &plan, inputs.keyring)?;
     plan.base = Base::InPlace(root(inputs, &plan)?);
 
@@ -70,20 +70,19 @@ pub fn for_create(inputs: &Inputs<'_>) -> Result<Plan> {
     steps.extend(seals);
     steps.extend(config.linux.readonly_paths.iter().map(|path| Step::ReadOnly(Path::new("/").join(path))));
     steps.extend(config.linux.masked_paths.iter().cloned().map(Step::Mask));
-    let first_in_need = steps.iter().position(|step| needs_groups(step, inputs.groups));
+    let first_in_need = steps.iter().position(|step| !is_independent_of_groups(step));
     steps.insert(first_in_need.unwrap_or(steps.len()), Step::JoinGroups);
     Ok(plan)
 }
 
-/// The steps before the first such one are taken while the cgroups are being made. Those cost only what
-/// `config.json` says, and open no device that the rules could deny.
-fn needs_groups(step: &Step, groups: &Groups) -> bool {
+/// Whether the step may be taken while the cgroups are being made: it costs only what `config.json` says, opens
+/// no device, and cannot lead to one of them.
+fn is_independent_of_groups(step: &Step) -> bool {
     match step {
-        Step::Verbatim(Verbatim { origin: Origin::Filesystem { kind, copy_up, .. }, .. }) => {
-            *copy_up || !matches!(kind.as_str(), "proc" | "sysfs" | "tmpfs" | "devpts" | "mqueue")
+        Step::Verbatim(Verbatim { origin: Origin::Filesystem { kind, copy_up: false, .. }, .. }) => {
+            matches!(kind.as_str(), "proc" | "sysfs" | "tmpfs" | "devpts" | "mqueue")
         }
-        Step::Verbatim(Verbatim { origin: Origin::Bind { path, .. }, .. }) => groups.holds(path),
-        step => matches!(step, Step::Attend),
+        step => matches!(step, Step::Node(_) | Step::Create(_)),
     }
 }
 

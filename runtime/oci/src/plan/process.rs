@@ -37,7 +37,7 @@ pub fn resolve(
     let user = &process.user;
     let groups = user.additional_gids().iter().flatten().map(|gid| id("process.user.additionalGids", *gid));
     let mut confinement = Confinement {
-        capabilities: capabilities::resolve(process.capabilities.as_deref(), plan.has(Namespace::User)),
+        capabilities: capabilities::resolve(process.capabilities.as_ref(), plan.has(Namespace::User)),
         may_gain_privileges: process.no_new_privileges != Some(true),
         ..Confinement::default()
     };

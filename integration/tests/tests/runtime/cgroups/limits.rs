@@ -121,3 +121,13 @@ fn a_kernel_memory_limit_gives_a_warning(b: &Bundle) {
     b.set("/linux/resources/memory/kernel", json!(64 * MIB));
     b.run("echo ran").prints("ran").says("warning").says("memory.kernel");
 }
+
+#[apply(root_only)]
+fn what_tmpcopyup_copies_counts_towards_the_memory_limit(b: &Bundle) {
+    b.host("mkdir $IMAGE/big; head -c 24M /dev/zero > $IMAGE/big/file").ok();
+    b.mount("tmpfs", "tmpfs", "/big", &["tmpcopyup"]).run("echo ran").prints("ran");
+    b.set("/linux/resources/memory", json!({"limit": 8 * MIB, "swap": 8 * MIB}))
+        .run("echo ran")
+        .rejected("memory");
+    b.is_clean();
+}

@@ -150,3 +150,38 @@ fn pausing_freezes_the_group(b: &Bundle) {
     b.runtime("resume $ID").ok();
     has(b, &[(file, thawed)]);
 }
+
+#[apply(root_only)]
+fn a_frozen_sub_group_cannot_hold_up_the_end_of_the_pid_namespace(b: &Bundle) {
+    let sub = group(b.launch(), "freezer").join("sub");
+    fs::create_dir(&sub).unwrap();
+    b.detached(&format!("exec --detach --cgroup {}sub $ID sleep 600", by_version("freezer:", ""))).ok();
+    let (file, frozen) = by_version(("freezer.state", "FROZEN"), ("cgroup.freeze", "1"));
+    fs::write(sub.join(file), frozen).unwrap();
+    b.runtime("delete --force $ID").ok();
+    b.is_clean();
+}
+
+#[apply(root_only)]
+fn groups_that_are_nested_deeper_than_a_path_reaches_are_listed_and_removed(b: &Bundle) {
+    let top = group(b.without_namespace("pid").launch(), "freezer");
+    b.detached("exec --detach --pid-file pid $ID sleep 600").ok();
+    let pid: u64 = b.host("cat pid").text().parse().unwrap();
+    let name = "n".repeat(200);
+    let nest = format!("for _ in $(seq 25); do mkdir {name} x; cd -P {name}; done 2> /dev/null");
+    b.host(&format!("cd {}; {nest}; echo {pid} > cgroup.procs", top.display())).ok();
+    assert!(b.runtime("ps --format json $ID").json().as_array().unwrap().contains(&json!(pid)));
+    b.runtime("delete --force $ID").ok();
+    b.is_clean();
+}
+
+/// The groups are made while the process mounts.
+#[apply(root_only)]
+fn the_containers_own_group_is_there_to_be_bound_and_protected(b: &Bundle) {
+    let own = hierarchy("pids").join(b.id()).join("main");
+    b.host(&format!("ln -s {} own", own.display())).ok();
+    b.set("/linux/resources/pids/limit", json!(9)).mount("bind", "own", "/own", &["bind"]);
+    b.set("/linux/readonlyPaths", json!(["/own/pids.max"]))
+        .script("echo 99 > /own/pids.max || cat /own/pids.max");
+    b.host(&format!("for _ in $(seq {}); do $RT run $ID; done | sort -u", rounds(10))).prints("9");
+}

@@ -82,6 +82,9 @@ fn a_failed_creation_leaves_no_unit(b: &Bundle) {
     if use_systemd(b) {
         b.set("/linux/resources/cpu/cpus", json!("99999")).run("echo ran").rejected("cpu.cpus");
         assert_eq!(property(b, "LoadState"), "not-found");
+        b.unset("/linux/resources/cpu").mount("tmpfs", "tmpfs", "/tmp", &["size=wrong"]);
+        b.run("echo ran").rejected("size=wrong");
+        assert_eq!(property(b, "LoadState"), "not-found");
         b.is_clean();
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt::{self, Display};
 use std::io::Write;
 
-use aio_sys::{Context, Errno, Error, Result, fail};
+use aio_sys::{Cause, Context, Errno, Error, Kind, Result, fail};
 use oci_spec::runtime::{LinuxDeviceCgroup, LinuxDeviceType};
 
 use super::{Groups, Warn, device_filter};
@@ -36,7 +36,10 @@ impl Policy {
     pub fn of(rules: &[LinuxDeviceCgroup]) -> Result<Option<Self>> {
         let mut policy = Self::default();
         for (index, rule) in rules.iter().enumerate() {
-            policy.add(rule).context(|| format!("cannot apply linux.resources.devices[{index}]"))?;
+            let path = || format!("linux.resources.devices[{index}]");
+            policy.add(rule).map_err(|error| {
+                error.explain(format!("cannot apply {}", path())).with_kind(Kind::Setting(path()))
+            })?;
         }
         Ok((!rules.is_empty()).then_some(policy))
     }

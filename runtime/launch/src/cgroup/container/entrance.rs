@@ -167,7 +167,7 @@ impl Member {
         let passes_on =
             self.group.read("cgroup.subtree_control").is_some_and(|names| !names.trim().is_empty());
         let holds_init = |group: &Group| group.processes().contains(&init.as_raw_nonzero().get());
-        let inits = passes_on.then(|| self.group.tree().into_iter().find(holds_init));
+        let inits = passes_on.then(|| self.group.find(holds_init));
         inits.flatten().unwrap_or_else(|| self.group.clone())
     }
 }

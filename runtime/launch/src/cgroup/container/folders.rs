@@ -89,8 +89,8 @@ impl Member {
     }
 
     pub(super) fn check_vacant(&self) -> Result<()> {
-        match self.group.tree().iter().map(|group| group.processes().len()).sum() {
-            0_usize => Ok(()),
+        match self.group.all_processes()?.len() {
+            0 => Ok(()),
             1 => Err(claim::in_use(&self.group, "it holds a process")),
             count => Err(claim::in_use(&self.group, &format!("it holds {count} processes"))),
         }

@@ -215,11 +215,6 @@ impl Groups {
         self.members.iter().chain(&self.inherited).map(Member::hierarchy).collect()
     }
 
-    /// Whether `path` is in one of the container's own groups.
-    pub fn holds(&self, path: &Path) -> bool {
-        self.members.iter().any(|member| path.starts_with(member.group.path()))
-    }
-
     /// The container's own group in the hierarchy that has `controller`, by its v1 name.
     pub fn hierarchy_of(&self, controller: &str) -> Option<Hierarchy> {
         self.member(controller).or_else(|| self.v2().filter(|_| self.unified)).map(Member::hierarchy)

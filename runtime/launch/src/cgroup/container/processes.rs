@@ -42,7 +42,7 @@ impl Groups {
     /// In ascending order, with those of sub-groups.
     pub fn processes(&self) -> Result<Vec<i32>> {
         let Some(anchor) = self.anchor_if_held()? else { return Ok(Vec::new()) };
-        let all: BTreeSet<_> = anchor.group.tree().iter().flat_map(Group::processes).collect();
+        let all: BTreeSet<_> = anchor.group.all_processes()?.into_iter().collect();
         Ok(all.into_iter().filter(|&pid| pid != 0).collect())
     }
 
@@ -77,17 +77,14 @@ impl Member {
             // A process with SIGKILL pending cannot fork, so this ends.
             while self.signal(libc::SIGKILL, &mut signalled)? && Instant::now() < deadline {}
         }
-        for group in self.group.tree() {
-            // It may have gone with its last process, or have no freezer.
-            let _ = self.ask_frozen(&group, false);
-        }
-        Ok(())
+        // A group may have gone with its last process, or have no freezer.
+        self.group.walk(|group| self.ask_frozen(group, false).or(Ok(())))
     }
 
     /// Signals each process that is not yet in `signalled`, and returns whether there was one.
     fn signal(&self, signal: i32, signalled: &mut BTreeSet<i32>) -> Result<bool> {
         let before = signalled.len();
-        for group in self.group.tree() {
+        self.group.walk(|group| {
             let mut pids = group.processes();
             pids.retain(|&pid| signalled.insert(pid));
             for pidfd in pids.chunks(PIN_BATCH).flat_map(|batch| group.pin(batch)) {
@@ -96,7 +93,8 @@ impl Member {
                     outcome => outcome.context(|| format!("cannot signal a process in {group}"))?,
                 }
             }
-        }
+            Ok(())
+        })?;
         Ok(signalled.len() > before)
     }
 

@@ -116,7 +116,7 @@ impl Scope {
 
     /// Moves `pid` to a part of the scope that takes processes.
     pub fn attach(&self, top: &Group, pid: Pid) -> Result<()> {
-        let inhabited = top.tree().into_iter().find(|group| !group.processes().is_empty());
+        let inhabited = top.find(|group| !group.processes().is_empty());
         let inner = inhabited.as_ref().and_then(|group| group.path().strip_prefix(top.path()).ok()?.to_str());
         let subgroup = format!("/{}", inner.unwrap_or_default());
         Manager::of(self.uid)?.attach(&self.unit, &subgroup, pid.as_raw_nonzero().get() as u32)

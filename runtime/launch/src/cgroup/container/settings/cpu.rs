@@ -2,10 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use aio_sys::{Result, fail};
+use aio_sys::Result;
 use oci_spec::runtime::LinuxCpu;
 
-use super::{Plan, cannot_set, nonzero};
+use super::{Plan, nonzero};
 use crate::cgroup::layout::Version;
 
 const SHARES: RangeInclusive<u64> = 2..=262_144;
@@ -24,12 +24,7 @@ impl Plan<'_> {
             }
             // The kernel would clamp it without a word.
             (Some(shares), Version::V1) => {
-                fail!(
-                    "{} to {shares}: it goes from {} to {}",
-                    cannot_set("cpu.shares"),
-                    SHARES.start(),
-                    SHARES.end()
-                )
+                refuse!("cpu.shares", " to {shares}: it goes from {} to {}", SHARES.start(), SHARES.end())
             }
             (None, _) => {}
         }
@@ -52,7 +47,7 @@ impl Plan<'_> {
         if let (Some(quota @ 0..), Some(burst)) = (quota, cpu.burst())
             && burst > quota as u64
         {
-            fail!("{} to {burst}: it cannot be above the quota of {quota}", cannot_set("cpu.burst"));
+            refuse!("cpu.burst", " to {burst}: it cannot be above the quota of {quota}");
         }
         let file = self.by_version("cpu.cfs_burst_us", "cpu.max.burst");
         let shrinks = |&burst: &u64| burst <= self.current_number(file).unwrap_or(0) as u64;

@@ -1,9 +1,9 @@
 //! The writes for `linux.resources.blockIO`.
 
-use aio_sys::{Result, fail};
+use aio_sys::Result;
 use oci_spec::runtime::LinuxBlockIo;
 
-use super::{IfAbsent, Plan, cannot_set, nonzero};
+use super::{IfAbsent, Plan, nonzero};
 use crate::cgroup::layout::Version;
 
 impl Plan<'_> {
@@ -18,7 +18,7 @@ impl Plan<'_> {
             const FIELD: &str = "blockIO.weightDevice";
             let device = format!("{}:{} ", entry.major(), entry.minor());
             if entry.weight().is_none() && entry.leaf_weight().is_none() {
-                fail!("{}: {device}has neither weight nor leafWeight", cannot_set(FIELD));
+                refuse!(FIELD, ": {device}has neither weight nor leafWeight");
             }
             if let Some(weight) = nonzero(entry.weight()) {
                 self.weight(FIELD, &device, weight);

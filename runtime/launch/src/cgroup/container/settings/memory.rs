@@ -1,9 +1,9 @@
 //! The writes for `linux.resources.memory`.
 
-use aio_sys::{Result, fail};
+use aio_sys::Result;
 use oci_spec::runtime::LinuxMemory;
 
-use super::{Plan, cannot_set, nonzero};
+use super::{Plan, nonzero};
 use crate::cgroup::layout::Version;
 
 pub const SOFT_LIMIT_V1: &str = "memory.soft_limit_in_bytes";
@@ -18,9 +18,9 @@ impl Plan<'_> {
         if let (Some(limit @ 0..), Some(swap @ 0..)) = (limit, swap)
             && swap < limit
         {
-            fail!(
-                "{}: it counts memory and swap together, so it cannot be below the limit of {limit}",
-                cannot_set("memory.swap")
+            refuse!(
+                "memory.swap",
+                ": it counts memory and swap together, so it cannot be below the limit of {limit}"
             );
         }
         if let (Some(true), Some(limit @ 0..)) = (memory.check_before_update(), limit)
@@ -28,7 +28,7 @@ impl Plan<'_> {
                 self.current_number(self.by_version("memory.usage_in_bytes", "memory.current"))
             && used > limit
         {
-            fail!("{} to {limit}: the container already uses {used} bytes", cannot_set("memory.limit"));
+            refuse!("memory.limit", " to {limit}: the container already uses {used} bytes");
         }
         match self.version {
             Version::V1 => self.limits_v1(limit, swap),
@@ -57,9 +57,9 @@ impl Plan<'_> {
         let swap_alone = match (swap, limit.or_else(|| self.current_number("memory.max"))) {
             (None | Some(UNLIMITED), _) | (_, Some(UNLIMITED)) => swap,
             (Some(swap), Some(limit)) if swap >= limit => Some(swap - limit),
-            _ => fail!(
-                "{}: it counts memory and swap together, so it needs a memory limit that is no higher",
-                cannot_set("memory.swap")
+            _ => refuse!(
+                "memory.swap",
+                ": it counts memory and swap together, so it needs a memory limit that is no higher"
             ),
         };
         match swap_alone {
@@ -94,7 +94,7 @@ impl Plan<'_> {
                 self.set_v1_only("memory.swappiness", "memory.swappiness", value)?
             }
             Some(value) => {
-                fail!("{} to {value}: it goes from 0 to {MOST_SWAPPINESS}", cannot_set("memory.swappiness"))
+                refuse!("memory.swappiness", " to {value}: it goes from 0 to {MOST_SWAPPINESS}")
             }
         }
         if memory.disable_oom_killer() == Some(true) {
@@ -118,7 +118,7 @@ impl Plan<'_> {
 fn bytes(field: &str, given: Option<i64>) -> Result<Option<i64>> {
     match given {
         Some(bytes @ ..UNLIMITED) => {
-            fail!("{} to {bytes}: give a number of bytes, or -1 for no limit", cannot_set(field))
+            refuse!(field, " to {bytes}: give a number of bytes, or -1 for no limit")
         }
         _ => Ok(nonzero(given)),
     }

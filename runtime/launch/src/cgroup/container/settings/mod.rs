@@ -3,13 +3,20 @@
 //! libcgroups does not serve here: it skips a limit whose controller is missing, and systemd must be told
 //! the same figures. Engines send 0 for a figure that the user did not set, and -1 for no limit.
 
+/// Returns the error for a field. The message goes on from the field's name.
+macro_rules! refuse {
+    ($field:expr, $($rest:tt)*) => {
+        return Err($crate::cgroup::container::settings::refusal($field, &format!($($rest)*)))
+    };
+}
+
 mod cpu;
 mod io;
 mod memory;
 
 use std::fmt::Display;
 
-use aio_sys::{Context, Errno, Error, Result, fail};
+use aio_sys::{Cause, Errno, Error, Kind, Result};
 
 use super::{Groups, Resources, Warn, no_cgroup};
 use crate::cgroup::group::Group;
@@ -58,14 +65,14 @@ impl Groups {
             !matches!(setting.if_absent, IfAbsent::Skip) && self.group_with(&setting.file).is_none()
         };
         match settings.iter().find(homeless) {
-            Some(setting) => Err(self.absence(setting)).context(|| cannot_set(setting.field)),
+            Some(setting) => Err(explained(self.absence(setting), setting.field)),
             None => Ok(settings),
         }
     }
 
     pub(super) fn apply(&self, settings: &[Setting], warn: Warn<'_>) -> Result<()> {
         for setting in settings {
-            self.write(setting).context(|| cannot_set(setting.field))?;
+            self.write(setting).map_err(|error| explained(error, setting.field))?;
             if self.was_discarded(setting) {
                 warn(
                     "linux.resources.memory.reservation is not applied: this kernel has it only on cgroup v2",
@@ -89,6 +96,12 @@ impl Groups {
             return outcome.map_err(|error| match error.errno() {
                 Some(Errno::BUSY) if setting.file.starts_with("memory.") => {
                     error.with_remedy("the container already uses more than that")
+                }
+                Some(Errno::INVAL) if setting.file == "memory.limit_in_bytes" => {
+                    error.with_remedy("it cannot be above the limit with swap, so raise that too")
+                }
+                Some(Errno::RANGE | Errno::INVAL) if setting.file.starts_with("cpuset.") => {
+                    error.with_remedy("name only CPUs and nodes that the group above has, as in 0-3,7")
                 }
                 _ => error,
             });
@@ -168,7 +181,7 @@ impl<'a> Plan<'a> {
             let size = &entry.page_size;
             let digits = ["KB", "MB", "GB"].iter().find_map(|unit| size.strip_suffix(unit));
             if digits.is_none_or(|digits| digits.parse::<u32>().is_err()) {
-                fail!("{}: \"{size}\" is not a page size such as 2MB", cannot_set(FIELD));
+                refuse!(FIELD, ": \"{size}\" is not a page size such as 2MB");
             }
             let ending = self.by_version("limit_in_bytes", "max");
             self.set(FIELD, &format!("hugetlb.{size}.{ending}"), entry.limit);
@@ -194,7 +207,7 @@ impl<'a> Plan<'a> {
             let words: String =
                 words.iter().filter_map(|(key, most)| Some(format!(" {key}={}", (*most)?))).collect();
             if words.is_empty() {
-                fail!("{}: {device} has neither hcaHandles nor hcaObjects", cannot_set("rdma"));
+                refuse!("rdma", ": {device} has neither hcaHandles nor hcaObjects");
             }
             self.set("rdma", "rdma.max", format!("{device}{words}"));
         }
@@ -204,16 +217,10 @@ impl<'a> Plan<'a> {
     fn unified(&mut self, resources: &Resources) -> Result<()> {
         for (file, value) in resources.unified.iter().flatten() {
             if self.version == Version::V1 {
-                fail!(
-                    "{}: it needs cgroup v2, and this machine's controllers are on v1",
-                    cannot_set("unified")
-                );
+                refuse!("unified", ": it needs cgroup v2, and this machine's controllers are on v1");
             }
             if file.contains('/') || controller_of(file).is_empty() {
-                fail!(
-                    "{}: \"{file}\" is not a file name of the form CONTROLLER.PARAMETER",
-                    cannot_set("unified")
-                );
+                refuse!("unified", ": \"{file}\" is not a file name of the form CONTROLLER.PARAMETER");
             }
             // The kernel takes one line in a write, and does not see an empty write.
             let lines = value.lines().filter(|line| !line.is_empty());
@@ -237,8 +244,7 @@ impl<'a> Plan<'a> {
 
     fn set_v1_only(&mut self, field: &'static str, file: &str, value: impl Display) -> Result<()> {
         if self.version == Version::V2 {
-            return Err(Error::new(format!("{}: cgroup v2 has nothing like it", cannot_set(field)))
-                .with_remedy("leave it out"));
+            return Err(refusal(field, ": cgroup v2 has nothing like it").with_remedy("leave it out"));
         }
         self.set(field, file, value);
         Ok(())
@@ -258,8 +264,14 @@ fn controller_of(file: &str) -> &str {
     file.split_once('.').map_or("", |(controller, _)| controller)
 }
 
-fn cannot_set(field: &str) -> String {
-    format!("cannot set linux.resources.{field}")
+fn refusal(field: &str, rest: &str) -> Error {
+    let path = format!("linux.resources.{field}");
+    Error::new(format!("cannot set {path}{rest}")).with_kind(Kind::Setting(path))
+}
+
+fn explained(cause: Error, field: &str) -> Error {
+    let path = format!("linux.resources.{field}");
+    cause.explain(format!("cannot set {path}")).with_kind(Kind::Setting(path))
 }
 
 fn nonzero<T: Default + PartialEq>(value: Option<T>) -> Option<T> {

@@ -80,6 +80,6 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         (V1, "rdma", json!({"rdma": {"a": {}}})),
     ] {
         let error = writes(version, &[], resources).unwrap_err().to_string();
-        assert!(error.starts_with(&cannot_set(field)), "{error}");
+        assert!(error.starts_with(&format!("cannot set linux.resources.{field}")), "{error}");
     }
 }
