@@ -44,8 +44,7 @@ pub fn run(host: &Host, args: &RunArgs) -> Result<u8> {
     let (container, (pid, relay)) = set_up(host, &args.create, &mut session, |container, running| {
         let (pid, relay) = (running.process().pid, Relay::listen(container)?);
         lifecycle::check_process(container)?;
-        running.start()?;
-        lifecycle::after_start(container, pid).map(|()| (pid, relay))
+        lifecycle::after_start(container, pid, running.start()).map(|()| (pid, relay))
     })?;
     let Some(mut foreground) = session.foreground else {
         return relay.map_or(Ok(()), |relay| relay.await_ready(pid)).map(|()| 0);

@@ -37,7 +37,7 @@ pub fn start(host: &Host, id: &Id) -> Result<()> {
     let relay = Relay::listen(&container)?;
     let started = match gate::open(&Address::of(&container.file(GATE))?.short) {
         Ok(false) => fail!("cannot start container {id}, which has been started or has ended"),
-        opened => opened.and_then(|_| after_start(&container, pid)),
+        opened => after_start(&container, pid, opened.map(drop)),
     };
     // Its state stays, for the caller to delete.
     started.inspect_err(|_| stop(&container).unwrap_or_else(|error| log::warn(&error.to_string())))?;
@@ -56,15 +56,17 @@ fn enter_bundle(container: &Container) {
     let _ = std::env::set_current_dir(&container.record.bundle);
 }
 
-pub fn after_start(container: &Container, pid: Pid) -> Result<()> {
-    container.first.map_or(Ok(()), Identity::check_executed)?;
+/// As in runc, the `poststart` hooks run whether or not the program has `started`.
+pub fn after_start(container: &Container, pid: Pid, started: Result<()>) -> Result<()> {
+    let started = started.and_then(|()| container.first.map_or(Ok(()), Identity::check_executed));
+    let (status, pid) = if started.is_ok() { (Status::Running, Some(pid)) } else { (Status::Stopped, None) };
     enter_bundle(container);
-    hooks::all(
+    started.and(hooks::all(
         "poststart",
         &container.record.poststart,
-        &State::of(container, Status::Running, Some(pid)),
+        &State::of(container, status, pid),
         None,
-    )
+    ))
 }
 
 pub fn kill(host: &Host, id: &Id, signal: i32, all: bool) -> Result<()> {
@@ -117,7 +119,9 @@ pub fn delete(host: &Host, id: &Id, force: bool) -> Result<()> {
         status @ (Status::Creating | Status::Running | Status::Paused) if !force => {
             fail!("cannot delete container {id}, which is {status} and not stopped; kill it, or pass --force")
         }
-        _ => destroy(&container),
+        _ if force => destroy(&container),
+        // The spec asks for a warning, but runc's callers learn of a failed hook by the exit status.
+        _ => destroy_or(&container, Err),
     }
 }
 
@@ -135,6 +139,13 @@ fn stop(container: &Container) -> Result<()> {
 
 /// Ends the container, and undoes its creation. If this is killed or fails, it can be repeated.
 pub fn destroy(container: &Container) -> Result<()> {
+    destroy_or(container, |error| {
+        log::warn(&error.to_string());
+        Ok(())
+    })
+}
+
+fn destroy_or(container: &Container, on_failed_hook: fn(Error) -> Result<()>) -> Result<()> {
     // The first process may hold the lock.
     stop(container)?;
     if !container.folder.acquire()? {
@@ -147,10 +158,7 @@ pub fn destroy(container: &Container) -> Result<()> {
     container.folder.remove()?;
     let state = State::of(container, Status::Stopped, None);
     enter_bundle(container);
-    for error in hooks::each("poststop", &record.poststop, &state, None).filter_map(Result::err) {
-        log::warn(&error.to_string());
-    }
-    Ok(())
+    hooks::each("poststop", &record.poststop, &state, None).try_for_each(|ran| ran.or_else(on_failed_hook))
 }
 
 /// Destroys a container whose creation failed with `error`.

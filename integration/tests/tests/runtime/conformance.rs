@@ -1,21 +1,30 @@
-//! What conformance suites and engines expect of a runtime, and where the spec overrules a suite.
+//! What conformance suites and engines expect of a runtime.
 
 use aio_tests::{Bundle, apply, both, json, root_only};
 
-/// youki's suite expects poststart hooks here, since runc 1.4 runs them during `create`.
 #[apply(both)]
-fn no_poststart_hook_runs_after_a_start_container_hook_has_failed(b: &Bundle) {
+fn a_failing_poststop_hook_fails_a_plain_delete_as_it_does_under_runc(b: &Bundle) {
+    let hook = |script| json!({"path": "/bin/sh", "args": ["sh", "-c", script]});
+    b.set("/hooks/poststop", json!([hook("echo one >> notes; exit 3"), hook("echo two >> notes")]));
+    b.create().runtime("delete $ID").rejected("poststop");
+    b.is_clean();
+    b.run("exit 7").exits(7).says("poststop");
+    b.host("cat notes").prints("one\none\ntwo");
+}
+
+#[apply(both)]
+fn poststart_hooks_see_a_stopped_container_after_a_start_container_hook_has_failed(b: &Bundle) {
     let hook = |script: String| json!([{"path": "/bin/sh", "args": ["sh", "-c", script]}]);
     let note = |word| hook(format!("echo {word} >> {}", b.path("notes")));
     let hooks = json!({
         "prestart": note("prestart"),
         "startContainer": hook("exit 3".into()),
-        "poststart": note("poststart"),
+        "poststart": note("$(grep -o stopped)"),
         "poststop": note("poststop"),
     });
     b.set("/hooks", hooks).create().runtime("start $ID").fails().says("startContainer");
     b.runtime("delete $ID").ok();
-    b.host("cat $SCRATCH/notes").prints("prestart\npoststop");
+    b.host("cat $SCRATCH/notes").prints("prestart\nstopped\npoststop");
 }
 
 #[apply(root_only)]

@@ -115,9 +115,9 @@ fn a_failing_poststart_hook_stops_the_container(b: &Bundle) {
 }
 
 #[apply(both)]
-fn a_failing_poststop_hook_is_a_warning_and_the_next_runs(b: &Bundle) {
+fn a_failing_poststop_hook_is_a_warning_to_a_forced_delete_and_the_next_runs(b: &Bundle) {
     hook(hook(b, "poststop", "exit 3"), "poststop", "echo ran > later").create();
-    b.runtime("delete $ID").ok().says("poststop");
+    b.runtime("delete --force $ID").ok().says("poststop");
     recorded(b, "later").prints("ran");
     b.is_clean();
 }
