@@ -18,8 +18,10 @@ use serde::{Deserialize, Serialize};
 /// From the caller.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// It carries the file through which to join this cgroup.
+    /// It carries the file through which to join this cgroup, which was made after the clone.
     Join(String),
+    /// The cgroups are complete. Sent only for an unfinished entrance, after `Mapped` and before any answer.
+    Admitted,
     /// The ids are mapped and the id-mapped mounts are ready. Sent only when the caller maps the ids.
     Mapped,
     /// Deliver a signal to the command, or to the whole foreground job.
@@ -42,8 +44,6 @@ pub enum Report {
     Spawned(i32),
     /// The source of this filesystem step, or with `None` the root, takes the caller's privileges.
     NeedsSource(Option<usize>),
-    /// The answer is a [`Request::Join`] for each cgroup that was made after the clone, and then `Done`.
-    NeedsGroups,
     Mounted,
     /// It carries the filter's listener.
     Listening,

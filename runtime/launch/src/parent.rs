@@ -1,5 +1,6 @@
 //! The caller's half of a launch, and its handle on the result.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
@@ -81,7 +82,9 @@ pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
         let (others, procfs) = (&Others::open(plan)?, &Procfs::open()?);
         let by_root = plan.init.is_none() && rustix::process::geteuid().is_root();
         let (cgroup, channel) = (cgroup.as_ref(), &theirs);
-        let setup = Setup { plan, handles, cgroup, others, procfs, channel, by_root, born_in_cgroup: false };
+        let (born_in_cgroup, has_joined) = (false, &Cell::new(false));
+        let setup =
+            Setup { plan, handles, cgroup, others, procfs, channel, by_root, born_in_cgroup, has_joined };
         attributes::bequeath(plan, || {
             spawn::first_process(&setup, |born_in_cgroup| {
                 ours = None;
@@ -100,6 +103,7 @@ pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
     }
     drop(sources);
     handles.attend(Moment::Spawned(&running.init))?;
+    handles.entrance.map_or(Ok(()), |entrance| entrance.admit(&running.channel))?;
     running.serve_setup(plan, handles).map(|()| running)
 }
 
@@ -114,10 +118,6 @@ impl Running {
                 }
                 Some((Report::Failed(error), _)) => return Err(error),
                 Some((Report::NeedsSource(step), _)) => Some(mounts::open_for(plan, step, pid)?),
-                Some((Report::NeedsGroups, _)) => handles
-                    .entrance
-                    .map_or(Ok(()), |entrance| entrance.admit(&self.channel))
-                    .map(|()| None)?,
                 Some((Report::Mounted, _)) => handles.attend(Moment::Mounted(pid)).map(|()| None)?,
                 Some((Report::Listening, Some(listener))) => {
                     handles.attend(Moment::Listening(pid, listener.as_fd())).map(|()| None)?

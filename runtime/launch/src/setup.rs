@@ -1,5 +1,6 @@
 //! What the first process does, from the clone to the command, in the order the kernel needs.
 
+use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
@@ -40,6 +41,7 @@ pub struct Setup<'a> {
     pub by_root: bool,
     /// The clone put this process in the entrance's v2 group.
     pub born_in_cgroup: bool,
+    pub has_joined: &'a Cell<bool>,
 }
 
 impl Setup<'_> {
@@ -48,7 +50,7 @@ impl Setup<'_> {
         self.steps(sources).unwrap_or_else(|error| {
             let _ = self.channel.send(&Report::Failed(error), None);
             // Were it gone before the caller has put it in a cgroup, that failure would hide this one.
-            if self.handles.entrance.is_some_and(Entrance::is_unfinished) {
+            if !self.has_joined.get() && self.handles.entrance.is_some_and(Entrance::is_unfinished) {
                 let _ = self.channel.receive();
             }
             FAILED
@@ -135,7 +137,11 @@ impl Setup<'_> {
         Gate::new(self).pass(program.transpose()?, terminal.map(|pair| pair.master))
     }
 
+    /// It comes before any question to the caller, whose answer would be queued behind the groups.
     pub(crate) fn join_groups(&self) -> Result<()> {
+        if self.has_joined.replace(true) {
+            return Ok(());
+        }
         self.handles.entrance.map_or(Ok(()), |entrance| entrance.join(self.born_in_cgroup, self.channel))?;
         // A new one is rooted at the groups that this process is in.
         namespaces::make(self.plan, &[Namespace::Cgroup])?;

@@ -12,7 +12,7 @@ use rustix::process::Pid;
 
 use super::{Groups, Member};
 use crate::cgroup::group::Group;
-use crate::channel::{CallerEnd, Report, Request, SandboxEnd};
+use crate::channel::{CallerEnd, Request, SandboxEnd};
 
 /// All of its descriptors close on exec.
 #[derive(Default)]
@@ -91,22 +91,22 @@ impl Entrance {
         self.folder.as_ref().map(File::as_fd)
     }
 
-    /// The parent's answer to [`Report::NeedsGroups`].
+    /// The parent's word to a child that waits for [`Groups::finish`], or will.
     pub(crate) fn admit(&self, channel: &CallerEnd) -> Result<()> {
-        let mut doors = self.later.iter().filter_map(OnceCell::get).flatten();
-        doors.try_for_each(|door| {
-            channel.send(&Request::Join(door.group.to_string()), Some(door.file.as_fd()))
-        })
+        let Some(later) = &self.later else { return Ok(()) };
+        for Door { group, file, .. } in later.get().into_iter().flatten() {
+            channel.send(&Request::Join(group.to_string()), Some(file.as_fd()))?;
+        }
+        channel.send(&Request::Admitted, None)
     }
 
     /// Moves the calling thread into the groups. Any other thread must end before the command starts.
     pub(crate) fn join(&self, born_in_folder: bool, channel: &SandboxEnd) -> Result<()> {
         if self.is_unfinished() {
-            channel.send(&Report::NeedsGroups, None)?;
             loop {
                 match channel.receive()? {
                     Some((Request::Join(group), Some(file))) => go_through(&file.into(), group)?,
-                    Some((Request::Done, _)) => break,
+                    Some((Request::Admitted, _)) => break,
                     _ => fail!("the caller did not finish the cgroups"),
                 }
             }
