@@ -13,7 +13,6 @@ use nix::unistd::Uid;
 use super::memory::descendants_kib;
 use crate::bench::Bench;
 use crate::race::{Contender, Timing, race};
-use crate::stats::Samples;
 use crate::{fixtures, report};
 
 /// Positions among the runtimes.
@@ -25,9 +24,8 @@ const LIFE_CYCLE_TARGET: f64 = 0.4;
 const EXEC_TARGET: f64 = 0.5;
 const PSS_TARGET_KIB: u64 = 1024;
 const SMALL_LIMIT: u64 = 1 << 20;
-/// The starts are compared in groups of `CROWD_SAMPLE`. These are not interleaved, hence the margin.
 const CROWD: usize = 1000;
-const CROWD_SAMPLE: usize = 50;
+/// The first and the last cannot be interleaved, hence the margin.
 const CROWD_TARGET: f64 = 1.1;
 
 const TRUE: &[&str] = &["/bin/true"];
@@ -152,27 +150,33 @@ fn created_kib(runtime: &Runtime, count: usize) -> Result<u64> {
     Ok(descendants_kib()? / count as u64)
 }
 
+/// Each timed container is deleted again. One that stayed would take memory that the machine has never used,
+/// which in a virtual machine costs more than all the rest.
 fn crowd(bench: &Bench, runtimes: &[Runtime]) -> Result<()> {
-    let mut rows = Vec::new();
-    for (at, runtime) in runtimes.iter().enumerate().take(CRUN + 1) {
-        let bundles = numbered(runtime, CROWD)?;
-        let (mut running, mut times) = (Vec::new(), Vec::new());
-        for bundle in &bundles {
-            let began = Instant::now();
-            running.push(bundle.launch()?);
-            times.push(began.elapsed().as_secs_f64() * 1e3);
-        }
-        let [first, last] = [&times[..CROWD_SAMPLE], &times[CROWD - CROWD_SAMPLE..]]
-            .map(|times| times.iter().copied().collect::<Samples>().median());
-        rows.push(vec![
-            runtime.name.clone(),
+    let probes = bundles(&runtimes[..=CRUN], "probe", SLEEP)?;
+    let start = |probe: &Bundle<'_>| {
+        let began = Instant::now();
+        probe.launch().map(|_running| began.elapsed())
+    };
+    let contenders: Vec<_> = (runtimes.iter().zip(&probes))
+        .map(|(runtime, probe)| Contender::timed_by(&runtime.name, move || start(probe)))
+        .collect();
+    let first = race(&contenders, bench.rounds_or(100))?;
+    let others = numbered(&runtimes[OWN], CROWD - 1)?;
+    let _running = others.iter().map(Bundle::launch).collect::<Result<Vec<_>>>()?;
+    let last = race(&contenders, bench.rounds_or(100))?;
+    let row = |(at, (first, last)): (usize, (&Timing, &Timing))| {
+        let (name, first, last) = (first.name.clone(), first.samples.median(), last.samples.median());
+        vec![
+            name,
             format!("{first:.2}"),
             format!("{last:.2}"),
             format!("{:.2}x", last / first),
             report::ratio_target(last / first, (at == OWN).then_some(CROWD_TARGET)),
-        ]);
-    }
-    let [first, last] = ["First", "Last"].map(|end| format!("{end} {CROWD_SAMPLE}, median ms"));
-    let title = format!("`create` and `start` of {CROWD} containers that keep running");
-    report::table(&title, bench.account, &["Runtime", &first, &last, "Ratio", "Target"], &rows)
+        ]
+    };
+    let rows: Vec<_> = first.iter().zip(&last).enumerate().map(row).collect();
+    let columns =
+        ["Runtime", "The first, median ms", &format!("The {CROWD}th, median ms"), "Ratio", "Target"];
+    report::table("`create` and `start` among running containers", bench.account, &columns, &rows)
 }
