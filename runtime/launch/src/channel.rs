@@ -18,9 +18,7 @@ use serde::{Deserialize, Serialize};
 /// From the caller.
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    /// It carries the file through which to join this cgroup, which was made after the clone.
-    Join(String),
-    /// The cgroups are complete. Sent only for an unfinished entrance, after `Mapped` and before any answer.
+    /// The process has been put in its cgroup. Sent only where it cannot go there itself.
     Admitted,
     /// The ids are mapped and the id-mapped mounts are ready. Sent only when the caller maps the ids.
     Mapped,

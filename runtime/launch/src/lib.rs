@@ -29,4 +29,5 @@ pub use attributes::set_affinity;
 pub use channel::{Event, Findings, Outcome, Status};
 pub use parent::{Handles, Moment, Running, launch};
 pub use plan::Plan;
+pub use second_thread::EarlyNetwork;
 pub use terminal::Terminal;

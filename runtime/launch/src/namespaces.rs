@@ -36,13 +36,11 @@ pub fn cannot_make(errno: Errno) -> Error {
     refused(errno, "cannot make the namespaces")
 }
 
-/// Makes those of `kinds` that the plan asks for.
-pub fn make(plan: &Plan, kinds: &[Namespace]) -> Result<()> {
-    let flags: CloneFlags = kinds.iter().copied().filter(|kind| plan.makes(*kind)).map(flag).collect();
-    if flags.is_empty() {
-        return Ok(());
-    }
-    unshare(flags).map_err(|errno| cannot_make(Errno::from_raw_os_error(errno as i32)))
+/// All but those of the clone, and the network's, which another thread makes.
+pub fn make_the_rest(plan: &Plan) -> Result<()> {
+    let rest = plan.namespaces.iter().filter(|kind| !BY_CLONE.contains(kind) && **kind != Namespace::Network);
+    unshare(rest.copied().map(flag).collect())
+        .map_err(|errno| cannot_make(Errno::from_raw_os_error(errno as i32)))
 }
 
 /// A new time namespace is only for children, and its clocks can be set until a process has entered it.

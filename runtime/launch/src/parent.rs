@@ -1,6 +1,5 @@
 //! The caller's half of a launch, and its handle on the result.
 
-use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
@@ -31,6 +30,8 @@ pub struct Handles<'a> {
     pub held: Option<BorrowedFd<'a>>,
     /// A private folder in which the cgroup of the plan's limits is recorded, for clean-up after a crash.
     pub cgroup_records: Option<&'a Path>,
+    /// The plan's new network namespace, from an [`EarlyNetwork`](crate::EarlyNetwork).
+    pub network: Option<BorrowedFd<'a>>,
     /// Cgroups of the caller's making.
     pub entrance: Option<&'a Entrance>,
     /// The caller's own work at each [`Moment`]. An error ends the launch.
@@ -40,7 +41,7 @@ pub struct Handles<'a> {
 pub type Attendant<'a> = &'a dyn Fn(Moment<'_>) -> Result<()>;
 
 pub enum Moment<'a> {
-    /// The first process exists, and goes on with its set-up. This is the time to finish its entrance.
+    /// The first process exists. It waits only if the entrance needs it adopted.
     Spawned(&'a Child),
     /// It waits at [`Step::Attend`](crate::plan::Step::Attend).
     Mounted(Pid),
@@ -81,14 +82,12 @@ pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
     let init = {
         let (others, procfs) = (&Others::open(plan)?, &Procfs::open()?);
         let by_root = plan.init.is_none() && rustix::process::geteuid().is_root();
-        let (cgroup, channel) = (cgroup.as_ref(), &theirs);
-        let (born_in_cgroup, has_joined) = (false, &Cell::new(false));
         let setup =
-            Setup { plan, handles, cgroup, others, procfs, channel, by_root, born_in_cgroup, has_joined };
+            Setup { plan, handles, cgroup: cgroup.as_ref(), others, procfs, channel: &theirs, by_root };
         attributes::bequeath(plan, || {
             spawn::first_process(&setup, |born_in_cgroup| {
                 ours = None;
-                Setup { born_in_cgroup, ..setup }.run(std::mem::take(&mut sources))
+                setup.run(std::mem::take(&mut sources), born_in_cgroup)
             })
         })?
     };
@@ -96,14 +95,16 @@ pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
     let channel = ours.expect("only the child closes its copy");
     let mut running = Running { init, reaped: false, channel, cgroup, terminal: None };
 
+    handles.attend(Moment::Spawned(&running.init))?;
+    if handles.entrance.is_some_and(Entrance::needs_adoption) {
+        running.channel.send(&Request::Admitted, None)?;
+    }
     if let Some(ids) = plan.ids.as_ref().filter(|ids| ids.written_by != MapWriter::Itself) {
         ids.write_for(running.init.pid)?;
         sources.id_map(running.init.pid)?;
         running.channel.send(&Request::Mapped, None)?;
     }
     drop(sources);
-    handles.attend(Moment::Spawned(&running.init))?;
-    handles.entrance.map_or(Ok(()), |entrance| entrance.admit(&running.channel))?;
     running.serve_setup(plan, handles).map(|()| running)
 }
 

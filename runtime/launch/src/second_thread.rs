@@ -3,7 +3,7 @@
 //! It makes the network namespace. Where the plan allows, it then takes on the command's privileges and
 //! filter, which are a thread's own, and later starts the command.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use aio_sys::seccomp::Listener;
@@ -11,7 +11,7 @@ use aio_sys::{Background, Context, Errno, Error, Result};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::SigSet;
 use rustix::process::Pid;
-use rustix::thread::{LinkNameSpaceType, move_into_link_name_space, sched_getaffinity};
+use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::command::{self, Program};
 use crate::credentials;
@@ -38,20 +38,37 @@ fn cannot_make_network(errno: Errno) -> Error {
     refused(errno, "cannot make the network namespace")
 }
 
+fn enter_network(namespace: impl AsFd) -> rustix::io::Result<()> {
+    move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
+}
+
+/// The same job, done sooner by a thread of the caller while that makes its plan and its cgroups. The namespace
+/// belongs to the caller's user namespace, so it does not serve a plan that has one.
+pub struct EarlyNetwork(Background<Option<OwnedFd>>);
+
+impl EarlyNetwork {
+    /// A failure is left for the launch to meet again, and to name.
+    pub fn begin() -> Option<Self> {
+        Background::start(|| SigSet::all().thread_set_mask().ok().and_then(|()| make_network().ok()))
+            .ok()
+            .map(Self)
+    }
+
+    pub fn finish(self) -> Option<OwnedFd> {
+        self.0.finish()
+    }
+}
+
 impl SecondThread {
     /// Call it with the command's ids and in its other namespaces, which the thread inherits.
-    pub fn start(plan: &Plan) -> Result<Self> {
-        let makes_network = plan.makes(Namespace::Network);
+    pub fn start(plan: &Plan, early_network: Option<BorrowedFd<'_>>) -> Result<Self> {
+        early_network.map_or(Ok(()), enter_network).map_err(cannot_make_network)?;
+        let makes_network = plan.makes(Namespace::Network) && early_network.is_none();
         let early = plan.process.confine_early.then(|| plan.process.confinement.clone());
         let confines = early.is_some();
         let ((send_network, network), (send_confined, confined)) = (sync_channel(1), sync_channel(1));
         let (program, await_program) = sync_channel::<Program>(1);
         if !makes_network && !confines {
-            return Ok(Self { job: None, network: None, confined: None, program });
-        }
-        // A container's caller is making its cgroups meanwhile, on one of the CPUs.
-        if plan.init.is_none() && sched_getaffinity(None).is_ok_and(|cpus| cpus.count() < 3) {
-            make_network().map_err(cannot_make_network)?;
             return Ok(Self { job: None, network: None, confined: None, program });
         }
         let job = Background::start(move || {
@@ -85,10 +102,7 @@ impl SecondThread {
     /// Moves the calling thread into the network namespace, if there is one that it has not entered.
     pub fn enter_network(&mut self) -> Result<()> {
         let Some(network) = self.network.take() else { return Ok(()) };
-        let enter = |namespace: OwnedFd| {
-            move_into_link_name_space(namespace.as_fd(), Some(LinkNameSpaceType::Network))
-        };
-        network.recv().map_err(|_| ended())?.and_then(enter).map_err(cannot_make_network)
+        network.recv().map_err(|_| ended())?.and_then(enter_network).map_err(cannot_make_network)
     }
 
     /// Waits until the thread opens no more descriptors. Returns its filter's listener.

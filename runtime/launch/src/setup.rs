@@ -1,6 +1,5 @@
 //! What the first process does, from the clone to the command, in the order the kernel needs.
 
-use std::cell::Cell;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
@@ -21,7 +20,7 @@ use crate::init::Init;
 use crate::mounts::{self, Sources};
 use crate::namespaces::{self, Others};
 use crate::parent::Handles;
-use crate::plan::{self, MapWriter, Namespace, Plan, Step};
+use crate::plan::{self, MapWriter, Namespace, Plan};
 use crate::procfs::Procfs;
 use crate::second_thread::SecondThread;
 use crate::terminal::Pair;
@@ -39,40 +38,31 @@ pub struct Setup<'a> {
     pub channel: &'a SandboxEnd,
     /// The caller is root in its own user namespace.
     pub by_root: bool,
-    /// The clone put this process in the entrance's v2 group.
-    pub born_in_cgroup: bool,
-    pub has_joined: &'a Cell<bool>,
 }
 
 impl Setup<'_> {
     /// The whole life of the first process. Returns its exit status.
-    pub fn run(&self, sources: Sources<'_>) -> u8 {
-        self.steps(sources).unwrap_or_else(|error| {
+    pub fn run(&self, sources: Sources<'_>, born_in_cgroup: bool) -> u8 {
+        self.steps(sources, born_in_cgroup).unwrap_or_else(|error| {
             let _ = self.channel.send(&Report::Failed(error), None);
-            // Were it gone before the caller has put it in a cgroup, that failure would hide this one.
-            if !self.has_joined.get() && self.handles.entrance.is_some_and(Entrance::is_unfinished) {
-                let _ = self.channel.receive();
-            }
             FAILED
         })
     }
 
-    fn steps(&self, mut sources: Sources<'_>) -> Result<u8> {
+    fn steps(&self, mut sources: Sources<'_>, born_in_cgroup: bool) -> Result<u8> {
         let plan = self.plan;
         erase_environment();
-        self.cgroup.map_or(Ok(()), Cgroup::join)?;
+        // The cgroup comes first: its namespace is rooted at the group that this process is in.
+        self.join_cgroups(born_in_cgroup)?;
         // These two need the caller's identity, which root's sandbox is about to lose.
         plan.init.as_ref().and(plan.process.oom_score_adj).map_or(Ok(()), attributes::raise_oom_score)?;
         sources.open_the_rest()?;
-        namespaces::make(plan, &[Namespace::Ipc, Namespace::Uts, Namespace::Time])?;
+        namespaces::make_the_rest(plan)?;
         self.get_id_maps()?;
-        if !plan.filesystem.iter().any(|step| matches!(step, Step::JoinGroups)) {
-            self.join_groups()?;
-        }
         namespaces::enter_new_time(plan, self.procfs)?;
         credentials::become_builder(plan)?;
         // After the sources are open: with a second thread, growing the table of descriptors waits for RCU.
-        let mut thread = SecondThread::start(plan)?;
+        let mut thread = SecondThread::start(plan, self.handles.network)?;
         // A change of user clears both settings.
         self.guard_this_process()?;
         self.set_names()?;
@@ -137,14 +127,14 @@ impl Setup<'_> {
         Gate::new(self).pass(program.transpose()?, terminal.map(|pair| pair.master))
     }
 
-    /// It comes before any question to the caller, whose answer would be queued behind the groups.
-    pub(crate) fn join_groups(&self) -> Result<()> {
-        if self.has_joined.replace(true) {
-            return Ok(());
+    fn join_cgroups(&self, born_in_cgroup: bool) -> Result<()> {
+        self.cgroup.map_or(Ok(()), Cgroup::join)?;
+        if self.handles.entrance.is_some_and(Entrance::needs_adoption)
+            && !matches!(self.channel.receive()?, Some((Request::Admitted, _)))
+        {
+            fail!("the caller did not put the process in its cgroup");
         }
-        self.handles.entrance.map_or(Ok(()), |entrance| entrance.join(self.born_in_cgroup, self.channel))?;
-        // A new one is rooted at the groups that this process is in.
-        namespaces::make(self.plan, &[Namespace::Cgroup])?;
+        self.handles.entrance.map_or(Ok(()), |entrance| entrance.join(born_in_cgroup))?;
         self.others.enter_cgroup()
     }
 

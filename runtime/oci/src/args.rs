@@ -1,6 +1,5 @@
 //! The command line, which is runc's.
 
-use std::borrow::Cow;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -271,7 +270,7 @@ pub fn may_enter_container() -> bool {
 /// An error is the exit status, once all has been said.
 pub fn parse() -> Result<Args, u8> {
     let mut parser = Args::command();
-    let words = from_go_style(&parser, std::env::args_os());
+    let words = from_go_style(&mut parser, std::env::args_os());
     let asks_version = words.iter().skip(1).take_while(|word| parser.find_subcommand(word).is_none());
     if asks_version.into_iter().any(|word| word == "--version") {
         // Engines read the first word as the name, and show the others.
@@ -308,8 +307,8 @@ pub fn parse() -> Result<Args, u8> {
 }
 
 /// Go programs also take `-flag` for `--flag`, and `=true` or `=false` after a switch.
-fn from_go_style(parser: &clap::Command, mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
-    let (mut done, mut command, mut operands) = (Vec::from_iter(words.next()), Cow::Borrowed(parser), 0);
+fn from_go_style(parser: &mut clap::Command, mut words: impl Iterator<Item = OsString>) -> Vec<OsString> {
+    let (mut done, mut command, mut operands) = (Vec::from_iter(words.next()), parser, 0);
     while let Some(word) = words.next() {
         let text = word.to_str().unwrap_or_default();
         let is_for_ps =
@@ -322,14 +321,13 @@ fn from_go_style(parser: &clap::Command, mut words: impl Iterator<Item = OsStrin
             break;
         }
         let Some(flag) = text.strip_prefix("--").or(text.strip_prefix('-')) else {
-            match command.find_subcommand(&word) {
-                Some(action) => {
-                    // It has no flags until it is built.
-                    let mut action = action.clone();
-                    action.build();
-                    command = Cow::Owned(action);
-                }
-                None => operands += 1,
+            if command.find_subcommand(&word).is_some() {
+                command = command.find_subcommand_mut(&word).expect("it has just been found");
+                // It has no flags until then, and takes none of its parent's settings afterwards.
+                *command = std::mem::take(command).args_override_self(true);
+                command.build();
+            } else {
+                operands += 1;
             }
             done.push(word);
             continue;
@@ -367,8 +365,9 @@ mod tests {
 
     #[test]
     fn go_spellings_are_rewritten_up_to_the_containers_command() {
-        let rewritten =
-            |line: &str| from_go_style(&Args::command(), line.split(' ').map(Into::into)).join(" ".as_ref());
+        let rewritten = |line: &str| {
+            from_go_style(&mut Args::command(), line.split(' ').map(Into::into)).join(" ".as_ref())
+        };
         assert_eq!(rewritten("p -debug=true run -bundle run -d=false x"), "p --debug run --bundle=run x");
         assert_eq!(
             rewritten("p exec -tty x -e A=1 ls -tty -d=false"),

@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use aio_launch::cgroup::{Driver, Entrance, Groups, Request};
 use aio_launch::plan::{Base, Namespace, Switch};
-use aio_launch::{Handles, Moment, Plan, Running};
+use aio_launch::{EarlyNetwork, Handles, Moment, Plan, Running};
 use aio_sys::process::Child;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result, fail};
@@ -68,6 +68,7 @@ fn set_up<T>(
         .context(|| format!("cannot enter the bundle {}", escaped(&args.bundle)))?;
     let document = Document::read(&bundle.join(CONFIG))?;
     let mut config: Config = document.parse()?;
+    let network = plan::namespaces::has_plain_new_network(&config).then(EarlyNetwork::begin).flatten();
     plan::allow_default_devices(&mut config.linux.resources);
     let notifies = notify::share(&mut config, &host.root.join(args.id.as_str()));
     config.process.iter_mut().for_each(|process| process.env.extend_from_slice(&passed.variables));
@@ -121,10 +122,12 @@ fn set_up<T>(
             entrance: &entrance,
             first: Cell::new(None),
         };
+        let network = network.and_then(EarlyNetwork::finish);
         let running = session.launch(
             &plan,
             Handles {
                 preserved: passed.count,
+                network: network.as_ref().map(AsFd::as_fd),
                 entrance: Some(&entrance),
                 attendant: Some(&|moment| creation.attend(moment)),
                 ..Handles::default()
@@ -182,10 +185,6 @@ impl Creation<'_> {
 
     /// The process is busy with its own set-up meanwhile.
     fn spawned(&self, child: &Child) -> Result<()> {
-        // It sets its own affinity only after it has waited for its cgroups.
-        if self.entrance.is_unfinished() {
-            child.move_to_another_cpu().context(|| "cannot give the process its CPUs back")?;
-        }
         let first = Identity::of(child)?;
         self.container.store_first(first)?;
         self.first.set(Some(first));
@@ -207,7 +206,9 @@ impl Creation<'_> {
 
     fn place(&self, pid: Pid) -> Result<()> {
         let (groups, process) = (&self.container.record.groups, &self.plan.process);
-        groups.finish(self.entrance, pid, &self.config.linux.resources, &log::warn)?;
+        if self.entrance.needs_adoption() {
+            groups.adopt(pid, &self.config.linux.resources, &log::warn)?;
+        }
         // Only systemd's groups are delegated, which makes it safe to give one away.
         let delegates = matches!(self.host.driver, Driver::Systemd)
             && self.plan.makes(Namespace::Cgroup)

@@ -53,7 +53,9 @@ pub fn run(host: &Host, args: &ExecArgs) -> Result<u8> {
     let entrance = container.record.groups.entrance(&args.cgroup, first.pid)?;
     let attendant = |moment: Moment<'_>| match moment {
         Moment::Spawned(child) => {
-            container.record.groups.finish(&entrance, child.pid, &config.linux.resources, &log::warn)?;
+            if entrance.needs_adoption() {
+                container.record.groups.adopt(child.pid, &config.linux.resources, &log::warn)?;
+            }
             container.record.rdt.iter().try_for_each(|groups| groups.add(child.pid))
         }
         Moment::Listening(pid, listener) => {

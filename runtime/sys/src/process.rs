@@ -9,7 +9,6 @@ use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal};
 use rustix::io::{Errno, Result};
 use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
-use rustix::thread::{sched_getaffinity, sched_getcpu, sched_setaffinity};
 
 use crate::check;
 
@@ -31,18 +30,6 @@ impl Child {
             rustix::io::retry_on_intr(|| waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED))?;
         let status = status.ok_or(Errno::CHILD)?;
         Ok(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(0))
-    }
-
-    /// The scheduler often queues a new process behind its parent, although another CPU is idle. This moves it
-    /// there. The child must not be setting its own affinity meanwhile.
-    pub fn move_to_another_cpu(&self) -> Result<()> {
-        let allowed = sched_getaffinity(None)?;
-        let mut others = allowed;
-        others.unset(sched_getcpu());
-        match sched_setaffinity(Some(self.pid), &others) {
-            Ok(()) => sched_setaffinity(Some(self.pid), &allowed),
-            Err(_) => Ok(()),
-        }
     }
 
     pub fn kill(&self) -> Result<()> {

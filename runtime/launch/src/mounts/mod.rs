@@ -128,7 +128,6 @@ impl Builder<'_> {
                 node::create(self.setup.plan, root, node).context(|| cannot("create", &node.path))
             }
             Step::Console => self.make_console(root),
-            Step::JoinGroups => self.setup.join_groups(),
             Step::Attend => self.attend(root),
             Step::Mask(path) => self.mask(root, path).context(|| cannot("mask", path)),
             Step::ReadOnly(path) => self.protect(root, path).context(|| cannot("protect", path)),

@@ -178,7 +178,6 @@ pub fn open_source(setup: &Setup<'_>, path: &Path, step: Option<usize>) -> Resul
 }
 
 fn ask(setup: &Setup<'_>, step: Option<usize>) -> Result<OwnedFd> {
-    setup.join_groups()?;
     setup
         .channel
         .ask(&Report::NeedsSource(step), None)?

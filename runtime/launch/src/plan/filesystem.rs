@@ -20,8 +20,6 @@ pub enum Step {
     Node(Node),
     /// Makes the command's terminal, and shows it at `/dev/console`.
     Console,
-    /// Waits until the entrance's cgroups have their limits, and joins them. Without it, that comes first.
-    JoinGroups,
     /// Tells the attendant that the mounts are made, first outside and then inside.
     Attend,
     /// Covers the path, if it exists, with the null device or an empty folder.

@@ -15,7 +15,7 @@ use std::path::Path;
 
 use aio_launch::Plan;
 use aio_launch::cgroup::Groups;
-use aio_launch::plan::{Base, Entry, InPlace, Joined, Namespace, Origin, Step, Switch, Verbatim};
+use aio_launch::plan::{Base, Entry, InPlace, Joined, Namespace, Step, Switch};
 use aio_sys::Result;
 use aio_sys::text::escaped;
 pub use attributes::number_list;
@@ -70,20 +70,7 @@ pub fn for_create(inputs: &Inputs<'_>) -> Result<Plan> {
     steps.extend(seals);
     steps.extend(config.linux.readonly_paths.iter().map(|path| Step::ReadOnly(Path::new("/").join(path))));
     steps.extend(config.linux.masked_paths.iter().cloned().map(Step::Mask));
-    let first_in_need = steps.iter().position(|step| !is_independent_of_groups(step));
-    steps.insert(first_in_need.unwrap_or(steps.len()), Step::JoinGroups);
     Ok(plan)
-}
-
-/// Whether the step may be taken while the cgroups are being made: it costs only what `config.json` says, opens
-/// no device, and cannot lead to one of them.
-fn is_independent_of_groups(step: &Step) -> bool {
-    match step {
-        Step::Verbatim(Verbatim { origin: Origin::Filesystem { kind, copy_up: false, .. }, .. }) => {
-            matches!(kind.as_str(), "proc" | "sysfs" | "tmpfs" | "devpts" | "mqueue")
-        }
-        step => matches!(step, Step::Node(_) | Step::Create(_)),
-    }
 }
 
 /// The plan of another process in a container. `peer` is the first one's folder in `/proc`.

@@ -1,10 +1,12 @@
 //! Namespaces, and the settings that belong to one.
 
+use std::path::PathBuf;
+
 use aio_launch::Plan;
 use aio_launch::netdev::check_name;
 use aio_launch::plan::{IdMaps, IdRange, Joined, MapWriter, Namespace};
 use aio_sys::Result;
-use oci_spec::runtime::{LinuxIdMapping, LinuxNamespaceType};
+use oci_spec::runtime::{LinuxIdMapping, LinuxNamespace, LinuxNamespaceType};
 use rustix::process::{getegid, geteuid};
 use rustix::thread::CapabilitySet;
 
@@ -27,13 +29,24 @@ pub fn kind(named: LinuxNamespaceType) -> Namespace {
     }
 }
 
+fn path_to_join(namespace: &LinuxNamespace) -> Option<PathBuf> {
+    namespace.path().clone().filter(|path| !path.as_os_str().is_empty())
+}
+
+/// Whether it asks for a new network namespace, and for no user namespace that would own that.
+pub fn has_plain_new_network(config: &Config) -> bool {
+    let listed = |wanted| config.linux.namespaces.iter().find(|namespace| kind(namespace.typ()) == wanted);
+    listed(Namespace::User).is_none()
+        && listed(Namespace::Network).is_some_and(|network| path_to_join(network).is_none())
+}
+
 pub fn resolve(config: &Config, plan: &mut Plan) -> Result<()> {
     for (at, namespace) in config.linux.namespaces.iter().enumerate() {
         let kind = kind(namespace.typ());
         if plan.has(kind) {
             return Err(invalid(format!("linux.namespaces[{at}]"), "this type of namespace is listed twice"));
         }
-        match namespace.path().clone().filter(|path| !path.as_os_str().is_empty()) {
+        match path_to_join(namespace) {
             Some(path) if path.is_absolute() => plan.joined.push(Joined { kind, path }),
             Some(_) => return Err(invalid(format!("linux.namespaces[{at}].path"), "it must be absolute")),
             None => plan.namespaces.push(kind),

@@ -175,7 +175,6 @@ fn groups_that_are_nested_deeper_than_a_path_reaches_are_listed_and_removed(b: &
     b.is_clean();
 }
 
-/// The groups are made while the process mounts.
 #[apply(root_only)]
 fn the_containers_own_group_is_there_to_be_bound_and_protected(b: &Bundle) {
     let own = hierarchy("pids").join(b.id()).join("main");

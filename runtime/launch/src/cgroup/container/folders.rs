@@ -17,31 +17,27 @@ const PARENT_MODE: Mode = Mode::from_raw_mode(0o1755);
 const MOST_ATTEMPTS: usize = 1000;
 
 impl Groups {
-    /// The groups that are made before the clone: the anchor, and the one that the process is born in.
-    pub(super) fn early(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().take(1).chain(self.members.iter().skip(1).filter(|member| member.is_v2()))
-    }
-
-    pub(super) fn late(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().skip(1).filter(|member| !member.is_v2())
-    }
-
-    /// Returns the lock that keeps other containers out until this one's process is in, and whether one of
-    /// them had the groups before.
-    pub(super) fn make_early(&self, anchor: &Member) -> Result<(File, bool)> {
-        let is_new = anchor.make()?;
-        let lock = claim::lock(&anchor.group)?;
-        // Another container may have moved into a new group before the lock was taken.
-        let is_reused = self.holder() == Holder::Another;
-        let mut suspects = self.members.iter().filter(|member| !is_new || is_reused || member.existed);
-        suspects.try_for_each(Member::check_vacant)?;
-        self.early().skip(1).try_for_each(|member| member.make().map(drop))?;
+    /// Returns the lock that keeps other containers out until this one's process is in, and who had
+    /// the groups before.
+    pub(super) fn make(&self) -> Result<(Option<File>, Holder)> {
+        let (mut lock, mut previous) = (None, Holder::Nobody);
+        for member in &self.members {
+            let is_new = member.make()?;
+            if lock.is_none() {
+                lock = Some(claim::lock(&member.group)?);
+                previous = self.holder();
+            }
+            // Another container may have moved into a new group before the lock was taken.
+            if !is_new || previous == Holder::Another {
+                member.check_vacant()?;
+            }
+        }
         if let Some(member) = self.v2().filter(|_| self.unified) {
             // For statistics, later updates and the container's own use. A limit that needs one reports its absence.
             let offered = member.top.read("cgroup.controllers").unwrap_or_default();
             member.enable(offered.split_whitespace());
         }
-        Ok((lock, is_reused))
+        Ok((lock, previous))
     }
 }
 

@@ -26,7 +26,6 @@ use self::devices::Policy;
 pub use self::entrance::Entrance;
 pub use self::resources::Resources;
 use self::scope::Scope;
-use self::settings::Setting;
 use super::group::Group;
 use super::layout::Version;
 
@@ -90,54 +89,36 @@ impl Groups {
         self.scope.iter_mut().try_for_each(|scope| scope.annotate(annotations)).map(|()| self)
     }
 
-    /// Comes before the clone, and does only what must. After a failure, call [`Groups::remove`].
+    /// Comes before the clone. With the filesystem driver it makes the groups and sets the limits.
+    /// After a failure, call [`Groups::remove`].
     pub fn create(&self, resources: &Resources, warn: &dyn Fn(&str)) -> Result<Entrance> {
         // Bad values are refused before anything is made.
-        self.settings(resources, true, warn)?;
+        let settings = self.settings(resources, true, warn)?;
         let policy = Policy::of(resources.devices())?;
-        let Some(anchor) = self.members.first() else {
-            return self.restrict_devices(policy.as_ref(), false, warn).map(|()| Entrance::default());
-        };
         if self.scope.is_some() {
             self.members.iter().try_for_each(Member::check_vacant)?;
             return Ok(Entrance::by_adoption());
         }
-        let (lock, is_reused) = self.make_early(anchor)?;
+        let (lock, previous) = self.make()?;
         self.take_claim()?;
-        Entrance::unfinished(self.early(), lock, is_reused)
+        self.apply(&settings, warn)?;
+        self.restrict_devices(policy.as_ref(), previous == Holder::Another, warn)?;
+        Entrance::to_new(&self.members, lock)
     }
 
-    /// Makes the other groups and sets the limits, while process `pid` is busy with its own set-up. For one that
-    /// joins a running container, `resources` plays no part.
-    pub fn finish(&self, entrance: &Entrance, pid: Pid, resources: &Resources, warn: Warn<'_>) -> Result<()> {
-        let Some(anchor) = self.members.first().filter(|_| entrance.is_unfinished()) else { return Ok(()) };
-        if let Some(scope) = self.scope.as_ref().filter(|_| self.holder() == Holder::This) {
+    /// Comes after the clone and before [`Entrance::join`], while the child waits, if the entrance
+    /// [needs it](Entrance::needs_adoption). For a process that joins a running container, `resources`
+    /// plays no part.
+    pub fn adopt(&self, pid: Pid, resources: &Resources, warn: &dyn Fn(&str)) -> Result<()> {
+        let (Some(scope), Some(anchor)) = (&self.scope, self.members.first()) else { return Ok(()) };
+        if self.holder() == Holder::This {
             return scope.attach(&anchor.group, pid);
         }
         // `create` has given these warnings.
         let settings = self.settings(resources, true, &|_| {})?;
         let policy = Policy::of(resources.devices())?;
-        match &self.scope {
-            Some(scope) => self.adopt(scope, pid, &settings, policy.as_ref(), warn)?,
-            None => {
-                self.late().try_for_each(|member| member.make().map(drop))?;
-                entrance.add_later(self.late())?;
-            }
-        }
-        self.apply(&settings, warn)?;
-        self.restrict_devices(policy.as_ref(), entrance.is_reused, warn)
-    }
-
-    fn adopt(
-        &self,
-        scope: &Scope,
-        pid: Pid,
-        settings: &[Setting],
-        policy: Option<&Policy>,
-        warn: Warn<'_>,
-    ) -> Result<()> {
-        let mut properties = properties::of_limits(settings, self.version());
-        if let Some(policy) = policy.filter(|_| self.member("devices").is_some()) {
+        let mut properties = properties::of_limits(&settings, self.version());
+        if let Some(policy) = policy.as_ref().filter(|_| self.member("devices").is_some()) {
             properties.extend(properties::of_devices(policy, warn));
         }
         scope.start(pid, properties, self.version())?;
@@ -148,7 +129,9 @@ impl Groups {
                 member.group.write("cgroup.procs", pid.as_raw_nonzero())?;
             }
         }
-        self.take_claim()
+        self.take_claim()?;
+        self.apply(&settings, warn)?;
+        self.restrict_devices(policy.as_ref(), false, warn)
     }
 
     /// Changes the limits that `resources` names, and leaves the others.
@@ -221,7 +204,7 @@ impl Groups {
     }
 
     /// Lets these host ids manage the groups below the container's. Only cgroup v2 can do so safely, so
-    /// elsewhere it does nothing. It comes after [`Groups::finish`].
+    /// elsewhere it does nothing. With the systemd driver it comes after [`Groups::adopt`].
     pub fn delegate_to(&self, uid: u32, gid: u32) -> Result<()> {
         let Some(Member { group, .. }) = self.v2().filter(|_| self.unified) else { return Ok(()) };
         let listed = std::fs::read_to_string("/sys/kernel/cgroup/delegate");
