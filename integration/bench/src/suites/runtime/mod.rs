@@ -4,7 +4,7 @@ mod containerd;
 mod driver;
 mod host;
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use driver::{Bundle, Runtime};
@@ -27,6 +27,8 @@ const SMALL_LIMIT: u64 = 1 << 20;
 const CROWD: usize = 1000;
 /// The first and the last cannot be interleaved, hence the margin.
 const CROWD_TARGET: f64 = 1.1;
+/// The kernel takes a deleted container apart in the background, which in a crowd takes longer than a start.
+const CLEAN_UP: Duration = Duration::from_millis(150);
 
 const TRUE: &[&str] = &["/bin/true"];
 const SLEEP: &[&str] = &["/bin/sleep", "3600"];
@@ -145,7 +147,7 @@ fn created_kib(runtime: &Runtime, count: usize) -> Result<u64> {
     let bundles = numbered(runtime, count)?;
     let _created = bundles.iter().map(Bundle::create).collect::<Result<Vec<_>>>()?;
     // A process may still be on its way to the wait for `start`.
-    std::thread::sleep(std::time::Duration::from_millis(200));
+    std::thread::sleep(Duration::from_millis(200));
     host::reap();
     Ok(descendants_kib()? / count as u64)
 }
@@ -155,16 +157,17 @@ fn created_kib(runtime: &Runtime, count: usize) -> Result<u64> {
 fn crowd(bench: &Bench, runtimes: &[Runtime]) -> Result<()> {
     let probes = bundles(&runtimes[..=CRUN], "probe", SLEEP)?;
     let start = |probe: &Bundle<'_>| {
+        std::thread::sleep(CLEAN_UP);
         let began = Instant::now();
         probe.launch().map(|_running| began.elapsed())
     };
     let contenders: Vec<_> = (runtimes.iter().zip(&probes))
         .map(|(runtime, probe)| Contender::timed_by(&runtime.name, move || start(probe)))
         .collect();
-    let first = race(&contenders, bench.rounds_or(100))?;
+    let first = race(&contenders, bench.rounds_or(50))?;
     let others = numbered(&runtimes[OWN], CROWD - 1)?;
     let _running = others.iter().map(Bundle::launch).collect::<Result<Vec<_>>>()?;
-    let last = race(&contenders, bench.rounds_or(100))?;
+    let last = race(&contenders, bench.rounds_or(50))?;
     let row = |(at, (first, last)): (usize, (&Timing, &Timing))| {
         let (name, first, last) = (first.name.clone(), first.samples.median(), last.samples.median());
         vec![
