@@ -20,7 +20,7 @@ use crate::sockets::Address;
 
 /// The socket at which a created container waits.
 pub const GATE: &str = "start";
-const PROMPTLY: Duration = Duration::from_millis(100);
+const PROMPTLY: Duration = Duration::from_millis(250);
 
 /// Engines match on these words.
 pub fn not_running(id: &Id, status: Status) -> Error {
@@ -115,8 +115,13 @@ pub fn delete(host: &Host, id: &Id, force: bool) -> Result<()> {
         return folder.check_unused().and_then(|()| folder.remove()).and(absent());
     };
     let container = Container { folder, record, first, is_created };
-    match container.status()?.0 {
-        status @ (Status::Creating | Status::Running | Status::Paused) if !force => {
+    let status = match container.status()? {
+        // Scripts delete straight after `kill`, and runc is slow enough for that to work.
+        (Status::Running, Some(first)) if !force && ends_within(&first.pidfd, PROMPTLY) => Status::Stopped,
+        (status, _) => status,
+    };
+    match status {
+        Status::Creating | Status::Running | Status::Paused if !force => {
             fail!("cannot delete container {id}, which is {status} and not stopped; kill it, or pass --force")
         }
         _ if force => destroy(&container),

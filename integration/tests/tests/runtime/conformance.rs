@@ -59,3 +59,12 @@ fn a_pids_limit_of_0_forbids_forking_and_reads_as_it_does_under_runc(b: &Bundle)
     b.host("touch $IMAGE/tmp/go").ok();
     assert_eq!(b.awaits_status("stopped").output(), "started\n");
 }
+
+/// Freeing the memory keeps the process from ending before `delete` has begun.
+#[apply(root_only)]
+fn delete_may_follow_kill_at_once(b: &Bundle) {
+    b.mount("tmpfs", "tmpfs", "/tmp", &[])
+        .script("head -c 64000000 /dev/zero > /tmp/big; echo started; sleep 600");
+    b.launch().awaits_output("started").host("$RT kill $ID KILL; $RT delete $ID").ok();
+    b.is_clean();
+}
