@@ -3,6 +3,7 @@
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 PROGRAMS := aio-run aio-runtime
 BIN := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")/release
+MEASURED := $(BIN)/../measured
 PEERS := $(BIN)/../peers
 ALLOW := integration/setup.sh allow aio-run-build "$(BIN)/aio-run"
 ALLOWED := integration/setup.sh under aio-run-build
@@ -42,14 +43,16 @@ lint:
 	git ls-files -z .ci/run '*.sh' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
 
-# SUITES names some of the suites, and BENCH_FLAGS goes to aio-bench.
+# SUITES names some of the suites, and BENCH_FLAGS goes to aio-bench. It measures installed copies, as it does of
+# the peers: the linker's own output starts more slowly.
 bench: build
 	@integration/setup.sh bench "$(PEERS)"
 	@integration/setup.sh engines "$(BIN)/../engines"
 	@$(ALLOW)
 	cargo build --release --locked -p aio-bench
+	install -D -t "$(MEASURED)" $(foreach name,$(PROGRAMS) aio-bench,"$(BIN)/$(name)")
 	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
-	$(ALLOWED) "$(BIN)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" \
+	$(ALLOWED) "$(MEASURED)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" \
 	  --runtimes "$(PEERS)/bin" --runtimes "$(BIN)/../engines/usr/bin"
 
 install: build

@@ -1,12 +1,11 @@
 //! A process, as told apart from any later one with its pid.
 
-use std::fs::File;
-use std::io::Read;
 use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use aio_sys::pidfd::send_signal;
 use aio_sys::process::Child;
+use aio_sys::stat::Stat;
 use aio_sys::{Context, Errno, Error, Result, fail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
@@ -76,20 +75,10 @@ impl Identity {
 
 /// Also returns whether it has executed a program.
 fn examine(pid: Pid, pidfd: &OwnedFd) -> std::io::Result<(Identity, bool)> {
-    // The file claims to be empty, so `fs::read` would start with tiny reads.
-    let mut text = Vec::with_capacity(2048);
-    File::open(format!("/proc/{pid}/stat"))?.take(u64::MAX).read_to_end(&mut text)?;
-    // The second field is the process's name, which may hold anything.
-    let rest = text.rsplit(|byte| *byte == b')').next().unwrap_or_default();
-    let field = |number: usize| {
-        let parsed = str::from_utf8(rest)
-            .ok()
-            .and_then(|rest| rest.split_whitespace().nth(number - 3)?.parse::<u64>().ok());
-        parsed.ok_or(std::io::ErrorKind::InvalidData)
-    };
+    let stat = Stat::of(pid)?;
     let identity =
-        Identity { pid: pid.as_raw_pid(), started: field(22)?, inode: rustix::fs::fstat(pidfd)?.st_ino };
-    Ok((identity, field(9)? & HAS_NOT_EXECUTED == 0))
+        Identity { pid: pid.as_raw_pid(), started: stat.field(22)?, inode: rustix::fs::fstat(pidfd)?.st_ino };
+    Ok((identity, stat.field(9)? & HAS_NOT_EXECUTED == 0))
 }
 
 /// Whether the process behind `pidfd` ends within `time`.

@@ -18,6 +18,7 @@ pub mod program;
 pub mod release;
 mod root;
 pub mod seccomp;
+pub mod stat;
 pub mod terminal;
 pub mod text;
 

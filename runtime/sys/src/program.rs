@@ -1,7 +1,7 @@
 //! The running program's own file, and where that is mapped.
 
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -12,6 +12,7 @@ use libc::{Elf64_Ehdr as FileHeader, Elf64_Phdr as Header};
 use libc::{MAP_ANONYMOUS, MAP_FIXED, MAP_POPULATE, MAP_PRIVATE, PROT_EXEC, PROT_READ, PROT_WRITE, c_void};
 
 use crate::check;
+use crate::stat::Stat;
 
 pub(crate) struct Segment {
     /// Of the part that comes from the file.
@@ -41,21 +42,15 @@ pub(crate) fn segments(kind: u32) -> impl Iterator<Item = Segment> {
     })
 }
 
-/// Makes `/proc/self/exe` and every mapping of the program lead to `view`, as executing it would, in a tenth
-/// of the time. It takes `CAP_SYS_ADMIN`, and a kernel that is built for checkpoints.
+/// Makes `/proc/self/exe` and every mapping of the program lead to `view`, as executing it would, but
+/// sooner. It takes `CAP_SYS_ADMIN`, and a kernel that is built for checkpoints.
 ///
 /// After an error the program runs on as before.
 pub fn switch_to(view: BorrowedFd<'_>) -> io::Result<()> {
     let file = File::open(format!("/proc/self/fd/{}", view.as_raw_fd()))?;
     let identity = |found: rustix::fs::Stat| (found.st_dev, found.st_ino);
-    let mut status = String::with_capacity(2048);
-    File::open("/proc/self/stat")?.take(u64::MAX).read_to_string(&mut status)?;
-    // The second field is the process's name, which may hold anything.
-    let fields: Vec<_> = status.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-    let field = |number: usize| {
-        fields.get(number - 3).and_then(|text| text.parse::<u64>().ok()).ok_or(io::ErrorKind::InvalidData)
-    };
-    let threads = field(20)?;
+    let stat = Stat::of("self")?;
+    let threads = stat.field(20)?;
     if threads != 1 || identity(rustix::fs::fstat(&file)?) != identity(rustix::fs::stat("/proc/self/exe")?) {
         return Err(io::ErrorKind::InvalidInput.into());
     }
@@ -72,7 +67,7 @@ pub fn switch_to(view: BorrowedFd<'_>) -> io::Result<()> {
     }
     let mut addresses = [0; 11];
     for (address, number) in addresses.iter_mut().zip([26, 27, 45, 46, 47, 47, 28, 48, 49, 50, 51]) {
-        *address = field(number)?;
+        *address = stat.field(number)?;
     }
     // SAFETY: every address is the one that the kernel has already: the heap's end is read last, and nothing is
     // allocated after that. The call only reads `layout`.

@@ -1,0 +1,25 @@
+//! The numbers in a process's `/proc/PID/stat`.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::{self, Read};
+
+/// The fields after the process's name, which may hold anything.
+pub struct Stat(String);
+
+impl Stat {
+    /// `process` is a pid, or `self`.
+    pub fn of(process: impl Display) -> io::Result<Self> {
+        // The file claims to be empty, so `fs::read` would start with tiny reads.
+        let mut text = Vec::with_capacity(2048);
+        File::open(format!("/proc/{process}/stat"))?.take(u64::MAX).read_to_end(&mut text)?;
+        let rest = text.rsplit(|byte| *byte == b')').next().unwrap_or_default();
+        Ok(Self(String::from_utf8_lossy(rest).into()))
+    }
+
+    /// Fields are numbered as in proc_pid_stat(5), from 3 on.
+    pub fn field(&self, number: usize) -> io::Result<u64> {
+        let parsed = self.0.split_whitespace().nth(number - 3).and_then(|text| text.parse().ok());
+        parsed.ok_or(io::ErrorKind::InvalidData.into())
+    }
+}
