@@ -9,7 +9,7 @@ use std::{env, fs, io};
 const LIBC: &str = "GROUP(-l:libc.a -l:libgcc.a -l:libgcc_eh.a)";
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=../cli/build.rs");
+    println!("cargo::rerun-if-changed=../../runtime/cli/build.rs");
     if env::var("CARGO_CFG_TARGET_ENV").as_deref() != Ok("gnu") {
         return Ok(());
     }

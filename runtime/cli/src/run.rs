@@ -3,11 +3,10 @@
 use aio_launch::Status;
 use aio_profiles::{Policy, Profile, WorkspaceMode};
 use aio_sandbox::caller::Caller;
-use aio_sandbox::count;
 use aio_sandbox::project::Project;
 use aio_sandbox::run::{Finished, Run, Streams};
 use aio_sandbox::trust::ProjectProfile;
-use aio_sys::text::escaped;
+use aio_sys::text::{count, escaped};
 use aio_sys::{Error, Result};
 
 use crate::args::RunArgs;

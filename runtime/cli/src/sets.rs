@@ -6,8 +6,8 @@ use aio_sandbox::caller::Caller;
 use aio_sandbox::pending::ChangeSet;
 use aio_sandbox::review::choose;
 use aio_sandbox::review::inventory::{self, Listing};
-use aio_sandbox::{byte_size, count};
 use aio_sys::text::escaped;
+use aio_sys::text::{byte_size, count};
 use aio_sys::{Context, Result};
 
 use crate::args::PruneArgs;

@@ -9,7 +9,7 @@ use aio_sys::{Context, Error, Result};
 use rustix::process::{getegid, geteuid};
 
 use crate::paths;
-use crate::state::StateDir;
+use aio_sys::state::StateDir;
 
 /// What an id that is not mapped appears as.
 const OVERFLOW_UID: u32 = 65534;

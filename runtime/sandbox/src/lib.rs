@@ -15,7 +15,6 @@ mod refusal;
 pub mod review;
 pub mod run;
 mod scratch;
-mod state;
 mod supervisor;
 pub mod trust;
 
@@ -34,22 +33,5 @@ pub fn shell_word(path: &Path) -> String {
         let parts: Vec<_> =
             std::os::unix::ffi::OsStrExt::as_bytes(path.as_os_str()).escape_ascii().map(char::from).collect();
         format!("$'{}'", String::from_iter(parts))
-    }
-}
-
-/// "1 file", "2 files".
-pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}
-
-/// "512 B", "1.5 MiB".
-pub fn byte_size(bytes: u64) -> String {
-    match bytes.checked_ilog(1024).unwrap_or(0) {
-        0 => format!("{bytes} B"),
-        power => format!(
-            "{:.1} {}iB",
-            bytes as f64 / 1024_f64.powi(power as i32),
-            char::from(b" KMGTPE"[power as usize])
-        ),
     }
 }

@@ -18,7 +18,7 @@ use rustix::fs::{Access, AtFlags, CWD, Dir, FileType, Stat, accessat};
 use crate::caller::Caller;
 use crate::pending::files::{is_dir, open_dir, stat_at};
 use crate::pending::state::Stamp;
-use crate::state::replace_file;
+use aio_sys::state::replace_file;
 
 pub const FOLDER: &str = "/etc";
 

@@ -11,7 +11,7 @@ use aio_sys::{Context, Result};
 use crate::caller::Caller;
 use crate::paths::{self, if_exists};
 use crate::project::Project;
-use crate::state::replace_file;
+use aio_sys::state::replace_file;
 
 const FOLDER: &str = "trust";
 

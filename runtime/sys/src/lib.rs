@@ -12,6 +12,7 @@ mod error;
 pub mod mount;
 pub mod net;
 pub mod output;
+pub mod paths;
 pub mod pidfd;
 pub mod process;
 pub mod program;
@@ -19,8 +20,10 @@ pub mod release;
 mod root;
 pub mod seccomp;
 pub mod stat;
+pub mod state;
 pub mod terminal;
 pub mod text;
+pub mod tree;
 
 pub use background::Background;
 pub use error::{Cause, Context, Error, Kind, Result};

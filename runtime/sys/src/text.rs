@@ -35,6 +35,23 @@ pub fn misleads(c: char) -> bool {
     c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
+/// "1 file", "2 files".
+pub fn count(number: usize, noun: &str) -> String {
+    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// "512 B", "1.5 MiB".
+pub fn byte_size(bytes: u64) -> String {
+    match bytes.checked_ilog(1024).unwrap_or(0) {
+        0 => format!("{bytes} B"),
+        power => format!(
+            "{:.1} {}iB",
+            bytes as f64 / 1024_f64.powi(power as i32),
+            char::from(b" KMGTPE"[power as usize])
+        ),
+    }
+}
+
 /// Serializes a name as a string when it is UTF-8, and else as an array of bytes.
 pub mod exact {
     use std::ffi::{OsStr, OsString};

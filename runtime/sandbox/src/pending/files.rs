@@ -1,19 +1,14 @@
 //! File operations below a descriptor, shared by the layers and the host.
 
-use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, Stat};
-use rustix::io::Errno;
+pub use aio_sys::tree::{list, open_dir, remove_tree};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 
 use crate::paths::{if_exists, kind};
-
-/// How deep [`remove_tree`] recurses before it moves the rest up.
-const MAX_RECURSION: usize = 64;
 
 /// Something that exists. No component of `path` but the last is a link.
 #[derive(Clone, Copy)]
@@ -107,58 +102,4 @@ pub fn times(stat: &Stat) -> fs::Timestamps {
 
 pub fn stat_at(dir: impl AsFd, path: impl AsRef<Path>) -> io::Result<Option<Stat>> {
     if_exists(fs::statat(dir, path.as_ref(), AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH))
-}
-
-pub fn open_dir(dir: impl AsFd, path: impl AsRef<Path>) -> rustix::io::Result<OwnedFd> {
-    let path = Some(path.as_ref()).filter(|path| !path.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    fs::openat(
-        dir,
-        path,
-        OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-        Mode::empty(),
-    )
-}
-
-pub fn list(dir: impl AsFd, path: impl AsRef<Path>) -> io::Result<Vec<OsString>> {
-    let mut names = Vec::new();
-    for entry in Dir::new(open_dir(dir, path)?)? {
-        let entry = entry?;
-        let name = OsStr::from_bytes(entry.file_name().to_bytes());
-        names.extend((name != "." && name != "..").then(|| name.to_owned()));
-    }
-    Ok(names)
-}
-
-/// Removes whatever is at `path`, however deep and whatever its modes. Nothing else may be changing it.
-pub fn remove_tree(dir: impl AsFd, path: impl AsRef<Path>) -> io::Result<()> {
-    remove(dir.as_fd(), path.as_ref(), None, &mut 0)
-}
-
-/// `top` is the outermost folder being removed, and the depth below it.
-fn remove(
-    dir: BorrowedFd<'_>,
-    path: &Path,
-    top: Option<(BorrowedFd<'_>, usize)>,
-    moved: &mut u64,
-) -> io::Result<()> {
-    match fs::unlinkat(dir, path, AtFlags::empty()) {
-        Err(Errno::ISDIR) => {}
-        removed => return if_exists(removed).map(drop),
-    }
-    fs::chmodat(dir, path, Mode::RWXU, AtFlags::empty())?;
-    if let Some((top, MAX_RECURSION)) = top {
-        *moved += 1;
-        return Ok(fs::renameat(dir, path, top, format!(".deep-{}-{moved}", super::state::now_ns()))?);
-    }
-    let folder = open_dir(dir, path)?;
-    let below = top.map_or((folder.as_fd(), 1), |(top, depth)| (top, depth + 1));
-    loop {
-        let before = *moved;
-        list(&folder, "")?
-            .iter()
-            .try_for_each(|name| remove(folder.as_fd(), Path::new(name), Some(below), moved))?;
-        if top.is_some() || *moved == before {
-            return Ok(fs::unlinkat(dir, path, AtFlags::REMOVEDIR)?);
-        }
-    }
 }

@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::if_exists;
-use crate::state::replace_file;
+use aio_sys::state::replace_file;
 
 const VERSION: &[u8; 14] = b"aio-changes 1\n";
 

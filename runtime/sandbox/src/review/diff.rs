@@ -18,7 +18,7 @@ use crate::pending::files::{Node, is_dir};
 use crate::pending::git_file::{GitFile, git_file};
 use crate::pending::places::above;
 use crate::protected::is_dot_git;
-use crate::{byte_size, count};
+use aio_sys::text::{byte_size, count};
 
 /// The content of a larger file is not shown. Its change is listed, and is applied like any other.
 const MAX_SHOWN_BYTES: u64 = 256 << 20;

@@ -6,10 +6,8 @@ use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use aio_sys::text::escaped;
-use aio_sys::{Context, Error, Result};
-
-use crate::paths;
+use crate::text::escaped;
+use crate::{Context, Error, Result, paths};
 
 const REMEDY: &str = "set AIO_HOME to a folder of your own";
 
@@ -17,6 +15,17 @@ const REMEDY: &str = "set AIO_HOME to a folder of your own";
 pub struct StateDir(PathBuf);
 
 impl StateDir {
+    /// For a program that has no other use for the home and the current directory.
+    pub fn find() -> Result<Self> {
+        let cwd = env::current_dir().context(|| "cannot find the current directory")?;
+        match env::var_os("HOME").map(PathBuf::from).filter(|home| home.is_absolute()) {
+            None if env::var_os("AIO_HOME").is_none() => {
+                Err(Error::new("HOME is not set").with_remedy(REMEDY))
+            }
+            home => Ok(Self::locate(&home.unwrap_or_default(), &cwd)),
+        }
+    }
+
     pub fn locate(home: &Path, cwd: &Path) -> Self {
         let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
         let data = || {

@@ -1,0 +1,1 @@
+//! The one extractor and packer, for layers and packages alike.

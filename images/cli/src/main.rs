@@ -1,0 +1,3 @@
+//! Pull, import, build and export OCI images.
+
+fn main() {}

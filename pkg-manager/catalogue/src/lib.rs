@@ -1,0 +1,1 @@
+//! Self-contained trees of files from the host, apt, conda-forge or a folder.

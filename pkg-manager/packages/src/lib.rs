@@ -1,0 +1,1 @@
+//! Manifests, versions, dependencies and the local repository.
