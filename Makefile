@@ -1,7 +1,7 @@
 # Each target first installs the packages and the Rust toolchain that it needs and the machine lacks.
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
-PROGRAMS := aio-run aio-runtime
+PROGRAMS := aio-run aio-runtime aio-image aio-pkg
 BIN := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")/release
 MEASURED := $(BIN)/../measured
 PEERS := $(BIN)/../peers
@@ -23,6 +23,7 @@ run: build
 test: build
 	@integration/setup.sh test
 	@integration/setup.sh engines "$(BIN)/../engines"
+	@integration/setup.sh registry "$(BIN)/../registry"
 	@$(ALLOW)
 	AIO_BIN_DIR="$(BIN)" $(ALLOWED) cargo test --workspace --locked
 	AIO_BIN_DIR="$(BIN)" $(GUEST) lane

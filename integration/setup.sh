@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build | test | engines FOLDER | guest | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
+# Usage: setup.sh build | test | engines FOLDER | registry FOLDER | guest | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -85,6 +85,7 @@ build)
   ;;
 test)
   packages make busybox-static gdb iproute2 strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
+  packages apache2-utils ca-certificates curl jq mmdebstrap openssl skopeo umoci zstd
   program npm nodejs npm
   ;;
 guest)
@@ -101,6 +102,7 @@ engines)
     unpack "$2" containerd docker.io '?exact-name(docker-cli)' podman catatonit containernetworking-plugins
   fi
   ;;
+registry) unpack "$2" docker-registry ;;
 lint)
   "$0" build
   program shellcheck shellcheck

@@ -53,7 +53,7 @@ pub struct World {
 impl From<Account> for World {
     fn from(account: Account) -> Self {
         let world = Self::empty(account);
-        world.copy_program("aio-run");
+        ["aio-run", "aio-image", "aio-pkg"].into_iter().for_each(|name| world.copy_program(name));
         world.set_up(SET_UP);
         world
     }

@@ -1,0 +1,1 @@
+//! Black-box tests of `aio-pkg`, on the host and inside sandboxes.
