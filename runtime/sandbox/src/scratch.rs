@@ -3,21 +3,21 @@
 //! Before Linux 6.6 a tmpfs has no user attributes, and without them an overlay cannot remove a folder and
 //! make it again, as package managers do all the time.
 
-use std::fs::{self, Permissions};
-use std::os::fd::OwnedFd;
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use aio_launch::Plan;
 use aio_launch::plan::{HostPath, MountIds, Source, Step, Upper};
 use aio_profiles::seccomp::kernel_version;
+use aio_sys::state::claim_new_folder;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
-use rustix::fs::{CWD, FlockOperation, flock};
+use rustix::fs::CWD;
 
 use crate::caller::Caller;
 use crate::identity::as_owner;
-use crate::pending::files::{list, open_dir, remove_tree};
+use crate::pending::files::remove_tree;
 
 const FOLDER: &str = "scratch";
 
@@ -25,7 +25,7 @@ const FOLDER: &str = "scratch";
 pub struct Scratch<'a> {
     caller: &'a Caller,
     path: PathBuf,
-    _lock: OwnedFd,
+    _lock: File,
 }
 
 pub fn is_needed() -> bool {
@@ -53,28 +53,10 @@ impl<'a> Scratch<'a> {
     }
 
     fn create(caller: &'a Caller) -> Result<Self> {
-        let parent = caller.state.create(FOLDER)?;
-        let claim = |path: PathBuf| {
-            let folder = open_dir(CWD, &path)?;
-            flock(&folder, FlockOperation::NonBlockingLockExclusive).map(|()| Self {
-                caller,
-                path,
-                _lock: folder,
-            })
-        };
-        let create = || {
-            // Otherwise another run could take the new folder for a leftover.
-            let guard = open_dir(CWD, &parent)?;
-            flock(&guard, FlockOperation::LockExclusive)?;
-            let leftovers: Vec<_> =
-                list(&guard, "")?.into_iter().filter_map(|name| claim(parent.join(name)).ok()).collect();
-            let path = parent.join(format!("{}-{}", std::process::id(), crate::pending::state::now_ns()));
-            fs::create_dir(&path)?;
-            std::io::Result::Ok((claim(path)?, leftovers))
-        };
-        create()
-            .map(|(own, _leftovers)| own)
-            .context(|| format!("cannot make a folder in {}", escaped(&parent)))
+        let (own, leftovers) = claim_new_folder(&caller.state.create(FOLDER)?)?;
+        let adopt = |(path, _lock)| Self { caller, path, _lock };
+        leftovers.into_iter().map(adopt).for_each(drop);
+        Ok(adopt(own))
     }
 }
 

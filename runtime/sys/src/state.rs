@@ -2,12 +2,15 @@
 
 use std::env;
 use std::fs::{self, DirBuilder, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::time::UNIX_EPOCH;
+
+use rustix::fs::CWD;
 
 use crate::text::escaped;
-use crate::{Context, Error, Result, paths};
+use crate::{Context, Error, Result, paths, tree};
 
 const REMEDY: &str = "set AIO_HOME to a folder of your own";
 
@@ -64,6 +67,55 @@ impl StateDir {
         let folder = self.0.join(name);
         create(&folder).context(cannot).map(|()| folder.clone())
     }
+}
+
+/// A folder for work in progress. It is removed when it is dropped, or by the next process that makes one
+/// beside it.
+pub struct StagingFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl StagingFolder {
+    pub fn create(parent: &Path) -> Result<Self> {
+        let (own, leftovers) = claim_new_folder(parent)?;
+        leftovers.into_iter().for_each(|(path, _lock)| drop(Self { path, _lock }));
+        Ok(Self { path: own.0, _lock: own.1 })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl Drop for StagingFolder {
+    fn drop(&mut self) {
+        let _ = tree::remove_tree(CWD, &self.path);
+    }
+}
+
+/// A folder, and the lock that shows it to be in use.
+pub type Claimed = (PathBuf, File);
+
+/// Makes and claims a folder in `parent`. Also claims the folders there whose makers have died.
+pub fn claim_new_folder(parent: &Path) -> Result<(Claimed, Vec<Claimed>)> {
+    let claim = |path: PathBuf| {
+        let folder = File::from(tree::open_dir(CWD, &path)?);
+        folder.try_lock()?;
+        io::Result::Ok((path, folder))
+    };
+    let create = || {
+        // Otherwise another process could take the new folder for a leftover.
+        let guard = File::open(parent)?;
+        guard.lock()?;
+        let leftovers = tree::list(&guard, "")?.into_iter().filter_map(|name| claim(parent.join(name)).ok());
+        let leftovers = leftovers.collect();
+        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
+        let path = parent.join(format!("{}-{now}", std::process::id()));
+        fs::create_dir(&path)?;
+        io::Result::Ok((claim(path)?, leftovers))
+    };
+    create().context(|| format!("cannot make a folder in {}", escaped(parent)))
 }
 
 /// Replaces the file at `path`, so that a crash leaves either the old content or the new.
