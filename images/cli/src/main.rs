@@ -1,3 +1,45 @@
-//! Pull, import, build and export OCI images.
+//! `aio-image`: pulls, imports, builds and exports the images that `aio-run --image` runs.
 
-fn main() {}
+mod args;
+mod export;
+mod import;
+mod names;
+mod progress;
+mod pull;
+mod push;
+mod registry;
+mod resolve;
+
+use std::process::ExitCode;
+
+use aio_store::Store;
+use aio_sys::Result;
+use aio_sys::state::StateDir;
+use args::{Action, Args};
+use clap::Parser;
+
+fn main() -> ExitCode {
+    match dispatch(Args::parse().action) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            progress::say(error);
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn dispatch(action: Action) -> Result<()> {
+    let state = StateDir::find()?;
+    let store = Store::new(&state);
+    match action {
+        Action::Pull(args) => pull::run(&store, &args),
+        Action::Push(args) => push::run(&store, &args),
+        Action::Import(args) => import::run(&state, &store, &args),
+        Action::Export { name, file } => export::run(&store, &name, &file),
+        Action::Tag { source, name } => names::tag(&store, &source, &name),
+        Action::List { json } => names::list(&store, json),
+        Action::Inspect { name, json: _ } => names::inspect(&store, &name),
+        Action::Remove { name } => names::remove(&store, &name),
+        Action::Prune { json } => names::prune(&store, json),
+    }
+}

@@ -91,6 +91,11 @@ impl Client {
         Err(Failure::lasting(format!("the server redirected more than {MAX_REDIRECTS} times")))
     }
 
+    /// Cuts every connection, which wakes the threads that wait on one.
+    pub fn hang_up(&self) {
+        [&self.plain, &self.secure].into_iter().filter_map(OnceLock::get).cloned().for_each(Agent::shutdown);
+    }
+
     /// Resolves an address that the server at `from` gave, unless it leads out of TLS or into this machine.
     pub fn follow(from: &Uri, location: &str) -> Result<Uri, Failure> {
         let to = resolve(from, location)?;
