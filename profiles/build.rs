@@ -31,14 +31,14 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     println!("cargo::rustc-env=SECCOMP_COMPILER={}-{:x}", env::consts::ARCH, compiler.finish());
     let out = env::var("OUT_DIR")?;
-    for name in ["terminal", "shares", "arguments", "allowed", "renames"] {
+    for name in ["terminal", "shares", "arguments", "allowed", "owners", "renames"] {
         let profile: Profile = toml::from_str(&fs::read_to_string(format!("seccomp/{name}.toml"))?)?;
         let mut rules = profile.resolve(&Machine { capabilities: Vec::new(), kernel: (0, 0) })?;
         // These also go with the user's filters, which may allow other ABIs.
         if matches!(name, "terminal" | "shares") {
             rules.other_abis = seccomp::names::compatible_abis();
         }
-        if name == "renames" {
+        if matches!(name, "owners" | "renames") {
             rules.unlisted_abi = rules.default;
         }
         fs::write(Path::new(&out).join(name), rules.compile()?)?;

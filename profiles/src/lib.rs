@@ -7,7 +7,7 @@ pub mod seccomp;
 mod setting;
 
 pub use policy::Policy;
-pub use profile::{HostImage, MAX_FILE_BYTES, Profile, read_text};
+pub use profile::{HostImage, MAX_FILE_BYTES, Profile, list, parse_toml, read_text};
 pub use quantity::{Count, Cpus, Size, Timeout};
 pub use setting::{Capability, EnvVar, Image, Network, Share, Tmpfs, TmpfsSize, User, WorkspaceMode};
 

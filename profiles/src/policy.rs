@@ -32,6 +32,12 @@ pub struct Policy {
     pub pids_requested: bool,
     pub timeout: Option<Timeout>,
     pub net: Network,
+    pub workdir: Option<PathBuf>,
+    /// In place of the image's. Empty for none.
+    pub entrypoint: Option<PathBuf>,
+    /// Packages to have installed at the start.
+    pub with: Vec<String>,
+    pub fetch_packages: bool,
     pub protect: Vec<String>,
     pub git_data: Vec<String>,
     pub host: HostImage,
@@ -69,6 +75,10 @@ impl Policy {
         self.pids = profile.pids.or(self.pids);
         self.timeout = profile.timeout.or(self.timeout);
         self.net = profile.net.unwrap_or(self.net);
+        self.workdir = profile.workdir.or(self.workdir.take());
+        self.entrypoint = profile.entrypoint.or(self.entrypoint.take());
+        self.with.extend(profile.with);
+        self.fetch_packages = profile.fetch_packages.unwrap_or(self.fetch_packages);
         self.protect.extend(profile.protect);
         self.git_data.extend(profile.git_data);
         self.host.system.extend(profile.host.system);
@@ -100,6 +110,10 @@ impl Policy {
             pids,
             timeout,
             net,
+            workdir,
+            entrypoint,
+            with,
+            fetch_packages,
             protect,
             git_data,
             host,
@@ -113,6 +127,9 @@ impl Policy {
             pids: at_most(pids, self.pids, "pids", &mut wider),
             timeout: at_most(timeout, self.timeout, "timeout", &mut wider),
             net: at_most(net, Some(self.net), "net", &mut wider),
+            fetch_packages: at_most(fetch_packages, Some(self.fetch_packages), "fetch-packages", &mut wider),
+            // The command could install them itself.
+            with,
             protect,
             ..Profile::default()
         };
@@ -125,6 +142,8 @@ impl Policy {
             ("cap-add", !cap_add.is_empty()),
             ("seccomp", seccomp.is_some()),
             ("device", !device.is_empty()),
+            ("workdir", workdir.is_some()),
+            ("entrypoint", entrypoint.is_some()),
             ("git-data", !git_data.is_empty()),
             ("host", host != HostImage::default()),
         ];

@@ -50,6 +50,11 @@ pub struct Profile {
     pub pids: Option<Count>,
     pub timeout: Option<Timeout>,
     pub net: Option<Network>,
+    pub workdir: Option<PathBuf>,
+    pub entrypoint: Option<PathBuf>,
+    #[serde(deserialize_with = "list")]
+    pub with: Vec<String>,
+    pub fetch_packages: Option<bool>,
     #[serde(deserialize_with = "patterns")]
     pub protect: Vec<String>,
     pub git_data: Vec<String>,
@@ -86,7 +91,7 @@ impl Profile {
 
     /// Parses the `text` of the file at `path`. Its relative paths start from that file's folder.
     pub fn from_file(text: &str, path: &Path, home: &Path) -> Result<Self> {
-        let mut profile = Self::parse(text).context(|| escaped(path).to_string())?;
+        let mut profile: Self = parse_toml(text).context(|| escaped(path).to_string())?;
         if let Some(name) = &profile.extends {
             Self::built_in(name).context(|| format!("{}: extends", escaped(path)))?;
         }
@@ -94,22 +99,11 @@ impl Profile {
         Ok(profile)
     }
 
-    fn parse(text: &str) -> Result<Self> {
-        toml::from_str(text).map_err(|error| {
-            let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
-                return Error::new(error.message());
-            };
-            let number = before.matches('\n').count();
-            let line: String = text.lines().nth(number).unwrap_or_default().trim().chars().take(60).collect();
-            Error::new(format!("line {} ({line}): {}", number + 1, error.message().trim_end()))
-        })
-    }
-
     /// Every path on the host that the profile names, apart from patterns.
     pub fn host_paths(&mut self) -> impl Iterator<Item = &mut PathBuf> {
         let image = self.image.iter_mut().filter_map(|image| match image {
             Image::Host => None,
-            Image::Dir(path) => Some(path),
+            Image::Dir(path) | Image::Named { folder: path, .. } => Some(path),
         });
         image
             .chain(self.mount.iter_mut().map(|share| &mut share.host))
@@ -124,6 +118,18 @@ impl Profile {
             *path = path.strip_prefix("~").map_or_else(|_| base.join(&path), |rest| home.join(rest));
         }
     }
+}
+
+/// An error quotes the line.
+pub fn parse_toml<T: de::DeserializeOwned>(text: &str) -> Result<T> {
+    toml::from_str(text).map_err(|error| {
+        let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
+            return Error::new(error.message());
+        };
+        let number = before.matches('\n').count();
+        let line: String = text.lines().nth(number).unwrap_or_default().trim().chars().take(60).collect();
+        Error::new(format!("line {} ({line}): {}", number + 1, error.message().trim_end()))
+    })
 }
 
 /// Reads a file that the user named, without its byte-order mark. It may be a pipe.
@@ -179,7 +185,7 @@ deserialize_with!(str::parse => WorkspaceMode, Network, User, Capability, Size, 
 deserialize_with!(|text| Self::parse(OsStr::new(text)) => Image, Share, Tmpfs, EnvVar);
 
 /// Reads a list, or one string as a list of one.
-fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
+pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     struct List<T>(PhantomData<T>);
 
     impl<'de, T: Deserialize<'de>> Visitor<'de> for List<T> {

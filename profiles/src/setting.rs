@@ -14,14 +14,20 @@ pub enum Image {
     #[default]
     Host,
     Dir(PathBuf),
+    /// A stored image, or else the folder of that name, or else an image to pull.
+    Named {
+        name: String,
+        folder: PathBuf,
+    },
 }
 
 impl Image {
     pub fn parse(text: &OsStr) -> Result<Self, String> {
         match text.as_bytes() {
-            b"" => Err("expected \"host\" or a folder".into()),
+            b"" => Err("expected \"host\", a folder or an image's name".into()),
             b"host" => Ok(Self::Host),
-            _ => Ok(Self::Dir(text.into())),
+            [b'/' | b'.' | b'~', ..] => Ok(Self::Dir(text.into())),
+            _ => Ok(Self::Named { name: text.to_string_lossy().into(), folder: text.into() }),
         }
     }
 }

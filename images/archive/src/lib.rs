@@ -21,7 +21,7 @@ pub use digest::{Digest, Hashing};
 pub use entries::{Entries, Entry, EntryKind};
 pub use extract::{Unpacked, extract_files, extract_layer};
 pub use listing::{Item, ItemKind, survey};
-pub use pack::{LayerOptions, pack_files, pack_layer};
+pub use pack::{LayerOptions, pack_copy, pack_files, pack_layer};
 pub use stack::{Found, Stack};
 
 /// The most folders in one path. Each is open while its content is written.

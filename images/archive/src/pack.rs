@@ -41,6 +41,26 @@ pub fn pack_files(folder: &Path, first: Option<&str>, out: impl Write) -> Result
     packer.finish()
 }
 
+/// A layer that puts the file `source`, or the content of that folder, at the relative path `to`, as plainly as
+/// [`pack_files`]. The folders above are left out, so that they stay as the image has them.
+pub fn pack_copy(source: File, to: &Path, out: impl Write) -> Result<()> {
+    let mut packer = Packer::new(out);
+    let stat = fs::fstat(&source).context(|| "cannot read it")?;
+    let mut add = |node: &Node<'_>| {
+        check_name(node.path).context(|| cannot_pack(node))?;
+        packer.add_plain(node)
+    };
+    match FileType::from_raw_mode(stat.st_mode) {
+        FileType::Directory => walk(source.as_fd(), to, None, &mut add),
+        FileType::RegularFile => {
+            let record = Record { mode: plain_mode(&stat), size: stat.st_size as u64, ..Record::default() };
+            check_name(to).and_then(|()| packer.add(to, &record, Some(source))).context(|| "cannot pack it")
+        }
+        _ => Err(not_plain()).context(|| "cannot pack it"),
+    }?;
+    packer.finish()
+}
+
 /// An image's layer, with all metadata. What belongs to the caller belongs to root in it.
 pub fn pack_layer(folder: &Path, options: &LayerOptions<'_>, out: impl Write) -> Result<()> {
     let mut packer = Packer::new(out);
@@ -58,6 +78,17 @@ pub fn pack_layer(folder: &Path, options: &LayerOptions<'_>, out: impl Write) ->
         packer.add_to_layer(node, options.is_upper).context(|| cannot_pack(node))
     })?;
     packer.finish()
+}
+
+fn plain_mode(stat: &Stat) -> u32 {
+    if stat.st_mode & 0o111 != 0 { 0o755 } else { 0o644 }
+}
+
+fn check_name(path: &Path) -> io::Result<()> {
+    match path.file_name().is_some_and(|name| name.as_bytes().starts_with(WHITEOUT_PREFIX)) {
+        true => Err(invalid("in a layer, a name that starts with .wh. means a deletion")),
+        false => Ok(()),
+    }
 }
 
 fn cannot_pack(node: &Node<'_>) -> String {
@@ -106,8 +137,7 @@ impl<W: Write> Packer<W> {
 
     fn add_plain(&mut self, node: &Node<'_>) -> Result<()> {
         let mut add = || {
-            let mode = if node.is_executable() { 0o755 } else { 0o644 };
-            let mut record = Record { mode, ..Record::default() };
+            let mut record = Record { mode: plain_mode(&node.stat), ..Record::default() };
             let content = node.kind().is_file().then(|| node.open()).transpose()?;
             match node.kind() {
                 FileType::RegularFile => record.size = node.stat.st_size as u64,
@@ -122,9 +152,7 @@ impl<W: Write> Packer<W> {
 
     fn add_to_layer(&mut self, node: &Node<'_>, is_upper: bool) -> io::Result<()> {
         let (stat, name) = (&node.stat, node.path.file_name().unwrap_or_default().as_bytes());
-        if name.starts_with(WHITEOUT_PREFIX) {
-            return Err(invalid("in a layer, a name that starts with .wh. means a deletion"));
-        }
+        check_name(node.path)?;
         if is_upper && is_whiteout(stat) {
             let marker = node.path.with_file_name(OsString::from_vec([WHITEOUT_PREFIX, name].concat()));
             return self.add(&marker, &Record::default(), None);

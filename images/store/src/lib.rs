@@ -21,6 +21,7 @@ mod prune;
 mod reference;
 
 use std::fs::File;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -155,7 +156,9 @@ impl Store {
     /// Creates the store if need be.
     fn lock(&self, lock: fn(&File) -> io::Result<()>) -> Result<File> {
         FOLDERS.iter().try_for_each(|name| self.state.create(self.path.join(name)).map(drop))?;
-        File::create(self.path.join("lock"))
+        // Where it cannot be id-mapped, root's sandbox enters this folder as any other user.
+        fs::set_permissions(self.layers(), fs::Permissions::from_mode(0o755))
+            .and_then(|()| File::create(self.path.join("lock")))
             .and_then(|file| lock(&file).map(|()| file))
             .context(|| format!("cannot lock {}", escaped(&self.path)))
     }

@@ -37,6 +37,8 @@ pub struct Guards {
     pub writable_share: bool,
     /// An overlay is writable, so pid 1 must see each rename.
     pub writable_overlay: bool,
+    /// There is one user only, so a change of owner succeeds without effect.
+    pub pretends_to_chown: bool,
 }
 
 /// The complete filter: the guards, then `custom` or else the default allow-list.
@@ -49,6 +51,9 @@ pub fn assemble(guards: Guards, custom: Option<&[u8]>) -> Result<Vec<u8>> {
         bpf::chain(&mut program, built_in!("arguments"));
     }
     bpf::chain(&mut program, custom.unwrap_or(built_in!("allowed")));
+    if guards.pretends_to_chown {
+        bpf::chain(&mut program, built_in!("owners"));
+    }
     if guards.writable_overlay {
         bpf::chain(&mut program, built_in!("renames"));
     }

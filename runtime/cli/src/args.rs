@@ -119,8 +119,8 @@ pub struct PruneArgs {
 
 #[derive(Default, clap::Args)]
 pub struct RunArgs {
-    /// The root filesystem: this machine's software, or a folder [default: host]
-    #[arg(long, value_name = "host|DIR", value_parser = bytes(Image::parse))]
+    /// The root filesystem: this machine's software, a folder, or an image, which is pulled if need be [default: host]
+    #[arg(long, value_name = "host|DIR|REFERENCE", value_parser = bytes(Image::parse))]
     image: Option<Image>,
     /// What happens to writes to the project [default: review]
     #[arg(long, value_name = "review|write|read|none")]
@@ -167,6 +167,21 @@ pub struct RunArgs {
     /// The network: loopback only, or the host's own [default: none]
     #[arg(long, value_name = "none|host")]
     net: Option<Network>,
+    /// Have a package installed at the start (repeatable)
+    #[arg(long, value_name = "PACKAGE[=VERSION]")]
+    with: Vec<String>,
+    /// Let the host build missing packages from apt or conda-forge on demand
+    #[arg(long)]
+    fetch_packages: bool,
+    /// Start in this folder [default: the image's working directory, or else the project]
+    #[arg(short, long, value_name = "PATH")]
+    workdir: Option<PathBuf>,
+    /// Replace the image's entrypoint; '' drops it
+    #[arg(long, value_name = "PROGRAM")]
+    entrypoint: Option<OsString>,
+    /// If the command succeeds, write what it changed in the image to a file, as an OCI layer
+    #[arg(long, value_name = "FILE")]
+    pub save_layer: Option<PathBuf>,
     /// Start from the host's files, and keep the changes under a name of their own
     #[arg(long)]
     pub fresh: bool,
@@ -176,7 +191,7 @@ pub struct RunArgs {
     /// Print the plan as JSON, and run nothing
     #[arg(long)]
     pub dry_run: bool,
-    /// The command and its arguments [default: a shell]
+    /// The command and its arguments [default: the image's, or else a shell]
     #[arg(trailing_var_arg = true)]
     pub command: Vec<OsString>,
 }
@@ -238,6 +253,10 @@ impl RunArgs {
             pids: self.pids,
             timeout: self.timeout,
             net: self.net,
+            workdir: self.workdir.clone(),
+            entrypoint: self.entrypoint.clone().map(Into::into),
+            with: self.with.clone(),
+            fetch_packages: self.fetch_packages.then_some(true),
             ..Profile::default()
         }
     }

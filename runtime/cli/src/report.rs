@@ -2,24 +2,24 @@
 
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use aio_launch::Status;
 use aio_sandbox::run::Finished;
 use aio_sys::text::{escaped, exact};
-use aio_sys::{Context, Error, Result, Root};
+use aio_sys::{Context, Error, Result};
 use rustix::fs::{AtFlags, Mode, OFlags, fstat, openat, statat, unlinkat};
 use serde::Serialize;
 
-use crate::output::write_json;
+use crate::output::{Place, create_file, write_json};
 
 const SIGKILL: i32 = 9;
 
 /// Opened before the run, so that a bad path costs no work and the sandbox cannot put a link in its place.
 pub struct Report {
     file: File,
-    /// The folder and the name of a regular file, which a writable share may have let the sandbox replace.
-    place: Option<(Root, PathBuf)>,
+    /// A writable share may have let the sandbox replace the file.
+    place: Option<Place>,
 }
 
 #[derive(Default, Serialize)]
@@ -36,35 +36,10 @@ struct Content<'a> {
 }
 
 impl Report {
-    /// The project's files are hostile, so no link among them is followed, nor one at the end of `path`.
     pub fn create(path: &Path, project: Option<&Path>) -> Result<Self> {
-        let create = || {
-            if path == Path::new("-") {
-                return Err(io::Error::other("standard output is the command's; /dev/stderr works"));
-            }
-            let path = std::path::absolute(path)?;
-            if ["/dev", "/proc"].iter().any(|folder| path.starts_with(folder))
-                && !path.starts_with("/dev/shm")
-            {
-                return Ok(Self { file: File::options().append(true).open(path)?, place: None });
-            }
-            let in_project = |link: &Path| {
-                project.zip(link.parent()).is_some_and(|(root, folder)| {
-                    folder.canonicalize().is_ok_and(|folder| folder.starts_with(root))
-                })
-            };
-            if path.is_symlink() || path.ancestors().any(|link| link.is_symlink() && in_project(link)) {
-                return Err(io::Error::other("a symbolic link is in the way"));
-            }
-            let (folder, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::IsADirectory)?;
-            let (folder, flags) = (
-                Root::open(folder)?,
-                OFlags::WRONLY | OFlags::CREATE | OFlags::TRUNC | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-            );
-            let file = File::from(openat(&folder, name, flags, Mode::from(0o666))?);
-            io::Result::Ok(Self { place: file.metadata()?.is_file().then(|| (folder, name.into())), file })
-        };
-        create().context(|| format!("cannot write the report to {}", escaped(path)))
+        let created =
+            create_file(path, project).context(|| format!("cannot write the report to {}", escaped(path)));
+        created.map(|(file, place)| Self { file, place })
     }
 
     /// The file, empty, and still under its name.

@@ -7,11 +7,11 @@ use aio_sandbox::project::Project;
 use aio_sandbox::run::{Finished, Run, Streams};
 use aio_sandbox::trust::ProjectProfile;
 use aio_sys::text::{count, escaped};
-use aio_sys::{Error, Result};
+use aio_sys::{Context, Error, Result};
 
 use crate::args::RunArgs;
 use crate::changes::say_clashes;
-use crate::output::{print_json, say};
+use crate::output::{create_file, print_json, say};
 use crate::report::Report;
 
 const TIMED_OUT: u8 = 124;
@@ -60,12 +60,18 @@ fn start(caller: &Caller, args: &RunArgs, found: Result<Project>) -> Result<Opti
             escaped(repository)
         ));
     }
+    let layer = args.save_layer.as_deref().filter(|_| !args.dry_run).map(|path| {
+        let created = create_file(path, project.as_ref().map(|project| project.root.as_path()));
+        created.context(|| format!("cannot write the layer to {}", escaped(path)))
+    });
+    let layer = layer.transpose()?;
     let (command, thorough) = (&args.command, args.report.is_some());
     let run = Run {
         caller,
         policy: &policy,
         project: project.as_ref(),
         command,
+        layer: layer.as_ref().map(|(file, _)| file),
         fresh: args.fresh,
         thorough,
         warn: &|text| say(text),

@@ -128,6 +128,7 @@ fn try_run(caller: &Caller, profile: Profile, project: Option<&Project>) -> Resu
         policy: &policy,
         project,
         command: &command,
+        layer: None,
         fresh: true,
         thorough: false,
         warn: &|_| (),

@@ -160,7 +160,7 @@ pub fn explain(error: Error, run: &Run<'_>, plan: &Plan, mounts: &MountTable) ->
             "changes cannot be kept on {kind}, where {} is: set AIO_HOME to a folder on ext4, XFS or Btrfs",
             escaped(state)
         )),
-        (Kind::NoWorkingDirectory, Some(Errno::NOENT | Errno::NOTDIR), _) if run.project.is_some() => {
+        (Kind::NoWorkingDirectory, Some(Errno::NOENT | Errno::NOTDIR), _) if run.project.is_some() && run.policy.workdir.is_none() => {
             Some("a pending change or a mount has taken its place; run from another folder, or bring it back with \"aio-run discard --path .\"".into())
         }
         (Kind::Failed, Some(Errno::NODEV), _) => {

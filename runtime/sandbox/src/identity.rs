@@ -3,7 +3,7 @@
 use std::fs;
 
 use aio_launch::plan::{IdMaps, IdRange, MapWriter, MountIds};
-use aio_profiles::{Capability, Policy};
+use aio_profiles::{Capability, Policy, User};
 use aio_sys::{Context, Errno, Error, Result, fail};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -22,8 +22,8 @@ pub struct Identity {
 }
 
 impl Identity {
-    pub fn new(caller: &Caller, policy: &Policy) -> Self {
-        let (uid, gid) = policy.user.map_or((caller.uid, caller.gid), |user| (user.uid, user.gid));
+    pub fn new(caller: &Caller, policy: &Policy, user: Option<User>) -> Self {
+        let (uid, gid) = user.map_or((caller.uid, caller.gid), |user| (user.uid, user.gid));
         // Only these capabilities can use a second id, and the helpers that map a range take milliseconds.
         let uses_range = [Capability::SETUID, Capability::SETGID, Capability::CHOWN]
             .iter()
@@ -132,22 +132,26 @@ pub fn as_owner<T: Serialize + DeserializeOwned>(
         Err(error) if !caller.is_root && matches!(error.errno(), Some(Errno::ACCESS | Errno::PERM)) => {}
         done => return done,
     }
+    let maps = |uses_range| unprivileged_maps(caller, (caller.uid, caller.gid), uses_range);
+    in_namespace(&maps(true), &mut work).or_else(|_| in_namespace(&maps(false), &mut work))?
+}
+
+/// Runs `work` in a child that has these maps. The outer error means that it did not start.
+pub fn in_namespace<T: Serialize + DeserializeOwned>(
+    maps: &IdMaps,
+    mut work: impl FnMut() -> Result<T>,
+) -> Result<Result<T>> {
     let (reader, writer) = std::io::pipe().context(|| "cannot make a pipe")?;
-    let own = (caller.uid, caller.gid);
-    let mut start = |maps: IdMaps| {
-        maps.fork(|mapped| {
-            u8::from(
-                serde_json::to_writer(std::io::BufWriter::new(&writer), &mapped.and_then(|()| work()))
-                    .is_err(),
-            )
-        })
-    };
-    let child = start(unprivileged_maps(caller, own, true))
-        .or_else(|_| start(unprivileged_maps(caller, own, false)))?;
+    let child = maps.fork(|mapped| {
+        u8::from(
+            serde_json::to_writer(std::io::BufWriter::new(&writer), &mapped.and_then(|()| work())).is_err(),
+        )
+    })?;
     drop(writer);
     let answer = serde_json::from_reader::<_, Result<T, Error>>(std::io::BufReader::new(reader));
-    let status = child.wait().context(|| "cannot wait for a helper process")?;
-    answer.unwrap_or_else(|_| fail!("a helper process ended with status {status}"))
+    let status = child.wait().context(|| "cannot wait for a helper process");
+    Ok(status
+        .and_then(|status| answer.unwrap_or_else(|_| fail!("a helper process ended with status {status}"))))
 }
 
 #[cfg(test)]

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-pub use aio_sys::paths::{if_exists, normalize, real, real_or_future};
+pub use aio_sys::paths::{companion, if_exists, normalize, real, real_or_future};
 use rustix::fs::{FileType, Mode, OFlags, Stat, stat};
 use sha2::{Digest, Sha256};
 

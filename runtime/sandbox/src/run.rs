@@ -1,19 +1,22 @@
 //! One run, from a resolved policy to its outcome.
 
 use std::ffi::OsString;
+use std::fs::File;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use aio_launch::cgroup::{self, Usage};
 use aio_launch::mountinfo::{Entry, MountTable};
-use aio_launch::{Outcome, Plan};
-use aio_profiles::{Image, Policy, WorkspaceMode};
+use aio_launch::{Outcome, Plan, Status};
+use aio_profiles::{Policy, WorkspaceMode};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Kind, Result, fail};
 use rustix::fs::CWD;
 
 use crate::caller::Caller;
 use crate::identity::{Identity, as_owner};
+use crate::image::Image;
+use crate::packages::Packages;
 use crate::paths::real_or_future;
 use crate::pending::files::remove_tree;
 use crate::pending::{ChangeSet, Clash, Session, copy_project};
@@ -24,7 +27,7 @@ use crate::protected::Protection;
 use crate::scratch::{self, Scratch};
 use crate::supervisor::{Ended, Supervisor};
 pub use crate::supervisor::{Interrupt, Streams};
-use crate::{hints, refusal};
+use crate::{hints, layer, refusal};
 
 const CGROUP_RECORDS: &str = "cgroups";
 
@@ -32,8 +35,10 @@ pub struct Run<'a> {
     pub caller: &'a Caller,
     pub policy: &'a Policy,
     pub project: Option<&'a Project>,
-    /// Empty for a shell.
+    /// Empty for the image's own, or else a shell.
     pub command: &'a [OsString],
+    /// Takes what a command that succeeds has changed in the image, as a layer.
+    pub layer: Option<&'a File>,
     /// Start from the host's files, and keep the changes apart.
     pub fresh: bool,
     /// Look for what was denied even if the command succeeds.
@@ -60,13 +65,20 @@ pub struct Finished {
     pub hints: Vec<String>,
 }
 
+/// What the root is made of. Getting it may take a download, so it comes before all else.
+pub(crate) struct Supplies {
+    image: Option<Image>,
+    packages: Packages,
+    private: PrivatePaths,
+}
+
 /// What is settled before the first attempt to launch.
 struct Prepared<'a> {
     identity: Identity,
     mounts: MountTable,
     workspace: Option<Workspace<'a>>,
     unmappable: Vec<PathBuf>,
-    private: PrivatePaths,
+    supplies: Supplies,
     /// Where the project is writable on the host, one for each part of the project.
     protections: Vec<Protection<'a>>,
     scratch: Option<Scratch<'a>>,
@@ -81,7 +93,7 @@ impl<'a> Run<'a> {
     pub fn plan(&self) -> Result<Plan> {
         let session =
             self.session(|project, writes| Session::preview(self.caller, project, self.fresh, writes))?;
-        let mut prepared = self.prepare(session.as_ref(), self.search_etc(false)?)?;
+        let mut prepared = self.prepare(session.as_ref(), self.gather(false)?)?;
         self.copy_where_needed(&mut prepared, false)?;
         let (plan, warnings) = self.resolve(&prepared, true)?;
         warnings.iter().for_each(|warning| (self.warn)(warning));
@@ -95,7 +107,7 @@ impl<'a> Run<'a> {
         if self.mode() == WorkspaceMode::Write && !self.fresh && self.project.is_some_and(has_changes) {
             (self.warn)("the project has pending changes, which --workspace write does not show");
         }
-        let private = self.search_etc(true)?;
+        let supplies = self.gather(true)?;
         let session = self.session(|project, writes| match (self.fresh, writes) {
             (true, true) => Session::begin_fresh(self.caller, project, &self.policy.protect),
             (true, false) => Session::preview(self.caller, project, true, false),
@@ -106,7 +118,7 @@ impl<'a> Run<'a> {
                 writes.then_some(&self.policy.protect),
             ),
         })?;
-        let finished = self.execute_in(session.as_ref(), private, streams);
+        let finished = self.execute_in(session.as_ref(), supplies, streams);
         let Some(mut session) = session.filter(|_| self.mode() == WorkspaceMode::Review) else {
             return finished;
         };
@@ -130,11 +142,11 @@ impl<'a> Run<'a> {
     pub(crate) fn execute_in(
         &self,
         session: Option<&Session>,
-        private: PrivatePaths,
+        supplies: Supplies,
         streams: Streams,
     ) -> Result<Finished> {
         let started = Instant::now();
-        let mut prepared = self.prepare(session, private)?;
+        let mut prepared = self.prepare(session, supplies)?;
         let ended = self
             .launch(&mut prepared, session, streams)
             .inspect(|_| session.into_iter().for_each(Session::mounted))
@@ -145,6 +157,11 @@ impl<'a> Run<'a> {
             as_owner(self.caller, || remove_tree(CWD, copy).context(|| "cannot remove the project's copy"))?;
         }
         let (Ended { outcome, usage, interrupt }, plan) = ended?;
+        if let (Some(out), Some(scratch), Status::Exited(0)) = (self.layer, &prepared.scratch, outcome.status)
+        {
+            let repository = prepared.supplies.packages.repository.as_deref();
+            layer::save(self.caller, &prepared.identity, &scratch.root_layer(), repository, out)?;
+        }
         let mut new_protected = Vec::new();
         // Each scan remembers where the settings led before the run, since the run may have redirected them.
         for (part, protection) in parts.zip(&mut prepared.protections) {
@@ -168,13 +185,26 @@ impl<'a> Run<'a> {
         })
     }
 
-    /// Root's sandbox has no groups and is nobody to the host's files, so it needs no search.
-    pub(crate) fn search_etc(&self, writes_cache: bool) -> Result<PrivatePaths> {
-        let is_needed = self.policy.image == Image::Host && !self.caller.is_root;
-        if is_needed { PrivatePaths::search(self.caller, writes_cache) } else { Ok(PrivatePaths::default()) }
+    /// Unless `really`, nothing is downloaded or written.
+    pub(crate) fn gather(&self, really: bool) -> Result<Supplies> {
+        let image = Image::open(self.caller, &self.policy.image, really)?;
+        // Root's sandbox has no groups and is nobody to the host's files, so it needs no search.
+        let needs_search = image.is_none() && !self.caller.is_root;
+        let private = needs_search.then(|| PrivatePaths::search(self.caller, really)).transpose()?;
+        let packages = Packages::gather(self.caller, self.policy, image.as_ref(), really)?;
+        Ok(Supplies { image, packages, private: private.unwrap_or_default() })
     }
 
-    fn prepare(&self, session: Option<&Session>, private: PrivatePaths) -> Result<Prepared<'a>> {
+    fn identity(&self, image: Option<&Image>) -> Result<Identity> {
+        let of_image = image.filter(|_| self.policy.user.is_none()).map_or(Ok(None), Image::user)?;
+        let identity = Identity::new(self.caller, self.policy, self.policy.user.or(of_image));
+        if self.layer.is_some() && (image.is_none() || (identity.uid, identity.gid) != (0, 0)) {
+            fail!("--save-layer needs --image, and root inside as --profile build gives");
+        }
+        Ok(identity)
+    }
+
+    fn prepare(&self, session: Option<&Session>, supplies: Supplies) -> Result<Prepared<'a>> {
         let mode = self.mode();
         let mut workspace = self.project.filter(|_| mode != WorkspaceMode::None).map(|project| Workspace {
             project,
@@ -197,11 +227,11 @@ impl<'a> Run<'a> {
             }
         }
         Ok(Prepared {
-            identity: Identity::new(self.caller, self.policy),
+            identity: self.identity(supplies.image.as_ref())?,
             mounts: MountTable::read()?,
             workspace,
             unmappable: Vec::new(),
-            private,
+            supplies,
             protections,
             scratch: None,
         })
@@ -222,7 +252,9 @@ impl<'a> Run<'a> {
             mounts: &prepared.mounts,
             unmappable: &prepared.unmappable,
             workspace: prepared.workspace.as_ref(),
-            private: &prepared.private,
+            image: prepared.supplies.image.as_ref(),
+            packages: &prepared.supplies.packages,
+            private: &prepared.supplies.private,
             command: self.command,
             always_survey: self.thorough,
             for_display,
@@ -246,7 +278,7 @@ impl<'a> Run<'a> {
                     && prepared.unmappable.iter().all(|point| point != mount.point)
             };
             // Without a fit place on disk, layers in memory still serve most work.
-            prepared.scratch = (scratch::is_needed() && state().is_some_and(fits))
+            prepared.scratch = (self.layer.is_some() || scratch::is_needed() && state().is_some_and(fits))
                 .then(|| {
                     Scratch::adopt(
                         &mut plan,

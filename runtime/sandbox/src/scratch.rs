@@ -1,4 +1,4 @@
-//! Upper layers on disk for one run, where they cannot be in memory.
+//! Upper layers on disk for one run, where they cannot be in memory or are wanted afterwards.
 //!
 //! Before Linux 6.6 a tmpfs has no user attributes, and without them an overlay cannot remove a folder and
 //! make it again, as package managers do all the time.
@@ -50,6 +50,11 @@ impl<'a> Scratch<'a> {
             overlay.upper = Upper::Disk(HostPath { path, id_map: id_map.clone() });
         }
         Ok(scratch)
+    }
+
+    /// The upper layer of the plan's first step.
+    pub fn root_layer(&self) -> PathBuf {
+        self.path.join("0/upper")
     }
 
     fn create(caller: &'a Caller) -> Result<Self> {

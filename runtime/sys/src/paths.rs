@@ -1,9 +1,9 @@
 //! Paths on the host.
 
 use std::path::{Component, Path, PathBuf};
-use std::{fs, io};
+use std::{env, fs, io};
 
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, Stat, openat2, stat};
+use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat, openat2, stat};
 use rustix::io::Errno;
 
 /// The path without links of what the absolute `path` leads to, and its metadata.
@@ -45,4 +45,20 @@ pub fn if_exists<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Optio
         }
         Err(error) => Err(error),
     }
+}
+
+/// Another of this product's programs, without links: the one beside this program, or else the one on `PATH`.
+pub fn companion(name: &str) -> Option<PathBuf> {
+    let program = |path: PathBuf| {
+        real(&path)
+            .ok()
+            .filter(|(_, stat)| FileType::from_raw_mode(stat.st_mode).is_file())
+            .map(|(real, _)| real)
+    };
+    env::current_exe().ok().and_then(|own| program(own.with_file_name(name))).or_else(|| {
+        let folders = env::var_os("PATH")?;
+        env::split_paths(&folders)
+            .filter(|folder| folder.is_absolute())
+            .find_map(|folder| program(folder.join(name)))
+    })
 }

@@ -25,7 +25,7 @@ fn a_wrong_flag_or_value_is_named(w: &World) {
         ("-v $OUTSIDE:/", "outside"),
         ("-v README:/usr", "/usr"),
         ("-v missing", "missing"),
-        ("--image missing", "missing"),
+        ("--image ./missing", "missing"),
         ("--image README", "README"),
         ("--image ''", "--image"),
         ("--profile missing", "missing"),

@@ -76,8 +76,10 @@ fn default_filter_checks_arguments_whatever_their_high_bits() {
 
 #[test]
 fn share_guard_refuses_special_bits_only_where_a_file_gets_them() {
-    let program =
-        without_listener(&assemble(Guards { writable_share: true, writable_overlay: true }, None).unwrap());
+    let program = without_listener(
+        &assemble(Guards { writable_share: true, writable_overlay: true, ..Guards::default() }, None)
+            .unwrap(),
+    );
     assert_eq!(call(&program, "fchmodat", &[0, 0, 0o4755]), errno(libc::EPERM));
     assert_eq!(call(&program, "fchmodat", &[0, 0, 0o1777]), ALLOW);
     assert_eq!(call(&program, "openat", &[0, 0, 0o101, 0o2755]), errno(libc::EPERM));

@@ -113,6 +113,10 @@ pub struct Layer {
     /// Relative paths to leave out. Other layers of the overlay may lie beneath them.
     #[serde(with = "exact::list", skip_serializing_if = "Vec::is_empty")]
     pub without: Vec<PathBuf>,
+    /// If any are given, these folders in it are the layers, the topmost first. They share one id-mapping, and
+    /// their names hold no `,`, `:` or `\`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub folders: Vec<String>,
 }
 
 /// Something to create, along with its parents. A folder or a link gives way to what is there already.
@@ -172,6 +176,6 @@ impl Entry {
 
 impl From<HostPath> for Layer {
     fn from(host: HostPath) -> Self {
-        Self { host, without: Vec::new() }
+        Self { host, without: Vec::new(), folders: Vec::new() }
     }
 }

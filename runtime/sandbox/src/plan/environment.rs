@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use aio_profiles::{EnvVar, Image, matches};
 
@@ -12,7 +12,7 @@ use super::{Inputs, Session};
 
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path) -> Vec<OsString> {
+pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path, search_path: &[PathBuf]) -> Vec<OsString> {
     let policy = inputs.policy;
     let fixed: [(&str, OsString); 7] = [
         ("PATH", DEFAULT_PATH.into()),
@@ -25,18 +25,40 @@ pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path) -> Vec<OsStri
     ];
     let mut variables: BTreeMap<OsString, OsString> =
         fixed.into_iter().map(|(name, value)| (name.into(), value)).collect();
+    let of_host = if policy.image == Image::Host { policy.host.env.as_slice() } else { &[] };
+    let (defaults, chosen) = policy.env.split_at(policy.default_env_count);
     let callers = aio_sys::process::variable_names();
-    let of_image = if policy.image == Image::Host { policy.host.env.as_slice() } else { &[] };
-    for (at, EnvVar { name, value }) in of_image.iter().chain(&policy.env).enumerate() {
+    set(&mut variables, of_host.iter().chain(defaults), &callers, false);
+    // An image has the locale that it names, and perhaps not the caller's.
+    let of_image =
+        inputs.image.iter().flat_map(|image| &image.settings.env).filter_map(|text| text.split_once('='));
+    let of_image = of_image.filter(|(name, _)| !matches!(*name, "" | "AIO_SANDBOX" | "PWD"));
+    variables.extend(of_image.map(|(name, value)| (name.into(), value.into())));
+    let path = variables.entry("PATH".into()).or_default();
+    for folder in search_path {
+        if env::split_paths(path).all(|known| known != *folder) {
+            path.extend([":".as_ref(), folder.as_os_str()]);
+        }
+    }
+    set(&mut variables, chosen, &callers, inputs.for_display);
+    variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect()
+}
+
+/// `callers` names the caller's variables, whose values are not shown if `conceals`.
+fn set<'a>(
+    variables: &mut BTreeMap<OsString, OsString>,
+    settings: impl IntoIterator<Item = &'a EnvVar>,
+    callers: &[OsString],
+    conceals: bool,
+) {
+    for EnvVar { name, value } in settings {
         if let Some(value) = value {
             variables.insert(name.into(), value.clone());
             continue;
         }
-        let may_be_secret = inputs.for_display && at >= of_image.len() + policy.default_env_count;
         let passed = callers.iter().filter(|known| matches(name, known.as_bytes()));
         for (name, value) in passed.filter_map(|name| Some((name, env::var_os(name)?))) {
-            variables.insert(name.clone(), if may_be_secret { "(the caller's value)".into() } else { value });
+            variables.insert(name.clone(), if conceals { "(the caller's value)".into() } else { value });
         }
     }
-    variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect()
 }

@@ -24,8 +24,8 @@ pub fn resolve(inputs: &Inputs<'_>, writable_share: bool) -> Result<Filters> {
     let (custom, flags) = custom.unzip();
     let in_review = inputs.workspace.is_some_and(|workspace| workspace.mode == WorkspaceMode::Review);
     let writable_overlay = in_review || inputs.policy.image != Image::Host;
-    let (program, flags) =
-        (assemble(Guards { writable_share, writable_overlay }, custom.as_deref())?, flags.unwrap_or(0));
+    let guards = Guards { writable_share, writable_overlay, pretends_to_chown: inputs.pretends_to_chown() };
+    let (program, flags) = (assemble(guards, custom.as_deref())?, flags.unwrap_or(0));
     Ok(Filters {
         init: Filter { program: without_listener(&assemble(Guards::default(), None)?), flags: 0 },
         command: Filter { program: without_listener(&program), flags },

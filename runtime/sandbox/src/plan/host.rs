@@ -8,15 +8,12 @@ use aio_sys::Result;
 use rustix::fs::{FileType, lstat};
 
 use super::tree::{Tree, View, tmpfs};
-use super::{Session, accounts, add_home, home};
+use super::{Session, accounts, add_home, home, packages};
 use crate::caller::Caller;
 use crate::paths;
 use crate::private::FOLDER as ETC;
 
-/// The folders of `/usr` that packages are installed into, and their modes. Those of the host stay
-/// unwritable under an overlay, since their owner is not mapped.
-const PACKAGE_FOLDERS: [(&str, u32); 4] =
-    [("bin", 0o755), ("local", 0o555), ("local/bin", 0o755), ("local/aio-pkgs", 0o755)];
+const USR: &str = "/usr";
 
 pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
     let inputs = tree.inputs;
@@ -35,15 +32,9 @@ pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
             Ok(FileType::Directory) => {
                 let mut view =
                     View { host: paths::real_or_future(path), target: path.clone(), ..View::default() };
-                if path == Path::new("/usr") && !inputs.policy.read_only {
-                    let is_no_link =
-                        |(name, _): &(&str, u32)| !path.join(name).ancestors().take(2).any(Path::is_symlink);
-                    view.entries = PACKAGE_FOLDERS
-                        .into_iter()
-                        .filter(is_no_link)
-                        .map(|(name, mode)| Entry::dir(name, mode))
-                        .collect();
-                    view.writable = Some(0o555);
+                if path == Path::new(USR) {
+                    view.entries = package_entries(tree)?;
+                    view.writable = (!inputs.policy.read_only).then_some(0o555);
                 }
                 tree.add_view(view)?;
                 shown.push(path);
@@ -66,6 +57,20 @@ pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
     add_home(tree, &caller.home, shown.iter().any(|folder| caller.home.starts_with(folder)));
     home::add(tree, &shown)?;
     Ok(session)
+}
+
+/// Relative to `/usr`. The host's own folders stay unwritable under an overlay, since their owner is not mapped.
+fn package_entries(tree: &mut Tree<'_>) -> Result<Vec<Entry>> {
+    let usr = Path::new(USR);
+    let folder_at = |path: &Path| {
+        let has_link = path.ancestors().take_while(|folder| *folder != usr).any(Path::is_symlink);
+        path.strip_prefix(usr).ok().filter(|_| !has_link).map(PathBuf::from)
+    };
+    let mut entries = packages::entries(tree, folder_at, |path| lstat(usr.join(path)).is_err())?;
+    if entries.iter().any(|entry| entry.path.starts_with("local")) {
+        entries.insert(0, Entry::dir("local", 0o555));
+    }
+    Ok(entries)
 }
 
 pub fn add_etc(tree: &mut Tree<'_>, session: &Session) -> Result<()> {

@@ -1,67 +1,97 @@
-//! A folder as the image, under a private upper layer.
+//! A folder or a stored image as the root, under a private upper layer.
 
 use std::path::{Path, PathBuf};
 
-use aio_launch::plan::{Entry, Mode, MountIds, Overlay, Source, Upper};
+use aio_launch::plan::{Entry, Layer, Mode, MountIds, Overlay, Source, Upper};
 use aio_sys::text::escaped;
-use aio_sys::{Context, Errno, Error, Result, Root};
-use rustix::fs::OFlags;
+use aio_sys::{Error, Result};
 
 use super::tree::{Tree, mount, why_not_a_layer};
-use super::{Session, accounts, add_home};
+use super::{HOME_FOLDERS, Inputs, Session, accounts, add_home, packages};
 use crate::caller::Account;
-use crate::paths::{self, if_exists};
+use crate::image::{Files, Image};
+use crate::paths;
 
-const MAX_ACCOUNTS_BYTES: u64 = 16 << 20;
+/// apt downloads as a user of its own, and stops if it cannot become that user.
+const APT_AS_ROOT: &str = "APT::Sandbox::User \"root\";\n";
 
-pub fn add(tree: &mut Tree<'_>, dir: &Path) -> Result<Session> {
+pub fn add(tree: &mut Tree<'_>, image: &Image) -> Result<Session> {
     let inputs = tree.inputs;
-    let cannot_use = || format!("cannot use {} as the image", escaped(dir));
-    let remedy = "--image takes host, or a folder that holds a root filesystem";
-    let opened = paths::real(dir).and_then(|(real, _)| Ok((Root::open(&real)?, real)));
-    let (root, real) = opened.context(cannot_use).map_err(|error| error.with_remedy(remedy))?;
-    if let Some(reason) = why_not_a_layer(inputs.mounts, &real) {
-        let remedy = "use a copy of it on one filesystem, or --image host for this machine's own software";
-        return Err(Error::new(format!("{}: {reason}", cannot_use())).with_remedy(remedy));
-    }
-
-    let read = |name: &str, base: &[u8]| {
-        let content = if_exists(root.read(Path::new(name), MAX_ACCOUNTS_BYTES));
-        content
-            .map(|content| content.unwrap_or_else(|| base.into()))
-            .context(|| format!("cannot read the image's {name}"))
-    };
-    let passwd = read("/etc/passwd", accounts::BASE_PASSWD)?;
-    let account = Account::find(&passwd, inputs.identity.uid);
-    let user = account.as_ref().map_or_else(|| accounts::user_name(inputs), |account| account.name.into());
-    let home =
-        account.map(|account| paths::normalize(account.home.as_ref())).filter(|home| is_fit_for_home(home));
-    let home = home.unwrap_or_else(|| Path::new("/home").join(user.replace(['/', '.'], "_")));
-    let has_bash = inputs.command.is_empty() && root.resolve(Path::new("/bin/bash"), OFlags::PATH).is_ok();
-    let session = Session { user, home, shell: if has_bash { "/bin/bash" } else { "/bin/sh" }.into() };
+    let lower = lower_layers(tree, image)?;
+    let passwd = image.accounts("/etc/passwd")?;
+    let account = passwd.as_ref().and_then(|passwd| Account::find(passwd, inputs.identity.uid));
+    let session = session(inputs, image, account.as_ref());
 
     // Folders in the upper layer are the sandbox user's, and replace any link that the image has there.
     let mut entries = vec![Entry::dir("sandbox", 0o755), Entry::dir(&session.home, 0o700)];
-    let files = accounts::files(inputs, &session, &passwd, &read("/etc/group", accounts::BASE_GROUP)?);
-    let etc = real_etc(&root);
-    entries.extend(
-        files
-            .into_iter()
-            .chain(accounts::network_files(inputs))
-            .map(|file| Entry { path: etc.join(&file.path), ..file }),
+    let group = image.accounts("/etc/group")?;
+    let is_known = account.is_some_and(|account| account.home == session.home);
+    let [own_passwd, own_group] = accounts::files(
+        inputs,
+        &session,
+        passwd.as_deref().unwrap_or(accounts::BASE_PASSWD),
+        group.as_deref().unwrap_or(accounts::BASE_GROUP),
     );
-    entries.extend(tree.hidden_in(&real).into_iter().map(Entry::whiteout));
-    let lower = vec![tree.host_path(&real, inputs.caller.is_root.then_some(MountIds::Same)).into()];
-    tree.add(
-        Path::new("/"),
-        [mount(
-            "/",
-            Source::Overlay(Overlay { upper: Upper::Memory(Mode(0o755)), entries, lower, only: Vec::new() }),
-            false,
-        )],
-    );
-    add_home(tree, &session.home, false);
+    let has_group =
+        group.is_some_and(|group| crate::caller::line_with_id(&group, inputs.identity.gid).is_some());
+    let accounts =
+        [(!is_known).then_some(own_passwd), (!has_group).then_some(own_group)].into_iter().flatten();
+    let etc = existing_folder(image, "/etc").unwrap_or_else(|| "etc".into());
+    let files = accounts.chain(accounts::network_files(inputs));
+    entries.extend(files.map(|file| Entry { path: etc.join(&file.path), ..file }));
+
+    entries.extend(packages::entries(tree, |path| image.folder_at(path), |path| image.is_free(path))?);
+    let workdir = image.working_directory().filter(|path| !image.leads_somewhere(path));
+    entries.extend(workdir.and_then(|path| image.folder_at(&path)).map(|path| Entry::dir(path, 0o755)));
+    if inputs.pretends_to_chown() {
+        let settings = existing_folder(image, "/etc/apt/apt.conf.d");
+        entries.extend(settings.map(|folder| Entry::file(folder.join("99aio-one-user"), APT_AS_ROOT)));
+    }
+    if let Files::Folder(_, real) = &image.files {
+        entries.extend(tree.hidden_in(real).into_iter().map(Entry::whiteout));
+    }
+    if inputs.policy.read_only {
+        add_home(tree, &session.home, true);
+    } else {
+        // Among the generated entries, they never count as a change.
+        let folders = HOME_FOLDERS.map(|name| session.home.join(name));
+        entries.extend(
+            folders
+                .into_iter()
+                .filter(|path| !image.leads_somewhere(path))
+                .map(|path| Entry::dir(path, 0o700)),
+        );
+    }
+    let overlay = Overlay { upper: Upper::Memory(Mode(0o755)), entries, lower, only: Vec::new() };
+    tree.add(Path::new("/"), [mount("/", Source::Overlay(overlay), false)]);
     Ok(session)
+}
+
+fn lower_layers(tree: &Tree<'_>, image: &Image) -> Result<Vec<Layer>> {
+    let host = |path| tree.host_path(path, tree.inputs.caller.is_root.then_some(MountIds::Same));
+    match &image.files {
+        Files::Folder(_, real) => match why_not_a_layer(tree.inputs.mounts, real) {
+            None => Ok(vec![host(real).into()]),
+            Some(reason) => Err(Error::new(format!("cannot use {} as the image: {reason}", escaped(real)))
+                .with_remedy(
+                    "use a copy of it on one filesystem, or --image host for this machine's own software",
+                )),
+        },
+        Files::Layers { stored, .. } if stored.layers.is_empty() => Ok(Vec::new()),
+        Files::Layers { folder, stored, .. } => Ok(vec![Layer {
+            folders: stored.distinct_layers().map(Into::into).collect(),
+            ..host(folder).into()
+        }]),
+    }
+}
+
+fn session(inputs: &Inputs<'_>, image: &Image, account: Option<&Account<'_>>) -> Session {
+    let user = account.map_or_else(|| accounts::user_name(inputs), |account| account.name.into());
+    let home =
+        account.map(|account| paths::normalize(account.home.as_ref())).filter(|home| is_fit_for_home(home));
+    let home = home.unwrap_or_else(|| Path::new("/home").join(user.replace(['/', '.'], "_")));
+    let has_bash = inputs.command.is_empty() && image.leads_somewhere(Path::new("/bin/bash"));
+    Session { user, home, shell: if has_bash { "/bin/bash" } else { "/bin/sh" }.into() }
 }
 
 /// The image chooses this path, so it must not be one that the sandbox relies on.
@@ -70,17 +100,8 @@ fn is_fit_for_home(home: &Path) -> bool {
         || ["/home", "/var"].iter().any(|parent| home.starts_with(parent) && home != Path::new(parent))
 }
 
-/// Where `/etc` is in the image. A link that does not lead straight to a folder there is replaced.
-fn real_etc(root: &Root) -> PathBuf {
-    let is_folder = |path: &Path| root.resolve_without_links(path, OFlags::PATH | OFlags::DIRECTORY);
-    let etc = PathBuf::from("etc");
-    if is_folder(&etc).err() != Some(Errno::LOOP) {
-        return etc;
-    }
-    let target =
-        rustix::fs::readlinkat(root, &etc, Vec::new()).ok().and_then(|target| target.into_string().ok());
-    target
-        .map(|target| paths::normalize(&Path::new("/").join(target)))
-        .filter(|target| is_folder(target).is_ok())
-        .unwrap_or(etc)
+/// Where the folder at `path` is in the image.
+fn existing_folder(image: &Image, path: &str) -> Option<PathBuf> {
+    let real = image.folder_at(Path::new(path))?;
+    (real == Path::new("etc") || !image.is_free(&real)).then_some(real)
 }

@@ -7,6 +7,7 @@ mod home;
 mod host;
 mod image;
 mod kernel;
+mod packages;
 mod shares;
 mod tree;
 mod workspace;
@@ -18,7 +19,7 @@ use aio_launch::Plan;
 use aio_launch::cgroup::Limits;
 use aio_launch::mountinfo::MountTable;
 use aio_launch::plan::{Capabilities, Confinement, Entry, Init, MapWriter, Namespace, Process, Step};
-use aio_profiles::{Capability, Image, Network, Policy};
+use aio_profiles::{Capability, Network, Policy};
 use aio_sys::{Error, Result};
 use tree::Tree;
 pub use tree::why_not_a_layer;
@@ -26,9 +27,13 @@ pub use workspace::{Part, Workspace};
 
 use crate::caller::Caller;
 use crate::identity::Identity;
+use crate::image::Image;
+use crate::packages::Packages;
+use crate::paths::normalize;
 use crate::private::PrivatePaths;
 
 const HOSTNAME: &str = "sandbox";
+const HOME_FOLDERS: [&str; 2] = [".cache", ".config"];
 const OOM_SCORE_ADJ: i16 = 500;
 
 /// Everything that a plan is made from.
@@ -36,17 +41,28 @@ pub struct Inputs<'a> {
     pub caller: &'a Caller,
     pub policy: &'a Policy,
     pub identity: &'a Identity,
+    /// `None` for `host`.
+    pub image: Option<&'a Image>,
+    pub packages: &'a Packages,
     pub mounts: &'a MountTable,
     /// Mount points whose filesystems have turned out to refuse id-mapping.
     pub unmappable: &'a [PathBuf],
     pub workspace: Option<&'a Workspace<'a>>,
     /// The paths in `/etc` that the caller may read and other users may not.
     pub private: &'a PrivatePaths,
-    /// Empty for a shell.
+    /// Empty for the image's own, or else a shell.
     pub command: &'a [OsString],
     pub always_survey: bool,
     /// The plan is for reading: it writes no cache, and shows no value that `--env NAME` passes on.
     pub for_display: bool,
+}
+
+impl Inputs<'_> {
+    /// Whether the sandbox is meant to install software in an image, and has only one user to own it.
+    fn pretends_to_chown(&self) -> bool {
+        let has_one_user = self.identity.maps.written_by == MapWriter::Itself;
+        has_one_user && self.image.is_some() && self.policy.has_capability(Capability::CHOWN)
+    }
 }
 
 /// What an image contributes besides its files.
@@ -60,9 +76,9 @@ struct Session {
 pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
     let Inputs { policy, identity, .. } = inputs;
     let mut tree = Tree::new(inputs);
-    let session = match &policy.image {
-        Image::Host => host::add(&mut tree)?,
-        Image::Dir(dir) => image::add(&mut tree, dir)?,
+    let session = match inputs.image {
+        None => host::add(&mut tree)?,
+        Some(image) => image::add(&mut tree, image)?,
     };
     kernel::add(&mut tree)?;
     policy.tmpfs.iter().for_each(|tmpfs| tree.add_tmpfs(tmpfs));
@@ -70,7 +86,10 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         Some(workspace) => workspace::add(&mut tree, workspace)?,
         None => session.home.clone(),
     };
-    if policy.image == Image::Host {
+    let cwd = inputs.image.and_then(Image::working_directory).unwrap_or(cwd);
+    let cwd = policy.workdir.as_ref().map(|chosen| normalize(&cwd.join(chosen))).unwrap_or(cwd);
+    packages::add_mounts(&mut tree);
+    if inputs.image.is_none() {
         // Late, since it waits for the search for private files.
         host::add_etc(&mut tree, &session)?;
     }
@@ -86,6 +105,7 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         );
         return Err(error.with_remedy("drop one of the two; a nested user namespace needs only --seccomp"));
     }
+    let env = environment::resolve(inputs, &session, &cwd, &tree.search_path);
     let mut filesystem = tree.into_steps();
     if policy.read_only {
         filesystem.push(Step::Seal("/".into()));
@@ -122,12 +142,8 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
             seccomp: filters.init,
         }),
         process: Process {
-            argv: if inputs.command.is_empty() {
-                vec![session.shell.clone().into()]
-            } else {
-                inputs.command.to_vec()
-            },
-            env: environment::resolve(inputs, &session, &cwd),
+            argv: arguments(inputs, &session),
+            env,
             cwd,
             uid: identity.uid,
             gid: identity.gid,
@@ -149,6 +165,20 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
     Ok((plan, filters.warnings))
 }
 
+/// The entrypoint and then the command, as container engines put them together.
+fn arguments(inputs: &Inputs<'_>, session: &Session) -> Vec<OsString> {
+    let words = |words: &[String]| words.iter().map(OsString::from).collect::<Vec<_>>();
+    let (mut argv, default) = match (&inputs.policy.entrypoint, inputs.image) {
+        (None, Some(image)) => (words(&image.settings.entrypoint), words(&image.settings.cmd)),
+        (chosen, _) => (chosen.iter().map(OsString::from).collect(), Vec::new()),
+    };
+    if argv == [""] {
+        argv.clear();
+    }
+    argv.extend_from_slice(if inputs.command.is_empty() { &default } else { inputs.command });
+    if argv.is_empty() { vec![session.shell.clone().into()] } else { argv }
+}
+
 /// Gives the sandbox its private home, as a folder of the root where that will do.
 fn add_home(tree: &mut Tree<'_>, home: &Path, needs_own_mount: bool) {
     if needs_own_mount || tree.inputs.policy.read_only {
@@ -156,7 +186,7 @@ fn add_home(tree: &mut Tree<'_>, home: &Path, needs_own_mount: bool) {
     } else {
         tree.add_entry(Entry::dir(home, 0o700));
     }
-    for name in [".cache", ".config"] {
+    for name in HOME_FOLDERS {
         tree.add_entry(Entry::dir(home.join(name), 0o700));
     }
 }

@@ -23,6 +23,8 @@ pub struct Tree<'a> {
     /// Every path of the sandbox's own data.
     pub state_paths: Vec<PathBuf>,
     pub has_writable_share: bool,
+    /// Folders that `PATH` must have.
+    pub search_path: Vec<PathBuf>,
     /// Each group's depth, and its steps.
     groups: Vec<(usize, Vec<Step>)>,
 }
@@ -67,6 +69,7 @@ impl<'a> Tree<'a> {
             hidden: state_paths.clone(),
             state_paths,
             has_writable_share: false,
+            search_path: Vec::new(),
             groups: Vec::new(),
         }
     }
@@ -78,19 +81,23 @@ impl<'a> Tree<'a> {
 
     /// Adds something generated, unless the project or a share will be where it goes.
     pub fn add_entry(&mut self, entry: Entry) {
-        let Inputs { policy, workspace, .. } = self.inputs;
-        let covers = |share: &Share| match &share.guest {
-            Some(guest) => entry.path.starts_with(guest),
-            None => {
-                entry.path.starts_with(paths::normalize(&share.host))
-                    || entry.path.starts_with(paths::real_or_future(&share.host))
-            }
-        };
-        let in_project = workspace
-            .is_some_and(|workspace| workspace.project.parts().any(|part| entry.path.starts_with(part)));
-        if !in_project && !policy.mounts.iter().any(covers) {
+        if !self.is_covered(&entry.path) {
             self.add(&entry.path.clone(), [Step::Create(entry)]);
         }
+    }
+
+    /// Whether the project or a share will be at `path`.
+    pub fn is_covered(&self, path: &Path) -> bool {
+        let Inputs { policy, workspace, .. } = self.inputs;
+        let covers = |share: &Share| match &share.guest {
+            Some(guest) => path.starts_with(guest),
+            None => {
+                path.starts_with(paths::normalize(&share.host))
+                    || path.starts_with(paths::real_or_future(&share.host))
+            }
+        };
+        workspace.is_some_and(|workspace| workspace.project.parts().any(|part| path.starts_with(part)))
+            || policy.mounts.iter().any(covers)
     }
 
     /// Adds steps that nothing else depends on. They run after all the others.

@@ -76,6 +76,7 @@ pub fn add(tree: &mut Tree<'_>, Workspace { project, mode, parts }: &Workspace<'
             None => Layer {
                 host: tree.host_path(&part.host, id_map.clone()),
                 without: tree.hidden_in(&part.host),
+                folders: Vec::new(),
             },
         };
         let lower = part.pending.iter().map(|layer| stored(layer).into()).chain([base]).collect();

@@ -216,11 +216,12 @@ impl Review<'_> {
             policy: &policy,
             project: Some(&project),
             command: &command,
+            layer: None,
             fresh: false,
             thorough: false,
             warn: &|_| (),
         };
-        let status = run.execute_in(Some(&session), run.search_etc(false)?, streams)?.outcome.status;
+        let status = run.execute_in(Some(&session), run.gather(false)?, streams)?.outcome.status;
         let read = |mut file: File| {
             let mut bytes = Vec::new();
             let read = file.rewind().and_then(|()| file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes));
