@@ -1,0 +1,173 @@
+//! Finding the loader and the libraries that a file's headers ask for.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use aio_sys::{Context, Error, Result, fail};
+
+use super::{Bundle, Extent};
+use crate::elf::{self, Elf};
+use crate::machine::{self, LIBRARY_FOLDERS};
+use crate::rules::{RULES, matches};
+use crate::tree::{Node, base_name, follow, joined, parent, place};
+use crate::{PREFIX, Source};
+
+/// Where the loader and every bundled library go.
+pub const LIBRARY_FOLDER: &str = "lib";
+const MAX_NAMED_IN_WARNING: usize = 5;
+
+/// How a file is linked in the package. All paths are places in it.
+#[derive(Default)]
+pub struct Linking {
+    pub loader: Option<String>,
+    /// Its own folders of libraries, which come before [`LIBRARY_FOLDER`].
+    pub folders: Vec<String>,
+    /// Folders in other packages, as absolute paths.
+    pub foreign: Vec<String>,
+    uses: Vec<String>,
+    missing: Vec<String>,
+}
+
+impl Bundle<'_> {
+    pub(super) fn link(&mut self, path: &str, origin: &str, node: &Node) -> Result<()> {
+        let content = node.content()?;
+        // Damaged files are among some packages' test data. A program that is one is reported later.
+        let Some(file) = Elf::parse(&content).ok().flatten().filter(Elf::needs_anything) else {
+            return Ok(());
+        };
+        let is_glibc = RULES.glibc.iter().any(|pattern| matches(pattern, base_name(path)));
+        if !is_glibc {
+            let calls = RULES.content.iter().filter_map(|rule| rule.calls.as_deref());
+            self.calls.extend(calls.filter(|name| file.mentions(name)));
+        }
+
+        let places: Vec<_> =
+            file.run_path.iter().filter_map(|folder| self.place_of(folder, origin)).collect();
+        let mut on_disk = Vec::new();
+        if let Node::File { from, .. } = node {
+            let home = from.parent().unwrap_or(from).to_string_lossy();
+            on_disk.extend(file.run_path.iter().map(|folder| PathBuf::from(expanded(folder, &home))));
+        }
+        on_disk.retain(|folder| folder.is_absolute());
+
+        let mut linking = Linking::default();
+        if self.source == Source::Dir {
+            let own = format!("{PREFIX}/{}", self.offer.name);
+            let foreign =
+                file.run_path.iter().filter(|folder| matches(PREFIX, folder) && !matches(&own, folder));
+            linking.foreign.extend(foreign.map(|&folder| folder.into()));
+        }
+        if let Some(loader) = file.interpreter {
+            // A loader goes with the C library beside it.
+            let real = Path::new(loader).canonicalize().ok().filter(|_| self.trusts_machine());
+            on_disk.extend(real.as_deref().and_then(Path::parent).map(Into::into));
+            linking.loader = self.provide(base_name(loader), &[], &on_disk);
+            linking.missing.extend(linking.loader.is_none().then(|| loader.into()));
+        }
+        for &name in &file.needed {
+            let mut beside = places.iter().map(|folder| joined(folder, name));
+            let found = beside.find(|path| self.tree.file(path).is_some() && !name.contains('/'));
+            match found.or_else(|| self.provide(name, &places, &on_disk)) {
+                Some(library) => linking.uses.push(library),
+                None if linking.foreign.is_empty() => linking.missing.push(name.into()),
+                None => {}
+            }
+        }
+        for folder in places {
+            let is_private = folder != LIBRARY_FOLDER && self.tree.resolve(&folder).is_some();
+            if is_private && !linking.folders.contains(&folder) {
+                linking.folders.push(folder);
+            }
+        }
+        self.linking.insert(path.into(), linking);
+        Ok(())
+    }
+
+    /// The place that a folder of the run path of the file at `origin` stands for.
+    fn place_of(&self, folder: &str, origin: &str) -> Option<String> {
+        if folder.starts_with('/') {
+            return Some(place(&follow("", folder)?, &self.offer.origins));
+        }
+        follow(parent(origin), &expanded(folder, ".")).filter(|_| folder.starts_with('$'))
+    }
+
+    /// Puts a library into [`LIBRARY_FOLDER`], and returns its place.
+    pub(super) fn provide(&mut self, name: &str, places: &[String], on_disk: &[PathBuf]) -> Option<String> {
+        if name.contains('/') || ["", ".", ".."].contains(&name) {
+            return None;
+        }
+        let path = joined(LIBRARY_FOLDER, name);
+        if self.tree.file(&path).is_none() {
+            let mut stocked = places
+                .iter()
+                .chain(&*LIBRARY_FOLDERS)
+                .filter_map(|folder| self.stock.file(&joined(folder, name)));
+            if let Some((real, node)) =
+                stocked.find(|(_, node)| node.head().is_ok_and(|head| elf::is_native(&head)))
+            {
+                let node =
+                    if self.tree.get(&real).is_some() { Node::Link(real.clone()) } else { node.clone() };
+                self.add(&path, &real, node);
+                self.take_owner(&real, Extent::Companions);
+            } else {
+                let is_glibc = RULES.glibc.iter().any(|pattern| matches(pattern, name));
+                let from = match self.source {
+                    Source::Host | Source::Dir => machine::library(name, on_disk)?,
+                    Source::Conda if is_glibc => machine::library(name, &[])?,
+                    Source::Conda | Source::Apt => return None,
+                };
+                self.borrowed.insert(from.clone());
+                self.add(&path, &path, Node::File { from, executable: true });
+            }
+        }
+        self.libraries.insert(name.into());
+        Some(path)
+    }
+
+    /// A program that could not start is an error. Anything else that lacks a library gets a warning.
+    pub(super) fn check_libraries(&self, say: &dyn Fn(&str)) -> Result<()> {
+        let mut seen = BTreeSet::new();
+        for (name, program) in &self.programs {
+            self.check_program(program).context(|| format!("cannot package the program {name}"))?;
+            let mut pending = vec![program];
+            while let Some(path) = pending.pop() {
+                let Some(real) = self.tree.resolve(path).filter(|real| seen.insert(real.clone())) else {
+                    continue;
+                };
+                let Some(linking) = self.linking.get(&real) else { continue };
+                if let Some(library) = linking.missing.first() {
+                    let place = if self.trusts_machine() { "this machine" } else { "its dependencies" };
+                    return Err(Error::new(format!("{real} needs {library}, which is missing from {place}")));
+                }
+                pending.extend(&linking.uses);
+            }
+        }
+        let missing: BTreeSet<_> = self.linking.values().flat_map(|linking| &linking.missing).collect();
+        if !missing.is_empty() {
+            let names: Vec<_> = missing.iter().take(MAX_NAMED_IN_WARNING).map(|name| name.as_str()).collect();
+            let more = if missing.len() > names.len() { " and more" } else { "" };
+            let names = aio_sys::text::escaped(&names.join(", ")).to_string();
+            say(&format!(
+                "some plug-ins of {} will work only on an image with {names}{more}",
+                self.offer.name
+            ));
+        }
+        Ok(())
+    }
+
+    fn check_program(&self, path: &str) -> Result<()> {
+        let Some((real, node)) = self.tree.file(path) else { return Ok(()) };
+        let head = node.head()?;
+        if !elf::is_elf(&head) || self.linking.contains_key(&real) {
+            return Ok(());
+        }
+        if !elf::is_native(&head) {
+            fail!("it is not a 64-bit program for {}", std::env::consts::ARCH);
+        }
+        Elf::parse(&node.content()?).map(drop)
+    }
+}
+
+fn expanded(folder: &str, origin: &str) -> String {
+    folder.replace("${ORIGIN}", origin).replace("$ORIGIN", origin)
+}

@@ -1,0 +1,291 @@
+//! Choosing, of all that a source offers, the files that make the package work on its own.
+
+mod libraries;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::path::PathBuf;
+
+use aio_sys::{Result, fail, text};
+pub use libraries::{LIBRARY_FOLDER, Linking};
+
+use crate::offer::{Offer, Role};
+use crate::rules::{ContentRule, RULES, matches, selects};
+use crate::script::Shebang;
+use crate::sources::dpkg;
+use crate::tree::{Node, Tree, base_name, is_shared_library, parent};
+use crate::{Source, elf, machine};
+
+pub const PROGRAM_FOLDERS: [&str; 3] = ["bin", "sbin", "games"];
+pub const CHARSET_FOLDER: &str = "lib/gconv";
+
+/// How much of a part is taken.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Extent {
+    /// The data and plug-ins that go with a library.
+    Companions,
+    Whole,
+}
+
+pub struct Bundle<'a> {
+    pub source: Source,
+    pub offer: &'a Offer,
+    pub tree: Tree,
+    pub programs: BTreeMap<String, String>,
+    pub libraries: BTreeSet<String>,
+    /// By the place of each file that the loader links.
+    pub linking: BTreeMap<String, Linking>,
+    /// Those that apply.
+    pub rules: Vec<&'static ContentRule>,
+    /// The files of all parts, and the part that each is from.
+    stock: Tree,
+    owners: BTreeMap<&'a str, usize>,
+    taken: BTreeMap<usize, Extent>,
+    /// New files to examine: the place in the package, and the one in the stock.
+    queue: VecDeque<(String, String)>,
+    /// The functions that rules ask about, and that something calls.
+    calls: BTreeSet<&'static str>,
+    /// Libraries that came from this machine.
+    borrowed: BTreeSet<PathBuf>,
+}
+
+impl<'a> Bundle<'a> {
+    pub fn gather(source: Source, offer: &'a Offer, say: &dyn Fn(&str)) -> Result<Self> {
+        let mut bundle = Self::new(source, offer);
+        for (at, part) in offer.parts.iter().enumerate() {
+            if part.role == Role::Own || (part.role == Role::Added && !part.is_library()) {
+                bundle.take(at, Extent::Whole);
+            }
+        }
+        while !bundle.queue.is_empty() {
+            while let Some((path, origin)) = bundle.queue.pop_front() {
+                bundle.examine(&path, &origin)?;
+            }
+            bundle.apply_rules()?;
+        }
+        for (path, node) in dpkg::copyrights(&bundle.borrowed).iter() {
+            bundle.tree.add(path, node.clone());
+        }
+        if source != Source::Dir {
+            let links = bundle.tree.clone();
+            bundle.tree.retain(|path| links.resolve(path).is_some());
+        }
+        bundle.choose_programs()?;
+        bundle.check_libraries(say)?;
+        Ok(bundle)
+    }
+
+    fn new(source: Source, offer: &'a Offer) -> Self {
+        let (mut stock, mut owners) = (Tree::default(), BTreeMap::new());
+        for (at, part) in offer.parts.iter().enumerate() {
+            for (path, node) in part.files.iter() {
+                if stock.add(path, node.clone()) {
+                    owners.insert(path, at);
+                }
+            }
+        }
+        Self {
+            source,
+            offer,
+            stock,
+            owners,
+            tree: Tree::default(),
+            programs: BTreeMap::new(),
+            libraries: BTreeSet::new(),
+            linking: BTreeMap::new(),
+            rules: Vec::new(),
+            taken: BTreeMap::new(),
+            queue: VecDeque::new(),
+            calls: BTreeSet::new(),
+            borrowed: BTreeSet::new(),
+        }
+    }
+
+    /// What the user's own files need may come from this machine. A download never chooses a file of it.
+    fn trusts_machine(&self) -> bool {
+        matches!(self.source, Source::Host | Source::Dir)
+    }
+
+    fn add(&mut self, path: &str, origin: &str, node: Node) {
+        if self.tree.add(path, node) {
+            self.queue.push_back((path.into(), origin.into()));
+        }
+    }
+
+    /// Takes a part, and those that it depends on for anything but their libraries.
+    fn take(&mut self, first: usize, extent: Extent) {
+        let parts = &self.offer.parts;
+        let mut pending = vec![(first, extent)];
+        while let Some((at, extent)) = pending.pop() {
+            if self.taken.get(&at).is_some_and(|&taken| taken >= extent) {
+                continue;
+            }
+            self.taken.insert(at, extent);
+            for (path, node) in parts[at].files.iter() {
+                let is_spare = extent == Extent::Companions
+                    && (is_shared_library(path) || selects(&RULES.leave_out_of_libraries, path));
+                if self.source == Source::Dir || !(is_spare || selects(&RULES.leave_out, path)) {
+                    self.add(path, path, node.clone());
+                }
+            }
+            let needed = parts.iter().enumerate().filter(|(_, part)| parts[at].depends.contains(&part.name));
+            pending.extend(needed.filter(|(_, part)| !part.is_library()).map(|(at, _)| (at, Extent::Whole)));
+        }
+    }
+
+    fn take_owner(&mut self, path: &str, extent: Extent) {
+        if let Some(&owner) = self.owners.get(path) {
+            self.take(owner, extent);
+        }
+    }
+
+    fn examine(&mut self, path: &str, origin: &str) -> Result<()> {
+        let Some(node) = self.tree.get(path).cloned() else { return Ok(()) };
+        if matches!(node, Node::Link(_)) && self.tree.resolve(path).is_none() {
+            if let Some((real, node)) =
+                self.stock.file(origin).filter(|(real, _)| !selects(&RULES.leave_out, real))
+            {
+                self.add(&real, &real, node.clone());
+                self.tree.set(path, Node::Link(real));
+            }
+            return Ok(());
+        }
+        let head = node.head()?;
+        if elf::is_native(&head) {
+            return self.link(path, origin, &node);
+        }
+        // An interpreter is large, so only a program brings it in, and no sample or helper does.
+        if let Some(line) = Shebang::parse(&head).filter(|_| self.is_own_program(path))
+            && let Some(interpreter) = line.find(&self.stock, &self.offer.origins)
+        {
+            for path in [self.stock.resolve(&interpreter), Some(interpreter)].into_iter().flatten() {
+                self.take_owner(&path, Extent::Whole);
+            }
+        }
+        Ok(())
+    }
+
+    fn is_own_program(&self, path: &str) -> bool {
+        self.own_programs().any(|program| self.stock.resolve(program).is_some_and(|real| real == path))
+    }
+
+    fn own_programs(&self) -> impl Iterator<Item = &'a str> + use<'a> {
+        let own = self.offer.parts.iter().filter(|part| part.role == Role::Own);
+        let listed = own.flat_map(|part| PROGRAM_FOLDERS.iter().flat_map(|folder| part.files.below(folder)));
+        listed.map(|(path, _)| path).filter(|path| PROGRAM_FOLDERS.contains(&parent(path)))
+    }
+
+    fn apply_rules(&mut self) -> Result<()> {
+        for rule in &RULES.content {
+            let applies = rule.calls.as_deref().is_some_and(|name| self.calls.contains(name))
+                || self.tree.iter().any(|(path, _)| rule.when.iter().any(|pattern| matches(pattern, path)));
+            if !applies || self.rules.iter().any(|&known| std::ptr::eq(known, rule)) {
+                continue;
+            }
+            self.rules.push(rule);
+            for name in &rule.libraries {
+                self.provide(name, &[], &[]);
+            }
+            for places in &rule.data {
+                let found = self.data(places, rule)?;
+                found.iter().for_each(|(path, node)| self.add(path, path, node.clone()));
+            }
+            if !rule.charsets.is_empty() {
+                self.add_charsets(rule)?;
+            }
+            for (path, target) in &rule.links {
+                if self.tree.resolve(target).is_some() && self.tree.resolve(path).is_none() {
+                    self.tree.set(path, Node::Link(target.clone()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The files at the first of the places that has any, unless the package has some already.
+    fn data(&self, places: &[String], rule: &ContentRule) -> Result<Tree> {
+        let mut found = Tree::default();
+        if places.iter().any(|place| self.tree.resolve(place).is_some()) {
+            return Ok(found);
+        }
+        for place in places {
+            let single = self.stock.get(place).map(|node| (place.as_str(), node));
+            for (path, node) in self.stock.below(place).chain(single) {
+                found.add(path, node.clone());
+                let part = self.owners.get(path).map(|&at| &self.offer.parts[at]);
+                let notice = part.map(|part| format!("share/doc/{}/copyright", part.name));
+                if let Some((notice, node)) = notice.and_then(|notice| self.stock.file(&notice)) {
+                    found.add(&notice, node.clone());
+                }
+            }
+            if found.files().next().is_none()
+                && (self.trusts_machine() || (rule.of_glibc && self.source == Source::Conda))
+            {
+                found = machine::data(place)?;
+            }
+            if found.files().next().is_some() {
+                break;
+            }
+        }
+        Ok(found)
+    }
+
+    /// glibc's modules for the rule's character sets, and the lines of its configuration that concern them.
+    fn add_charsets(&mut self, rule: &ContentRule) -> Result<()> {
+        let places = [format!("lib/{}/gconv", *machine::TRIPLET), "lib64/gconv".into(), "lib/gconv".into()];
+        let (mut all, mut modules) = (String::new(), BTreeSet::new());
+        for (path, node) in self.data(&places, rule)?.files() {
+            let name = base_name(path);
+            if let Some(module) =
+                rule.charsets.iter().find(|&module| name.strip_suffix(".so") == Some(module))
+            {
+                modules.insert(module.as_str());
+                self.add(&format!("{CHARSET_FOLDER}/{name}"), path, node.clone());
+            } else if name == "gconv-modules" || name.ends_with(".conf") {
+                all += &String::from_utf8_lossy(&node.content()?);
+            }
+        }
+        let lines: Vec<Vec<_>> = all.lines().map(|line| line.split_whitespace().collect()).collect();
+        let mut sets = BTreeSet::new();
+        let mut kept = Vec::new();
+        for words in &lines {
+            if let ["module", from, to, module, ..] = words[..]
+                && modules.contains(module)
+            {
+                sets.extend([from, to]);
+                kept.push(words);
+            }
+        }
+        kept.extend(
+            lines.iter().filter(|words| matches!(words[..], ["alias", _, set] if sets.contains(set))),
+        );
+        if !kept.is_empty() {
+            let content = kept.iter().flat_map(|words| (words.join(" ") + "\n").into_bytes()).collect();
+            self.tree
+                .add(&format!("{CHARSET_FOLDER}/gconv-modules"), Node::Made { content, executable: false });
+        }
+        Ok(())
+    }
+
+    fn choose_programs(&mut self) -> Result<()> {
+        let is_program = |path: &str| self.tree.file(path).is_some_and(|(_, node)| node.is_executable());
+        if let Some(chosen) = &self.offer.programs {
+            if let Some((name, path)) = chosen.iter().find(|(_, path)| !is_program(path)) {
+                fail!("the program {name} is to be {path}, which is not an executable file of the package");
+            }
+            self.programs = chosen.clone();
+        } else {
+            for path in self.own_programs().filter(|path| is_program(path) && !path.contains(text::misleads))
+            {
+                self.programs.entry(base_name(path).into()).or_insert(path.into());
+            }
+        }
+        if self.source != Source::Dir {
+            for (name, other) in self.rules.iter().flat_map(|rule| &rule.programs) {
+                if let Some(path) = self.programs.get(other).cloned() {
+                    self.programs.entry(name.clone()).or_insert(path);
+                }
+            }
+        }
+        Ok(())
+    }
+}

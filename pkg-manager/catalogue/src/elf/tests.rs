@@ -1,0 +1,1 @@
+//! Rewritten files run, and damaged ones are refused.

@@ -1,0 +1,147 @@
+//! What a source answers when it is asked for a name.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aio_sys::{Error, Result, text};
+
+use crate::rules::{RULES, matches};
+use crate::tree::{Node, Tree, is_shared_library};
+
+const MAX_NAME: usize = 100;
+const MAX_LINE: usize = 200;
+
+pub enum Answer {
+    Has(Box<Offer>),
+    /// Why not. The next source is asked.
+    Lacks(String),
+}
+
+#[derive(Default)]
+pub struct Offer {
+    pub name: String,
+    pub version: String,
+    pub summary: String,
+    pub license: String,
+    pub dependencies: Vec<String>,
+    pub parts: Vec<Part>,
+    /// By default, what the own parts have in their folders of programs.
+    pub programs: Option<BTreeMap<String, String>>,
+    /// Folders besides `/usr` and `/` that the files were made to be installed in.
+    pub origins: Vec<String>,
+}
+
+/// A package of the source.
+#[derive(Default)]
+pub struct Part {
+    pub name: String,
+    pub role: Role,
+    /// The names of other parts.
+    pub depends: Vec<String>,
+    pub files: Tree,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Role {
+    /// What was asked for, or a piece of it.
+    Own,
+    /// Taken like a dependency of what was asked for.
+    Added,
+    /// Taken as far as something needs it.
+    #[default]
+    Supply,
+}
+
+impl Part {
+    /// Whether it is of use only to what links to it.
+    pub fn is_library(&self) -> bool {
+        !self.name.ends_with("-dev")
+            && self
+                .files
+                .iter()
+                .any(|(path, node)| matches!(node, Node::File { .. }) && is_shared_library(path))
+    }
+}
+
+/// The names that `roots` lead to, without plumbing and what the rules skip. The roots come first.
+pub fn closure(roots: &[String], depends: impl Fn(&str) -> Vec<String>) -> Vec<String> {
+    let (mut found, mut seen) = (Vec::new(), BTreeSet::new());
+    found.extend(roots.iter().filter(|&root| seen.insert(root.clone())).cloned());
+    let mut at = 0;
+    while let Some(name) = found.get(at) {
+        let wanted = needed_by(name, depends(name));
+        found.extend(wanted.into_iter().filter(|name| seen.insert(name.clone())));
+        at += 1;
+    }
+    found
+}
+
+/// Those of a package's dependencies that are worth having.
+pub fn needed_by(name: &str, mut depends: Vec<String>) -> Vec<String> {
+    let unwanted = || RULES.plumbing.iter().chain(RULES.for_package(name).flat_map(|rule| &rule.skip));
+    depends.retain(|name| !unwanted().any(|pattern| matches(pattern, name)));
+    depends
+}
+
+pub fn check_name(name: &str) -> Result<()> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    check(name, is_plain, "+._-", "name", "lower-case letters")
+}
+
+pub fn check_version(version: &str) -> Result<()> {
+    check(version, |c| c.is_ascii_alphanumeric(), ".+~:_!-", "version", "letters")
+}
+
+fn check(text: &str, is_plain: fn(char) -> bool, signs: &str, what: &str, letters: &str) -> Result<()> {
+    if text.starts_with(is_plain)
+        && text.len() <= MAX_NAME
+        && text.chars().all(|c| is_plain(c) || signs.contains(c))
+    {
+        return Ok(());
+    }
+    Err(Error::new(format!("{text:?} is not a package {what}"))
+        .with_remedy(format!("use up to {MAX_NAME} {letters}, digits and, after the first, any of {signs}")))
+}
+
+/// Whether `version` is `wanted`, or goes on from it with another component.
+pub fn fits(version: &str, wanted: Option<&str>) -> bool {
+    wanted.is_none_or(|wanted| {
+        version
+            .strip_prefix(wanted)
+            .is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_alphanumeric()))
+    })
+}
+
+/// The start of a source's text, fit for a manifest.
+pub fn one_line(text: &str) -> String {
+    let line = text.trim().lines().next().unwrap_or_default();
+    let line: String = line.chars().filter(|&c| !text::misleads(c)).collect();
+    line[..line.floor_char_boundary(MAX_LINE)].trim().into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_version_fits_by_whole_components() {
+        assert!(["1", "1.6", "1.6-2"].iter().all(|wanted| fits("1.6-2", Some(wanted))));
+        assert!(!fits("1.60", Some("1.6")) && !fits("1.6", Some("1.6.1")) && !fits("1.6rc1", Some("1.6")));
+    }
+
+    #[test]
+    fn names_cannot_be_options_paths_or_channels() {
+        for name in ["", "-o", "../x", "a/b", "other::jq", "a b", "Jq", "jq=1", "jq*", &"a".repeat(101)] {
+            assert!(check_name(name).is_err(), "{name}");
+        }
+        check_name("g++-12.1_x").unwrap();
+    }
+
+    #[test]
+    fn a_closure_survives_cycles_and_drops_plumbing() {
+        let depends = |name: &str| match name {
+            "git" => vec!["perl".into(), "dpkg".into(), "a".into()],
+            _ => vec!["git".into(), "a".into()],
+        };
+        assert_eq!(closure(&["git".into()], depends), ["git", "a"]);
+    }
+}

@@ -1,0 +1,175 @@
+//! Writing a bundle to disk, with each file changed for its new place.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::path::Path;
+
+use aio_archive::Digest;
+use aio_sys::{Context, Result, fail};
+use memchr::memmem;
+
+use crate::bundle::{Bundle, LIBRARY_FOLDER, Linking};
+use crate::elf::{self, Changes};
+use crate::rules::matches;
+use crate::script::Shebang;
+use crate::shim::{self, Entry, Kind};
+use crate::tree::{self, Node, joined, parent, relative};
+use crate::{Source, bytecode};
+
+struct Relocation<'a> {
+    bundle: &'a Bundle<'a>,
+    prefix: &'a str,
+    entries: Vec<Entry>,
+    has_shim: bool,
+}
+
+/// Leaves in the bundle's tree what was written.
+pub fn write(bundle: &mut Bundle<'_>, prefix: &str, top: &Path) -> Result<()> {
+    let (entries, has_shim) = (shim::entries(bundle, prefix), shim::suits(bundle)?);
+    if has_shim {
+        let content = shim::library(&entries, prefix)?;
+        bundle.tree.set(&joined(LIBRARY_FOLDER, shim::NAME), Node::Made { content, executable: true });
+    }
+    apply_edits(bundle, prefix)?;
+    bytecode::adopt(&mut bundle.tree)?;
+    let relocation = Relocation { bundle, prefix, entries, has_shim };
+
+    let mut links = Vec::new();
+    // Git is the same program under 140 names.
+    let (mut by_inode, mut by_content) = (BTreeMap::new(), BTreeMap::new());
+    for (path, node) in bundle.tree.iter() {
+        let (to, failed) = (top.join(path), || format!("cannot write {path}"));
+        make_folder(top, if *node == Node::Folder { path } else { parent(path) }).context(failed)?;
+        match node {
+            Node::Folder => {}
+            Node::Link(_) | Node::Outward(_) if bundle.tree.is_folder(path) => {}
+            Node::Link(target) => links.push((path, relative(path, target))),
+            Node::Outward(target) => links.push((path, target.clone())),
+            Node::File { .. } | Node::Made { .. } => {
+                let linking = bundle.linking.get(path).filter(|linking| linking.loader.is_some());
+                let identity = linking.and_then(|linking| Some((inode(node)?, &linking.folders)));
+                let mut first = identity.map_or(path, |identity| *by_inode.entry(identity).or_insert(path));
+                let changed = if first == path {
+                    relocation.changed(path, node).context(|| format!("cannot relocate {path}"))?
+                } else {
+                    None
+                };
+                if let Some(content) = changed.as_ref().filter(|_| linking.is_some()) {
+                    first = *by_content.entry((Digest::of(content), node.is_executable())).or_insert(path);
+                }
+                match (changed, node) {
+                    _ if first != path => links.push((path, relative(path, first))),
+                    (None, Node::File { from, .. }) => {
+                        create(&to, tree::open(from)?, node.is_executable()).context(failed)?
+                    }
+                    (Some(ref content), _) | (None, &Node::Made { ref content, .. }) => {
+                        create(&to, &content[..], node.is_executable()).context(failed)?;
+                    }
+                    (None, _) => {}
+                }
+            }
+        }
+    }
+    // Last, so that nothing is written through one.
+    links.into_iter().try_for_each(|(path, target)| {
+        symlink(target, top.join(path)).context(|| format!("cannot write {path}"))
+    })
+}
+
+fn inode(node: &Node) -> Option<(u64, u64)> {
+    let Node::File { from, .. } = node else { return None };
+    from.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+pub fn make_folder(top: &Path, folder: &str) -> io::Result<()> {
+    let path = top.join(folder);
+    if !path.is_dir() {
+        fs::create_dir_all(&path)?;
+        for made in path.ancestors().take_while(|&made| made != top) {
+            fs::set_permissions(made, Permissions::from_mode(0o755))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn create(path: &Path, mut content: impl Read, executable: bool) -> io::Result<()> {
+    let mut file = File::create_new(path)?;
+    io::copy(&mut content, &mut file)?;
+    file.set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
+}
+
+fn apply_edits(bundle: &mut Bundle<'_>, prefix: &str) -> Result<()> {
+    for edit in bundle.rules.iter().flat_map(|rule| &rule.edits) {
+        let paths = bundle.tree.iter().map(|(path, _)| path).filter(|path| matches(&edit.files, path));
+        let files: BTreeMap<_, _> = paths
+            .filter_map(|path| bundle.tree.file(path))
+            .map(|(real, node)| (real, node.clone()))
+            .collect();
+        for (path, node) in files {
+            let (old, to) = (node.content()?, edit.to.replace("{prefix}", prefix));
+            let content = replaced(&old, edit.from.as_bytes(), to.as_bytes(), |_, _| true);
+            if elf::is_elf(&old) && content.len() != old.len() {
+                fail!("cannot relocate {path}: it is an ELF file, where text was expected");
+            }
+            bundle.tree.set(&path, Node::Made { content, executable: node.is_executable() });
+        }
+    }
+    Ok(())
+}
+
+/// `text` with `to` for each `from` where `fits` likes what comes before and after it.
+pub fn replaced(text: &[u8], from: &[u8], to: &[u8], fits: impl Fn(&[u8], &[u8]) -> bool) -> Vec<u8> {
+    let (mut result, mut done) = (Vec::with_capacity(text.len()), 0);
+    for at in memmem::find_iter(text, from).filter(|&at| fits(&text[..at], &text[at + from.len()..])) {
+        result.extend([&text[done..at], to].concat());
+        done = at + from.len();
+    }
+    result.extend(&text[done..]);
+    result
+}
+
+impl Relocation<'_> {
+    /// The new content, if the file is of a kind that changes.
+    fn changed(&self, path: &str, node: &Node) -> Result<Option<Vec<u8>>> {
+        if let Some(linking) = self.bundle.linking.get(path) {
+            // It needs only the loader, and shares private structures with that.
+            let is_libc = self.bundle.tree.resolve(shim::LIBC).is_some_and(|libc| libc == path);
+            return if is_libc { Ok(None) } else { self.linked(node.content()?, linking).map(Some) };
+        }
+        let head = if node.is_executable() { node.head()? } else { Vec::new() };
+        Shebang::parse(&head).map(|line| Ok(self.script(node.content()?, &line))).transpose()
+    }
+
+    fn linked(&self, content: Vec<u8>, linking: &Linking) -> Result<Vec<u8>> {
+        let own = linking.folders.iter().map(String::as_str).chain([LIBRARY_FOLDER]);
+        let folders: Vec<_> =
+            own.map(|folder| joined(self.prefix, folder)).chain(linking.foreign.clone()).collect();
+        let interpreter = linking.loader.as_ref().map(|loader| joined(self.prefix, loader));
+        let first_library = (self.has_shim && interpreter.is_some()).then_some(shim::NAME);
+        elf::rewrite(
+            content,
+            &Changes { interpreter: interpreter.as_deref(), run_path: &folders.join(":"), first_library },
+        )
+    }
+
+    fn script(&self, mut content: Vec<u8>, line: &Shebang<'_>) -> Vec<u8> {
+        if let Some(interpreter) = line.find(&self.bundle.tree, &self.bundle.offer.origins) {
+            return line.redirected(&content, &joined(self.prefix, &interpreter));
+        }
+        // The image's interpreter does not load the shim, so the script is given the new paths. One with a
+        // binary payload counts its own bytes.
+        if self.bundle.source != Source::Dir && !content.contains(&0) {
+            let in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"._+".contains(byte);
+            let stands_alone = |before: &[u8], after: &[u8]| {
+                !before.last().is_some_and(|byte| in_name(byte) || b"/})".contains(byte))
+                    && !after.first().is_some_and(|byte| in_name(byte) || *byte == b'-')
+            };
+            for entry in self.entries.iter().filter(|entry| entry.kind == Kind::PackageFirst) {
+                content = replaced(&content, entry.key.as_bytes(), entry.value.as_bytes(), stands_alone);
+            }
+        }
+        content
+    }
+}

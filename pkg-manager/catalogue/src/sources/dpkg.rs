@@ -1,0 +1,100 @@
+//! The record of what dpkg has installed on this machine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use aio_sys::Result;
+
+use super::debian::{self, Packages, Record};
+use crate::machine;
+use crate::tree::{self, Node, Tree, base_name, place};
+
+const STATUS: &str = "/var/lib/dpkg/status";
+const INFO: &str = "/var/lib/dpkg/info";
+const MAX_DATABASE_BYTES: u64 = 256 << 20;
+
+/// None, on a machine without dpkg.
+pub fn installed() -> Packages {
+    let records = Record::parse_all(&tree::read(Path::new(STATUS), MAX_DATABASE_BYTES).unwrap_or_default());
+    let native =
+        records.iter().find(|record| record.name() == "dpkg").map(|dpkg| dpkg.get("Architecture").to_owned());
+    Packages::new(records.into_iter().filter(|record| {
+        let architecture = record.get("Architecture");
+        record.get("Status").ends_with(" installed")
+            && (architecture == "all" || Some(architecture) == native.as_deref())
+    }))
+}
+
+fn info(record: &Record, kind: &str) -> String {
+    let names = [
+        format!("{}:{}.{kind}", record.name(), record.get("Architecture")),
+        format!("{}.{kind}", record.name()),
+    ];
+    let text = names.iter().find_map(|name| tree::read(&Path::new(INFO).join(name), MAX_DATABASE_BYTES).ok());
+    String::from_utf8_lossy(&text.unwrap_or_default()).into()
+}
+
+/// The packages that installed any of these real paths.
+pub fn owners<'a>(packages: &'a Packages, paths: &BTreeSet<PathBuf>) -> BTreeMap<PathBuf, &'a Record> {
+    let names: BTreeSet<_> = paths.iter().filter_map(|path| path.file_name()?.to_str()).collect();
+    let mut owners = BTreeMap::new();
+    for record in packages.0.values() {
+        for listed in
+            info(record, "list").lines().filter(|listed| names.contains(base_name(listed))).map(Path::new)
+        {
+            // The list may say /bin for what is in /usr/bin.
+            let real = listed.parent().and_then(|folder| folder.canonicalize().ok()).zip(listed.file_name());
+            owners.extend(
+                real.map(|(folder, name)| folder.join(name))
+                    .filter(|real| paths.contains(real))
+                    .map(|real| (real, record)),
+            );
+        }
+    }
+    owners
+}
+
+/// A package's files, without the machine's configuration and whatever not everyone may read.
+pub fn files(record: &Record) -> Result<Tree> {
+    let mut files = Tree::default();
+    for path in
+        info(record, "list").lines().filter(|path| !path.starts_with("/etc/") && !path.starts_with("/var/"))
+    {
+        let node = match fs::symlink_metadata(path) {
+            Ok(metadata) if metadata.is_file() && machine::is_public(&metadata) => {
+                Some(Node::file(path.into(), &metadata))
+            }
+            Ok(metadata) if metadata.is_symlink() => match tree::read_link(Path::new(path))? {
+                chosen if chosen.starts_with("/etc/alternatives/") => {
+                    tree::read_link(Path::new(&chosen)).ok().and_then(|target| debian::link(&chosen, &target))
+                }
+                target => debian::link(path, &target),
+            },
+            _ => None,
+        };
+        if let Some(node) = node {
+            files.add(&place(path, &[]), node);
+        }
+    }
+    // The machine's store has the authorities that its administrator added.
+    if record.name() == "ca-certificates" {
+        machine::data("etc/ssl/certs/ca-certificates.crt")?
+            .iter()
+            .for_each(|(path, node)| files.set(path, node.clone()));
+    }
+    debian::configure(&mut files, &info(record, "postinst"))?;
+    Ok(files)
+}
+
+/// The copyright files of the packages that these libraries are from.
+pub fn copyrights(libraries: &BTreeSet<PathBuf>) -> Tree {
+    let mut notices = Tree::default();
+    if !libraries.is_empty() {
+        for record in owners(&installed(), libraries).values() {
+            let found = machine::data(&format!("share/doc/{}/copyright", record.name())).unwrap_or_default();
+            found.iter().for_each(|(path, node)| notices.set(path, node.clone()));
+        }
+    }
+    notices
+}
