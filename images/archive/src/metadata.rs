@@ -73,7 +73,7 @@ fn set_xattrs(file: BorrowedFd<'_>, xattrs: &[Xattr]) -> io::Result<()> {
 
 /// All of them, sorted by name.
 pub fn read_xattrs(file: BorrowedFd<'_>) -> io::Result<Vec<Xattr>> {
-    if matches!(fs::flistxattr(file, &mut [0_u8; 0]), Ok(0) | Err(Errno::NOTSUP)) {
+    if matches!(fs::flistxattr_query(file), Ok(0) | Err(Errno::NOTSUP)) {
         return Ok(Vec::new());
     }
     let (mut names, mut value) = (vec![0; MAX_XATTR_BYTES], vec![0; MAX_XATTR_BYTES]);

@@ -22,6 +22,8 @@ pub enum Action {
     Push(PushArgs),
     /// Store an OCI layout or archive, a "docker save" archive, or a root filesystem
     Import(ImportArgs),
+    /// Make an image from a recipe
+    Build(crate::build::BuildArgs),
     /// Write an image as an archive that Docker, containerd, Podman and skopeo load
     Export {
         name: String,

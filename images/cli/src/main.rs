@@ -1,6 +1,7 @@
 //! `aio-image`: pulls, imports, builds and exports the images that `aio-run --image` runs.
 
 mod args;
+mod build;
 mod export;
 mod import;
 mod names;
@@ -35,6 +36,7 @@ fn dispatch(action: Action) -> Result<()> {
         Action::Pull(args) => pull::run(&store, &args),
         Action::Push(args) => push::run(&store, &args),
         Action::Import(args) => import::run(&state, &store, &args),
+        Action::Build(args) => build::build(&state, &args),
         Action::Export { name, file } => export::run(&store, &name, &file),
         Action::Tag { source, name } => names::tag(&store, &source, &name),
         Action::List { json } => names::list(&store, json),

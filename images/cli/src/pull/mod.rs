@@ -26,7 +26,7 @@ pub fn run(store: &Store, args: &PullArgs) -> Result<()> {
     print_line(pull(store, &args.reference.parse()?, &wanted, &args.transfer)?.digest)
 }
 
-fn pull(store: &Store, reference: &Reference, wanted: &Wanted, args: &TransferArgs) -> Result<Image> {
+pub fn pull(store: &Store, reference: &Reference, wanted: &Wanted, args: &TransferArgs) -> Result<Image> {
     let cannot = || format!("cannot pull {reference}");
     let registry = Registry::connect(reference, Access::Pull, args).context(cannot)?;
     registry.progress.say(format_args!("pulling {}", reference.full()));

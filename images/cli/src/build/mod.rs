@@ -1,0 +1,197 @@
+//! `build`: runs a recipe's steps, each of which becomes a cached layer.
+
+mod recipe;
+mod skeleton;
+mod stack;
+
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use aio_archive::{Digest, Hashing, pack_copy};
+use aio_packages::{Local, Requirement};
+use aio_profiles::Network;
+use aio_store::oci::to_json;
+use aio_store::{Image, Reference, Store};
+use aio_sys::output::print_line;
+use aio_sys::paths::companion;
+use aio_sys::state::StateDir;
+use aio_sys::text::escaped;
+use aio_sys::{Context, Errno, Error, Result, Root, fail};
+use recipe::{Base, Recipe, Step};
+use rustix::fs::OFlags;
+
+use crate::args::TransferArgs;
+use crate::progress::say;
+use crate::pull::pull;
+use crate::resolve::Wanted;
+
+/// How many recipes may be based on one another.
+const MAX_NESTING: usize = 16;
+const PROXY_VARIABLES: [&str; 2] = ["*_proxy", "*_PROXY"];
+
+#[derive(clap::Args)]
+pub struct BuildArgs {
+    /// A TOML file, or a built-in recipe: base or dev
+    recipe: PathBuf,
+    /// The image's name [default: the recipe's]
+    #[arg(short = 't', long, visible_alias = "tag", value_name = "NAME")]
+    name: Option<String>,
+    /// The steps' network
+    #[arg(long, value_name = "none|host", default_value = "none")]
+    net: Network,
+    /// Run every step again
+    #[arg(long)]
+    no_cache: bool,
+}
+
+struct Builder<'a> {
+    args: &'a BuildArgs,
+    state: &'a StateDir,
+    store: Store,
+}
+
+pub fn build(state: &StateDir, args: &BuildArgs) -> Result<()> {
+    let recipe = Recipe::load(&args.recipe)?;
+    let name = args.name.as_ref().unwrap_or(&recipe.name).parse::<Reference>();
+    let name = name.map_err(|error| error.with_remedy("set name in the recipe, or use --name"))?;
+    if name.digest.is_some() {
+        fail!("a new image's name cannot have a digest");
+    }
+    let builder = Builder { args, state, store: Store::new(state) };
+    let image = builder.follow(&recipe, 1)?;
+    builder.store.tag(&image, &name)?;
+    say(format_args!("built {name}"));
+    print_line(image.digest)
+}
+
+impl Builder<'_> {
+    fn follow(&self, recipe: &Recipe, nesting: usize) -> Result<Image> {
+        let mut image = self.base(recipe, nesting)?;
+        // The steps see these two.
+        image = stack::change_settings(&self.store, &image, |settings| {
+            recipe.env.iter().for_each(|assignment| settings.set_variable(assignment));
+            recipe.workdir.iter().for_each(|path| settings.working_dir.clone_from(path));
+        })?;
+        for (at, step) in recipe.steps.iter().enumerate() {
+            let title = format!("{} [{}/{}] {}", recipe.name, at + 1, recipe.steps.len(), describe(step));
+            image = self.take(recipe, step, &image, &title).context(|| &title)?;
+        }
+        stack::change_settings(&self.store, &image, |settings| {
+            recipe.user.iter().for_each(|user| settings.user.clone_from(user));
+            if let Some(entrypoint) = &recipe.entrypoint {
+                // The base's command was meant for its own entrypoint.
+                (settings.entrypoint, settings.cmd) = (entrypoint.clone(), Vec::new());
+            }
+            recipe.command.iter().for_each(|command| settings.cmd.clone_from(command));
+        })
+    }
+
+    fn base(&self, recipe: &Recipe, nesting: usize) -> Result<Image> {
+        match &recipe.base {
+            Base::Nothing => stack::add_layer(&self.store, None, |out| {
+                skeleton::archive()
+                    .and_then(|bytes| fs::write(out, bytes))
+                    .context(|| "cannot write the first layer")
+            }),
+            Base::Recipe(_) if nesting == MAX_NESTING => {
+                fail!("the recipes are based on one another in a circle, or more than {MAX_NESTING} deep")
+            }
+            Base::Recipe(name) => self.follow(&recipe.load_base(name)?, nesting + 1),
+            Base::Image(reference) => match self.store.find(reference)? {
+                Some(image) => Ok(image),
+                None => pull(&self.store, reference, &Wanted::new(None)?, &TransferArgs::default()),
+            },
+        }
+    }
+
+    fn take(&self, recipe: &Recipe, step: &Step, base: &Image, title: &str) -> Result<Image> {
+        // All that the layer depends on besides its base, and how to make it.
+        let cached = |inputs: &[String], write: &dyn Fn(&Path) -> Result<()>| {
+            let key = Digest::of(&to_json(&(base.digest, describe(step), inputs)));
+            if let Some(image) = self.store.recall(&key)?.filter(|_| !self.args.no_cache) {
+                say(format_args!("{}: cached", escaped(title)));
+                return Ok(image);
+            }
+            say(escaped(title));
+            let image = stack::add_layer(&self.store, Some(base), write)?;
+            self.store.remember(&key, &image).map(|()| image)
+        };
+        match step {
+            Step::Run(words) => cached(words, &|out| self.run(base, words, self.args.net, out)),
+            Step::Packages(wanted) => {
+                let local = Local::new(self.state);
+                let names: Vec<_> = wanted.iter().map(Requirement::to_string).collect();
+                let _lease = local.lease()?;
+                let linked = local.plan_links(wanted).or_else(|_| {
+                    finish(self.program("aio-pkg")?.args(["fetch", "--"]).args(&names))?;
+                    local.plan_links(wanted)
+                })?;
+                let copies = linked.iter().map(|package| package.copy.display().to_string());
+                let command = [["aio-pkg", "install", "--"].map(String::from).as_slice(), &names].concat();
+                cached(&names.iter().cloned().chain(copies).collect::<Vec<_>>(), &|out| {
+                    self.run(base, &command, Network::None, out)
+                })
+            }
+            Step::Copy { from, to } => {
+                let mut hashing = Hashing::new(io::sink());
+                copy(recipe, from, to, &mut hashing)?;
+                cached(&[hashing.finish().0.hex()], &|out| {
+                    copy(recipe, from, to, File::create(out).context(|| "cannot write the layer")?)
+                })
+            }
+        }
+    }
+
+    fn run(&self, base: &Image, words: &[String], net: Network, layer: &Path) -> Result<()> {
+        let mut command = self.program("aio-run")?;
+        command.args(["--profile", "build", "--workspace", "none", "--entrypoint", ""]);
+        command.args(["--image", &base.digest.to_string(), "--save-layer"]).arg(layer);
+        if net == Network::Host {
+            command.args(["--net", "host"]).args(PROXY_VARIABLES.iter().flat_map(|name| ["--env", name]));
+        }
+        finish(command.arg("--").args(words))
+    }
+
+    /// It runs outside any project, whose `aio.toml` would have a say.
+    fn program(&self, name: &str) -> Result<Command> {
+        let Some(path) = companion(name) else { fail!("it needs {name}, which is not installed") };
+        let mut command = Command::new(path);
+        command.env("AIO_HOME", self.state.path()).current_dir("/").stdin(Stdio::null()).stdout(io::stderr());
+        Ok(command)
+    }
+}
+
+fn finish(command: &mut Command) -> Result<()> {
+    match command.status().context(|| format!("cannot run {}", escaped(command.get_program())))? {
+        status if status.success() => Ok(()),
+        status => fail!("it failed ({status})"),
+    }
+}
+
+fn copy(recipe: &Recipe, from: &Path, to: &str, out: impl io::Write) -> Result<()> {
+    let folder = recipe.folder.as_ref().ok_or(Errno::NOENT).and_then(|folder| Root::open(folder));
+    // A link is followed as if the recipe's folder were the root.
+    let source =
+        folder.and_then(|folder| folder.resolve(from, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY));
+    let source = source.map(File::from).context(|| format!("cannot open {}", escaped(from)));
+    let source = source.map_err(|error: Error| error.with_remedy("it must be in the recipe's folder"))?;
+    let mut place: PathBuf = Path::new(to).components().skip(1).collect();
+    if to.ends_with('/') && source.metadata().is_ok_and(|found| !found.is_dir()) {
+        place.extend(from.file_name());
+    }
+    pack_copy(source, &place, out)
+}
+
+fn describe(step: &Step) -> String {
+    let whole = match step {
+        Step::Packages(wanted) => wanted.iter().fold("packages".into(), |text, one| format!("{text} {one}")),
+        Step::Copy { from, to } => format!("copy {} to {to}", Path::new(".").join(from).display()),
+        Step::Run(words) if words.starts_with(&["/bin/sh".into(), "-ec".into()]) => {
+            format!("run {}", words[2..].join(" ").trim())
+        }
+        Step::Run(words) => format!("run {}", words.join(" ")),
+    };
+    format!("{:.80}", whole.lines().next().unwrap_or_default())
+}
