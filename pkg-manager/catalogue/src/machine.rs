@@ -59,8 +59,8 @@ pub fn names_in(folder: &Path) -> BTreeSet<String> {
 }
 
 /// The real path of the library that the loader would take, looking in `first` before the usual folders.
-pub fn library(name: &str, first: &[PathBuf]) -> Option<PathBuf> {
-    first.iter().chain(&*SEARCHED).filter_map(|folder| fs::canonicalize(folder.join(name)).ok()).find(
+pub fn library<'a>(name: &str, first: impl IntoIterator<Item = &'a PathBuf>) -> Option<PathBuf> {
+    first.into_iter().chain(&*SEARCHED).filter_map(|folder| fs::canonicalize(folder.join(name)).ok()).find(
         |from| {
             Node::File { from: from.clone(), executable: false }
                 .head()

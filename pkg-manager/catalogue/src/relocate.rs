@@ -142,7 +142,11 @@ impl Relocation<'_> {
         Shebang::parse(&head).map(|line| Ok(self.script(node.content()?, &line))).transpose()
     }
 
-    fn linked(&self, content: Vec<u8>, linking: &Linking) -> Result<Vec<u8>> {
+    fn linked(&self, mut content: Vec<u8>, linking: &Linking) -> Result<Vec<u8>> {
+        // Debian's files have none, and the user's own may be there to be debugged.
+        if self.bundle.source == Source::Conda {
+            content = elf::without_debugging(&content).unwrap_or(content);
+        }
         let own = linking.folders.iter().map(String::as_str).chain([LIBRARY_FOLDER]);
         let folders: Vec<_> =
             own.map(|folder| joined(self.prefix, folder)).chain(linking.foreign.clone()).collect();

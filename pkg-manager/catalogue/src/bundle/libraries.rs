@@ -28,6 +28,19 @@ pub struct Linking {
     missing: Vec<String>,
 }
 
+/// Where the programs seen so far look for libraries.
+#[derive(Default)]
+pub struct Inherited {
+    places: BTreeSet<String>,
+    on_disk: BTreeSet<PathBuf>,
+    /// The folder of their loader, whose C library is the one beside it.
+    glibc: Option<PathBuf>,
+}
+
+fn is_glibc(name: &str) -> bool {
+    RULES.glibc.iter().any(|pattern| matches(pattern, name))
+}
+
 impl Bundle<'_> {
     pub(super) fn link(&mut self, path: &str, origin: &str, node: &Node) -> Result<()> {
         let content = node.content()?;
@@ -35,8 +48,7 @@ impl Bundle<'_> {
         let Some(file) = Elf::parse(&content).ok().flatten().filter(Elf::needs_anything) else {
             return Ok(());
         };
-        let is_glibc = RULES.glibc.iter().any(|pattern| matches(pattern, base_name(path)));
-        if !is_glibc {
+        if !is_glibc(base_name(path)) {
             let calls = RULES.content.iter().filter_map(|rule| rule.calls.as_deref());
             self.calls.extend(calls.filter(|name| file.mentions(name)));
         }
@@ -58,10 +70,14 @@ impl Bundle<'_> {
             linking.foreign.extend(foreign.map(|&folder| folder.into()));
         }
         if let Some(loader) = file.interpreter {
-            // A loader goes with the C library beside it.
-            let real = Path::new(loader).canonicalize().ok().filter(|_| self.trusts_machine());
-            on_disk.extend(real.as_deref().and_then(Path::parent).map(Into::into));
-            linking.loader = self.provide(base_name(loader), &[], &on_disk);
+            // A program's libraries inherit its run path.
+            self.inherited.places.extend(places.iter().cloned());
+            self.inherited.on_disk.extend(on_disk.iter().cloned());
+            if self.trusts_machine() && self.inherited.glibc.is_none() {
+                let real = Path::new(loader).canonicalize().ok();
+                self.inherited.glibc = real.as_deref().and_then(Path::parent).map(Into::into);
+            }
+            linking.loader = self.provide(base_name(loader), &[], &[]);
             linking.missing.extend(linking.loader.is_none().then(|| loader.into()));
         }
         for &name in &file.needed {
@@ -100,6 +116,7 @@ impl Bundle<'_> {
         if self.tree.file(&path).is_none() {
             let mut stocked = places
                 .iter()
+                .chain(&self.inherited.places)
                 .chain(&*LIBRARY_FOLDERS)
                 .filter_map(|folder| self.stock.file(&joined(folder, name)));
             if let Some((real, node)) =
@@ -110,10 +127,11 @@ impl Bundle<'_> {
                 self.add(&path, &real, node);
                 self.take_owner(&real, Extent::Companions);
             } else {
-                let is_glibc = RULES.glibc.iter().any(|pattern| matches(pattern, name));
+                let beside_loader = self.inherited.glibc.iter().filter(|_| is_glibc(name));
+                let first = beside_loader.chain(on_disk).chain(&self.inherited.on_disk);
                 let from = match self.source {
-                    Source::Host | Source::Dir => machine::library(name, on_disk)?,
-                    Source::Conda if is_glibc => machine::library(name, &[])?,
+                    Source::Host | Source::Dir => machine::library(name, first)?,
+                    Source::Conda if is_glibc(name) => machine::library(name, [])?,
                     Source::Conda | Source::Apt => return None,
                 };
                 self.borrowed.insert(from.clone());

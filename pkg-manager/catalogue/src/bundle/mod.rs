@@ -46,6 +46,7 @@ pub struct Bundle<'a> {
     calls: BTreeSet<&'static str>,
     /// Libraries that came from this machine.
     borrowed: BTreeSet<PathBuf>,
+    inherited: libraries::Inherited,
 }
 
 impl<'a> Bundle<'a> {
@@ -97,6 +98,7 @@ impl<'a> Bundle<'a> {
             queue: VecDeque::new(),
             calls: BTreeSet::new(),
             borrowed: BTreeSet::new(),
+            inherited: libraries::Inherited::default(),
         }
     }
 

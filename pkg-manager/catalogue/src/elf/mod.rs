@@ -1,6 +1,7 @@
 //! Reading what a 64-bit ELF file asks of the loader. Every file is hostile.
 
 mod edit;
+mod strip;
 #[cfg(test)]
 mod tests;
 
@@ -9,6 +10,7 @@ pub use edit::{Changes, rewrite};
 use object::elf::{self, Dyn64, FileHeader64, ProgramHeader64};
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, ReadRef};
+pub use strip::without_debugging;
 
 const MAX_DYNAMIC_ENTRIES: usize = 4096;
 const MAX_STRING: usize = 16 << 10;

@@ -6,6 +6,7 @@ use std::path::Path;
 use aio_sys::{Context, Error, Result, fail};
 use serde::Deserialize;
 
+use crate::bundle::LIBRARY_FOLDER;
 use crate::offer::{self, Answer, Offer, Part, Role};
 use crate::tree::{self, Node, Tree, base_name, follow, parent, place};
 use crate::{PREFIX, Request};
@@ -111,6 +112,17 @@ fn list(top: &Path, prefix: &str) -> Result<Tree> {
             _ => fail!("{} is not a file, a folder or a symbolic link", from.display()),
         };
         files.set(&path, node);
+    }
+    // The bundled libraries go there, so it has to be a real folder.
+    if let Some(real) =
+        files.resolve(LIBRARY_FOLDER).filter(|real| real != LIBRARY_FOLDER && files.is_folder(real))
+    {
+        let names: Vec<_> =
+            files.iter().map(|(path, _)| path.to_owned()).filter(|path| parent(path) == real).collect();
+        files.set(LIBRARY_FOLDER, Node::Folder);
+        for path in names {
+            files.set(&tree::joined(LIBRARY_FOLDER, base_name(&path)), Node::Link(path));
+        }
     }
     Ok(files)
 }
