@@ -17,6 +17,7 @@ pub mod pidfd;
 pub mod process;
 pub mod program;
 pub mod release;
+pub mod resolver;
 mod root;
 pub mod seccomp;
 pub mod stat;

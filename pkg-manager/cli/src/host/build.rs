@@ -1,0 +1,136 @@
+//! Making a package of the tree that the catalogue assembles.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+
+use aio_archive::{Compression, compress, pack_files, survey};
+use aio_catalogue::{Assembled, Request, Source, assemble};
+use aio_packages::resolve::{Want, resolve};
+use aio_packages::stored::{self, Format};
+use aio_packages::{ARCHITECTURE, Index, Manifest, Package, Requirement, Version};
+use aio_sys::output::print_line;
+use aio_sys::text::{byte_size, escaped};
+use aio_sys::{Context, Error, Result, fail};
+
+use super::Repository;
+use crate::team::remotes;
+use crate::{parse, say};
+
+const ANYWHERE: &[Source] = &[Source::Host, Source::Apt, Source::Conda];
+/// What a sandbox may have the host build from: never the host's own files.
+const PUBLIC: &[Source] = &[Source::Apt, Source::Conda];
+
+enum Subject<'a> {
+    Named(Requirement),
+    Folder(&'a str),
+}
+
+pub fn build(repository: &Repository, from: Option<Source>, words: &[String]) -> Result<()> {
+    let is_path = |word: &str| word.contains('/') || word == "." || word == "..";
+    let mut subjects = Vec::new();
+    for word in words {
+        subjects.push(match from {
+            Some(Source::Dir) => Subject::Folder(word),
+            None if is_path(word) => Subject::Folder(word),
+            _ => Subject::Named(parse(word)?),
+        });
+    }
+    for subject in &subjects {
+        let sources = match (subject, &from) {
+            (Subject::Folder(_), _) => &[Source::Dir],
+            (_, Some(source)) => std::slice::from_ref(source),
+            (_, None) => ANYWHERE,
+        };
+        let built = make(repository, subject, sources);
+        if built.is_err() && sources == ANYWHERE && remotes::all().is_ok_and(|all| !all.is_empty()) {
+            say("\"aio-pkg pull\" takes packages from team repositories");
+        }
+        built?;
+    }
+    Ok(())
+}
+
+/// Builds whatever `requirements` lack, for a sandbox that is not trusted with more than a name.
+pub fn fetch(repository: &Repository, requirements: &[Requirement]) -> Result<()> {
+    let wants: Vec<_> = requirements.iter().cloned().map(Want::asked).collect();
+    let mut built = Vec::new();
+    loop {
+        let index = Index::load(&repository.shared)?;
+        let offers: Vec<_> = index.native().into_iter().map(|listed| &listed.package).collect();
+        let Err(failure) = resolve(&wants, &offers) else { return Ok(()) };
+        let Some(lacking) = failure.lacking.clone().filter(|lacking| !built.contains(lacking)) else {
+            fail!("{failure}");
+        };
+        // A stranger's package of the same name would win over the user's own in every later sandbox.
+        if offers.iter().any(|known| known.name == lacking.name && *known.source == Source::Dir.to_string()) {
+            fail!("{failure}, and a package that was made from a folder is never fetched in another version");
+        }
+        make(repository, &Subject::Named(lacking.clone()), PUBLIC)?;
+        built.push(lacking);
+    }
+}
+
+fn make(repository: &Repository, subject: &Subject<'_>, sources: &[Source]) -> Result<()> {
+    let (name, version) = match subject {
+        Subject::Named(wanted) => (&*wanted.name, wanted.series().map(Version::as_str)),
+        Subject::Folder(path) => (*path, None),
+    };
+    let cannot = || format!("cannot build {name}");
+    let stage = repository.stage()?;
+    let (tree, scratch, cache) = (stage.folder("tree")?, stage.folder("scratch")?, repository.cache());
+    fs::create_dir_all(&cache).context(|| format!("cannot make {}", escaped(&cache)))?;
+    let say = &|line: &str| say(line);
+    let request = Request { name, version, sources, tree: &tree, scratch: &scratch, cache: &cache, say };
+    let package = describe(assemble(&request)?).context(cannot)?;
+    if let Subject::Named(wanted) = subject
+        && !wanted.allows(&package.version)
+    {
+        fail!("cannot build {wanted}: {} has version {}", package.source, package.version);
+    }
+    write_manifest(package, &tree).context(cannot)?;
+    let prepared = stage.prepare(None, |out| {
+        let mut out = compress(Compression::Zstd, out).context(|| "cannot compress it")?;
+        pack_files(&tree, Some(Manifest::FILE), &mut out)?;
+        out.finish().context(|| "cannot write its archive")
+    });
+    repository.add(vec![prepared.context(cannot)?])?.iter().try_for_each(|listed| {
+        let (package, path) = (&listed.package, repository.shared.join(listed.archive_path()));
+        let size = byte_size(listed.size);
+        print_line(format_args!(
+            "built {} from {} ({size}): {}",
+            package.title(),
+            package.source,
+            escaped(&path)
+        ))
+    })
+}
+
+fn describe(assembled: Assembled) -> Result<Package> {
+    let programs = assembled.programs.into_iter().map(|(name, path)| (name, path.to_string_lossy().into()));
+    Ok(Package {
+        format: Format,
+        name: parse(&assembled.name)?,
+        version: parse(&assembled.version)?,
+        architecture: parse(ARCHITECTURE)?,
+        summary: assembled.summary,
+        source: parse(&assembled.source.to_string())?,
+        license: assembled.license,
+        programs: programs.collect(),
+        libraries: assembled.libraries,
+        dependencies: assembled.dependencies.iter().map(|text| parse(text)).collect::<Result<_>>()?,
+    })
+}
+
+fn write_manifest(package: Package, tree: &Path) -> Result<()> {
+    let bytes = stored::to_bytes(&Manifest::new(package, survey(tree)?)?);
+    if bytes.len() as u64 > stored::MAX_BYTES {
+        return Err(Error::new(format!(
+            "its manifest exceeds the limit of {}",
+            byte_size(stored::MAX_BYTES)
+        )));
+    }
+    File::create_new(tree.join(Manifest::FILE))
+        .and_then(|mut file| file.write_all(&bytes))
+        .context(|| "cannot write its manifest")
+}
