@@ -89,6 +89,12 @@ fn first_entry(file: &mut File) -> io::Result<Vec<u8>> {
     Err(io::Error::other(format!("its first entry is not {}", Manifest::FILE)))
 }
 
+/// Whether the repository in `folder` has the very archive that an index lists.
+pub fn is_stored(folder: &Path, listed: &Listed) -> bool {
+    stored::open(&folder.join(listed.archive_path()))
+        .is_ok_and(|file| copy_checked(file, io::sink(), listed).is_ok())
+}
+
 /// Copies the archive that an index lists, and refuses any other bytes.
 pub fn copy_checked(source: impl Read, out: impl Write, listed: &Listed) -> Result<()> {
     let mut out = Hashing::new(out);

@@ -6,7 +6,7 @@ use std::time::Duration;
 use aio_catalogue::Source;
 use aio_packages::{Name, Requirement};
 use aio_sys::{Error, Result};
-use clap::error::{ContextKind, ErrorKind};
+use clap::error::{ContextKind, ContextValue, ErrorKind};
 use clap::{Args, Parser, Subcommand};
 
 /// Build packages on the host, and install them inside any sandbox
@@ -191,6 +191,11 @@ pub fn parse() -> Result<Option<Command>> {
     let problem = text.strip_prefix("error: ").unwrap_or(&text).split("\n\n").next().unwrap_or_default();
     let problem = Error::new(problem.trim_end().replace("\n  ", " "));
     let suggestion = error.get(ContextKind::SuggestedArg).or(error.get(ContextKind::SuggestedSubcommand));
+    let suggestion = match suggestion {
+        // The closest comes last.
+        Some(ContextValue::Strings(words)) => words.last().cloned(),
+        word => word.map(ToString::to_string),
+    };
     match (error.kind(), suggestion) {
         (ErrorKind::DisplayHelp | ErrorKind::DisplayVersion, _) => {
             let _ = error.print();

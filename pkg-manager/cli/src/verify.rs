@@ -1,14 +1,12 @@
 //! `verify`: installed packages, or on the host the local repository, against their manifests.
 
-use std::io;
-
-use aio_packages::{Listed, Name, Requirement, Version, stored};
+use aio_packages::{Listed, Name, Requirement, Version};
 use aio_sys::output::{print, print_json};
 use aio_sys::text::count;
 use aio_sys::{Error, Result, fail};
 use serde::Serialize;
 
-use crate::archive::copy_checked;
+use crate::archive::is_stored;
 use crate::compare::{Difference, Problem, inspect};
 use crate::inside::{Prefix, Target, programs};
 use crate::sources::Sources;
@@ -85,10 +83,9 @@ fn local(is_named: impl Fn(&Name, Option<&Version>) -> bool) -> Result<Vec<Repor
     let check = |listed: &Listed| {
         let mut found = inspect(&sources.folder.join(listed.copy_path()), Some(listed.id))?;
         let archive = sources.folder.join(listed.archive_path());
-        match stored::open(&archive).map(|file| copy_checked(file, io::sink(), listed)) {
-            Ok(Ok(())) => {}
-            Ok(Err(_)) => found.push(Difference::new(archive, Problem::Altered)),
-            Err(_) => found.push(Difference::new(archive, Problem::Missing)),
+        if !is_stored(&sources.folder, listed) {
+            let problem = if archive.exists() { Problem::Altered } else { Problem::Missing };
+            found.push(Difference::new(archive, problem));
         }
         Ok(found)
     };

@@ -1,1 +1,9 @@
 //! Black-box tests of `aio-pkg`, on the host and inside sandboxes.
+
+mod door;
+mod fixtures;
+mod hostile;
+mod installing;
+mod interrupted;
+mod repository;
+mod teams;

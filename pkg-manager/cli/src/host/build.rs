@@ -23,7 +23,17 @@ const PUBLIC: &[Source] = &[Source::Apt, Source::Conda];
 
 enum Subject<'a> {
     Named(Requirement),
-    Folder(&'a str),
+    /// With a version for a folder that does not state its own.
+    Folder(&'a str, Option<&'a str>),
+}
+
+impl<'a> Subject<'a> {
+    fn folder(word: &'a str) -> Self {
+        match word.rsplit_once('=').filter(|_| !Path::new(word).exists()) {
+            Some((path, version)) => Self::Folder(path, Some(version)),
+            None => Self::Folder(word, None),
+        }
+    }
 }
 
 pub fn build(repository: &Repository, from: Option<Source>, words: &[String]) -> Result<()> {
@@ -31,14 +41,14 @@ pub fn build(repository: &Repository, from: Option<Source>, words: &[String]) ->
     let mut subjects = Vec::new();
     for word in words {
         subjects.push(match from {
-            Some(Source::Dir) => Subject::Folder(word),
-            None if is_path(word) => Subject::Folder(word),
+            Some(Source::Dir) => Subject::folder(word),
+            None if is_path(word) => Subject::folder(word),
             _ => Subject::Named(parse(word)?),
         });
     }
     for subject in &subjects {
         let sources = match (subject, &from) {
-            (Subject::Folder(_), _) => &[Source::Dir],
+            (Subject::Folder(..), _) => &[Source::Dir],
             (_, Some(source)) => std::slice::from_ref(source),
             (_, None) => ANYWHERE,
         };
@@ -74,7 +84,7 @@ pub fn fetch(repository: &Repository, requirements: &[Requirement]) -> Result<()
 fn make(repository: &Repository, subject: &Subject<'_>, sources: &[Source]) -> Result<()> {
     let (name, version) = match subject {
         Subject::Named(wanted) => (&*wanted.name, wanted.series().map(Version::as_str)),
-        Subject::Folder(path) => (*path, None),
+        Subject::Folder(path, version) => (*path, *version),
     };
     let cannot = || format!("cannot build {name}");
     let stage = repository.stage()?;

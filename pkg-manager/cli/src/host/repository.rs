@@ -67,7 +67,9 @@ impl Repository {
     /// Also clears the stages of commands that were killed.
     pub fn stage(&self) -> Result<Stage> {
         // The lock keeps a build from starting while `prune` clears the cache.
-        self.lock()?.stage()
+        let (_locked, staging) = (self.lock()?, self.private.join(STAGING));
+        fs::create_dir_all(&staging).context(|| format!("cannot make {}", escaped(&staging)))?;
+        StagingFolder::create(&staging).map(Stage)
     }
 
     /// Edits the index, and then lets go of what it no longer lists.
@@ -118,12 +120,19 @@ impl Repository {
 
     pub fn prune(&self) -> Result<Swept> {
         let locked = self.lock()?;
-        let stage = locked.stage()?;
-        let cannot = || format!("cannot clear {}", escaped(&self.cache()));
-        if list(CWD, self.private.join(STAGING)).context(cannot)?.len() == 1 {
-            remove_tree(CWD, self.cache()).context(cannot)?;
-        }
-        drop(stage);
+        // These go first, since on a full disk the rest needs a little room.
+        let clear = || {
+            let (staging, mut is_idle) = (self.private.join(STAGING), true);
+            for name in if_exists(list(CWD, &staging))?.unwrap_or_default() {
+                let Some(stage) = if_exists(File::open(staging.join(&name)))? else { continue };
+                match lock::attempt(&stage)? {
+                    true => remove_tree(CWD, staging.join(name))?,
+                    false => is_idle = false,
+                }
+            }
+            if is_idle { remove_tree(CWD, self.cache()) } else { Ok(()) }
+        };
+        clear().context(|| format!("cannot clear {}", escaped(&self.private)))?;
         locked.sweep(&Index::load(&self.shared)?)
     }
 }
@@ -142,12 +151,6 @@ impl Locked<'_> {
         write()
             .inspect_err(|_| drop(fs::remove_file(&draft)))
             .context(|| format!("cannot write {}", escaped(path)))
-    }
-
-    fn stage(&self) -> Result<Stage> {
-        let staging = self.repository.private.join(STAGING);
-        fs::create_dir_all(&staging).context(|| format!("cannot make {}", escaped(&staging)))?;
-        StagingFolder::create(&staging).map(Stage)
     }
 }
 

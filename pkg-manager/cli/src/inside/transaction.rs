@@ -118,16 +118,20 @@ impl Drop for Transaction<'_> {
 
 impl Prefix<'_> {
     pub(super) fn recover(&self) -> Result<()> {
-        let cannot = || format!("cannot clear {PREFIX}/{STAGING}");
         // On a read-only root, even removing what is not there fails.
-        if fs::statat(&self.folder, STAGING, AtFlags::SYMLINK_NOFOLLOW).is_ok() {
-            remove_tree(&self.folder, STAGING).context(cannot)?;
+        let clear = |name| match fs::statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW) {
+            Ok(_) => remove_tree(&self.folder, name).context(|| format!("cannot clear {PREFIX}/{name}")),
+            Err(_) => Ok(()),
+        };
+        clear(STAGING)?;
+        match open_dir(&self.folder, COMMIT) {
+            Err(Errno::NOENT) => Ok(()),
+            Err(Errno::NOTDIR | Errno::LOOP) => clear(COMMIT),
+            steps => {
+                self.finish(&steps.context(|| format!("cannot open {PREFIX}/{COMMIT}"))?, &[], true)?;
+                clear(STAGING)
+            }
         }
-        let committed =
-            if_exists(open_dir(&self.folder, COMMIT)).context(|| format!("cannot open {PREFIX}/{COMMIT}"));
-        let Some(steps) = committed? else { return Ok(()) };
-        self.finish(&steps, &[], true)?;
-        remove_tree(&self.folder, STAGING).context(cannot)
     }
 
     /// Runs the steps, and renames their folder back, so that a half-deleted one is never run again.

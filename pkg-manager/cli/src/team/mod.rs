@@ -10,6 +10,7 @@ use aio_packages::resolve::{Want, resolve};
 use aio_sys::output::print_line;
 use aio_sys::{Context, Error, Result, fail};
 
+use crate::archive::is_stored;
 use crate::compare::is_intact;
 use crate::host::Repository;
 use crate::say;
@@ -39,8 +40,7 @@ pub fn pull(repository: &Repository, requirements: &[Requirement]) -> Result<()>
         let (Some(team), title) = (team, listed.package.title()) else { continue };
         let is_there = sources.local.packages.contains(listed)
             && is_intact(&sources.folder.join(listed.copy_path()), listed.id)
-            && aio_packages::stored::open(&sources.folder.join(listed.archive_path()))
-                .is_ok_and(|file| crate::archive::copy_checked(file, std::io::sink(), listed).is_ok());
+            && is_stored(&sources.folder, listed);
         if is_there {
             lines.push(format!("{title} is already in the local repository"));
             continue;

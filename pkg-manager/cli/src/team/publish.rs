@@ -18,7 +18,7 @@ use rustix::fs::CWD;
 
 use super::client::authentic;
 use super::keys::{self, Signer, is_within, signature_file};
-use crate::archive::copy_checked;
+use crate::archive::{copy_checked, is_stored};
 use crate::args::Publish;
 use crate::say;
 use crate::sources::Sources;
@@ -125,7 +125,7 @@ fn update(args: &Publish, signer: &Signer, local: &Path, added: &[&Listed]) -> R
 
 fn copy_archive(local: &Path, folder: &Path, listed: &Listed) -> Result<()> {
     let path = listed.archive_path();
-    if stored::open(&folder.join(&path)).is_ok_and(|known| copy_checked(known, io::sink(), listed).is_ok()) {
+    if is_stored(folder, listed) {
         return Ok(());
     }
     let source = stored::open(&local.join(&path)).context(|| "cannot open its archive")?;
