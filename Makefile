@@ -5,6 +5,7 @@ PROGRAMS := aio-run aio-runtime aio-image aio-pkg
 BIN := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")/release
 MEASURED := $(BIN)/../measured
 PEERS := $(BIN)/../peers
+DEBIAN := $(BIN)/../debian.tar.gz
 ALLOW := integration/setup.sh allow aio-run-build "$(BIN)/aio-run"
 ALLOWED := integration/setup.sh under aio-run-build
 GUEST := integration/tests/guest/run.sh
@@ -24,6 +25,7 @@ test: build
 	@integration/setup.sh test
 	@integration/setup.sh engines "$(BIN)/../engines"
 	@integration/setup.sh registry "$(BIN)/../registry"
+	@integration/setup.sh debian "$(DEBIAN)"
 	@$(ALLOW)
 	AIO_BIN_DIR="$(BIN)" $(ALLOWED) cargo test --workspace --locked
 	AIO_BIN_DIR="$(BIN)" $(GUEST) lane
@@ -49,11 +51,12 @@ lint:
 bench: build
 	@integration/setup.sh bench "$(PEERS)"
 	@integration/setup.sh engines "$(BIN)/../engines"
+	@integration/setup.sh debian "$(DEBIAN)"
 	@$(ALLOW)
 	cargo build --release --locked -p aio-bench
 	install -D -t "$(MEASURED)" $(foreach name,$(PROGRAMS) aio-bench,"$(BIN)/$(name)")
 	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
-	$(ALLOWED) "$(MEASURED)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" \
+	$(ALLOWED) "$(MEASURED)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" --debian "$(DEBIAN)" \
 	  --runtimes "$(PEERS)/bin" --runtimes "$(BIN)/../engines/usr/bin"
 
 install: build

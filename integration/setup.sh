@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build | test | engines FOLDER | registry FOLDER | guest | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
+# Usage: setup.sh build | test | engines FOLDER | registry FOLDER | debian FILE
+#   | guest | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -85,7 +86,7 @@ build)
   ;;
 test)
   packages make busybox-static gdb iproute2 strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
-  packages apache2-utils ca-certificates curl jq mmdebstrap openssl skopeo umoci zstd
+  packages apache2-utils ca-certificates curl jq openssl skopeo umoci zstd
   program npm nodejs npm
   ;;
 guest)
@@ -102,6 +103,11 @@ engines)
     unpack "$2" containerd docker.io '?exact-name(docker-cli)' podman catatonit containernetworking-plugins
   fi
   ;;
+debian)
+  packages mmdebstrap uidmap util-linux
+  ! command -v apt-get >/dev/null || [ -n "$(apt-get indextargets 'Origin: Debian')" ] || as_root apt-get update -qq
+  "$(dirname "$0")/debian.sh" archive "$(realpath -m "$2")"
+  ;;
 registry) unpack "$2" docker-registry ;;
 lint)
   "$0" build
@@ -109,7 +115,7 @@ lint)
   if ! { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1; then rustup component add clippy rustfmt; fi
   ;;
 bench)
-  packages bubblewrap busybox-static
+  packages bubblewrap busybox-static time umoci zstd
   if ! command -v micromamba >/dev/null; then
     program crun crun
     program runc runc
@@ -123,7 +129,7 @@ under)
   if is_restricted; then exec aa-exec -p "$2" -- "${@:3}"; else exec "${@:3}"; fi
   ;;
 *)
-  sed -n 's/^# Usage/Usage/p' "$0" >&2
+  sed -n '/^# Usage/,/^set/s/^# //p' "$0" >&2
   exit 2
   ;;
 esac

@@ -15,7 +15,7 @@ use aio_sys::text::escaped;
 use aio_sys::tree::{list, open_dir};
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, Stat, Timespec, XattrFlags};
 
-use crate::metadata::{Metadata, read_xattrs};
+use crate::metadata::{Metadata, clear_xattrs, read_xattrs};
 use crate::stack::is_whiteout;
 use crate::{Found, MAX_DEPTH, OPAQUE_ATTRIBUTE, Stack, WHITEOUT_PREFIX, invalid};
 
@@ -163,7 +163,9 @@ impl<'a> Cursor<'a> {
         match make(self.folder()) {
             Ok(()) => self.push(name, false)?,
             Err(errno) => match self.here(name)? {
-                Some(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => self.enter(name, &stat)?,
+                Some(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => {
+                    self.enter(name, &stat).and_then(|()| clear_xattrs(self.folder()))?;
+                }
                 Some(_) if self.beneath.is_some() => {
                     fs::unlinkat(self.folder(), name, AtFlags::empty()).and_then(|()| make(self.folder()))?;
                     // What was there hid the lower layers.

@@ -86,3 +86,9 @@ pub fn read_xattrs(file: BorrowedFd<'_>) -> io::Result<Vec<Xattr>> {
     xattrs.sort();
     Ok(xattrs)
 }
+
+/// Removes those that an earlier entry gave.
+pub fn clear_xattrs(file: BorrowedFd<'_>) -> io::Result<()> {
+    let mut names = read_xattrs(file)?.into_iter().map(|(name, _)| name).filter(|name| is_content(name));
+    Ok(names.try_for_each(|name| fs::fremovexattr(file, name))?)
+}

@@ -6,28 +6,14 @@ here=$(dirname "$(realpath "$0")")
 out=$(realpath -m "$1")
 
 # The machine's own release, so that the test executables find the C library that they were linked with.
-release=$(sed -n 's/^VERSION_CODENAME=//p' /etc/os-release)
-# shellcheck disable=SC2016 # apt fills these in.
-sources=$(apt-get indextargets --format '$(CODENAME) deb $(REPO_URI) $(RELEASE) main' \
-  'Identifier: Packages' 'Origin: Debian' 'Component: main' | sed -n "s/^$release\(-[a-z]*\)\? //p" | sort -u)
-if [ -z "$sources" ]; then
-  echo "guest: apt knows no source of Debian $release; run \"apt-get update\"" >&2
-  exit 1
-fi
+debian=$here/../../debian.sh
+sources=$("$debian" sources)
 packages=$(sed 's/#.*//' "$here/packages" | xargs)
-inputs=$(cat "$0" - <<<"$sources $packages" | sha256sum)
+inputs=$(cat "$0" "$debian" - <<<"$sources $packages" | sha256sum)
 
 install_packages() {
-  # mmdebstrap does not read the machine's apt settings, and these decide whether a source can be used.
-  local setting options=()
-  while read -r setting; do
-    options+=(--aptopt "$setting")
-  done < <(apt-config dump | grep -Ei '^Acquire::(https?::|Check-)')
-  INITRD=No mmdebstrap --mode=root --variant=apt --include "$packages" "${options[@]}" \
-    --dpkgopt 'path-exclude=/usr/share/doc/*' --dpkgopt 'path-exclude=/usr/share/locale/*' \
-    "$release" "$root" - <<<"$sources"
-  # A proxy's address may hold a password.
-  rm -f "$root/etc/apt/apt.conf.d/99mmdebstrap"
+  INITRD=No "$debian" tree "$root" --include "$packages" \
+    --dpkgopt 'path-exclude=/usr/share/doc/*' --dpkgopt 'path-exclude=/usr/share/locale/*'
 }
 
 configure() {
@@ -55,7 +41,6 @@ if [ "${2-}" = --in-namespaces ]; then
   mount -t tmpfs -o mode=755 tree "$out/tree"
   root=$out/tree/root
   export PATH=/usr/sbin:/usr/bin:/sbin:/bin LC_ALL=C
-  unset TMPDIR
   umask 022
   install_packages
   configure

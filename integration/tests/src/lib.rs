@@ -31,6 +31,7 @@ pub use job::Job;
 pub use machine::{cgroups_of, eventually, processes_naming};
 pub use macro_rules_attribute::apply;
 pub use outcome::Outcome;
+pub use programs::beside_programs;
 pub use serde_json::json;
 pub use world::World;
 

@@ -26,3 +26,8 @@ fn build() -> PathBuf {
         .and_then(|program| program.parent().map(Into::into))
         .expect("the build names its programs")
 }
+
+/// Where `make test` puts what it prepares.
+pub fn beside_programs(name: &str) -> PathBuf {
+    FOLDER.with_file_name(name)
+}

@@ -23,7 +23,7 @@ fn a_folder_is_the_root_under_a_layer_that_lasts_one_run(w: &World) {
     w.busybox_image();
     w.keeps("$IMAGE", || {
         let script =
-            "cat /etc/image-name; test ! -e /usr; echo x > /etc/image-name; rm /bin/ls; touch /new ~/new";
+            "cat /etc/image-name; test ! -e /usr/bin/env; echo x > /etc/image-name; rm /bin/ls; touch /new ~/new";
         w.inside("--image $IMAGE --workspace none", script).prints("busybox").quietly();
         w.inside("--image ../image", "test ! -e /new; ls /etc/image-name").prints("/etc/image-name");
     });
