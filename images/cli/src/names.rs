@@ -73,27 +73,33 @@ pub fn tag(store: &Store, source: &str, name: &str) -> Result<()> {
 pub fn remove(store: &Store, names: &[String]) -> Result<()> {
     let mut doomed = Vec::new();
     for text in names {
-        let name: Reference = match text.parse::<Digest>() {
-            Err(_) => text.parse()?,
-            Ok(digest) => {
-                stored(store, text)?;
-                doomed.extend(
-                    store
-                        .list()?
-                        .into_iter()
-                        .filter(|(_, image)| image.digest == digest)
-                        .map(|named| named.0),
-                );
-                continue;
-            }
-        };
-        // A damaged image cannot be opened, and must still be removable.
-        if store.find(&name).is_ok_and(|found| found.is_none()) {
+        let meant = names_meant(store, text)?;
+        if meant.is_empty() {
             return Err(unknown(text));
         }
-        doomed.push(name);
+        doomed.extend(meant);
     }
     doomed.iter().try_for_each(|name| store.remove(name).map(drop))
+}
+
+fn names_meant(store: &Store, text: &str) -> Result<Vec<Reference>> {
+    let (digest, within) = match text.parse() {
+        Ok(digest) => (digest, None),
+        Err(_) => match text.parse()? {
+            Reference { digest: Some(digest), registry, repository, .. } => {
+                (digest, Some((registry, repository)))
+            }
+            // A damaged image cannot be opened, and must still be removable.
+            name => return Ok(Vec::from_iter((!matches!(store.find(&name), Ok(None))).then_some(name))),
+        },
+    };
+    let is_meant = |(name, image): &(Reference, Image)| {
+        (image.digest == digest || name.digest == Some(digest))
+            && within.as_ref().is_none_or(|(registry, repository)| {
+                name.registry == *registry && name.repository == *repository
+            })
+    };
+    Ok(store.list()?.into_iter().filter(is_meant).map(|(name, _)| name).collect())
 }
 
 pub fn prune(store: &Store, as_json: bool) -> Result<()> {

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::io::Read;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -34,6 +35,8 @@ pub enum Payload<'a> {
 pub struct Client {
     user_agent: String,
     plain_http_anywhere: bool,
+    /// From then on, a host that cannot be reached is taken for a passing fault.
+    had_answer: AtomicBool,
     plain: OnceLock<Agent>,
     /// Apart, since reading the system's certificates takes longer than a request on loopback.
     secure: OnceLock<Agent>,
@@ -42,7 +45,13 @@ pub struct Client {
 impl Client {
     pub fn new(program: &str) -> Self {
         let user_agent = format!("{program}/{}", env!("CARGO_PKG_VERSION"));
-        Self { user_agent, plain_http_anywhere: true, plain: OnceLock::new(), secure: OnceLock::new() }
+        Self {
+            user_agent,
+            plain_http_anywhere: true,
+            had_answer: false.into(),
+            plain: OnceLock::new(),
+            secure: OnceLock::new(),
+        }
     }
 
     /// Refuses plain HTTP to any host but this machine.
@@ -96,17 +105,22 @@ impl Client {
         [&self.plain, &self.secure].into_iter().filter_map(OnceLock::get).cloned().for_each(Agent::shutdown);
     }
 
-    /// Resolves an address that the server at `from` gave, unless it leads out of TLS or into this machine.
+    /// Resolves an address that the server at `from` gave, unless it leads from outside into this machine.
+    pub fn refer(from: &Uri, location: &str) -> Result<Uri, Failure> {
+        match resolve(from, location)? {
+            to if is_local(&to) && !is_local(from) => Err(misleads(from, &to, "is this machine")),
+            to => Ok(to),
+        }
+    }
+
+    /// Like [`refer`](Self::refer), and keeps to TLS.
     pub fn follow(from: &Uri, location: &str) -> Result<Uri, Failure> {
-        let to = resolve(from, location)?;
-        let refuse = |why| Err(Failure::lasting(format!("{} points to {}, {why}", shown(from), shown(&to))));
-        if is_secure(from) && !is_secure(&to) {
-            return refuse("which would drop TLS for plain HTTP");
+        match Self::refer(from, location)? {
+            to if is_secure(from) && !is_secure(&to) => {
+                Err(misleads(from, &to, "would drop TLS for plain HTTP"))
+            }
+            to => Ok(to),
         }
-        if is_local(&to) && !is_local(from) {
-            return refuse("which is this machine");
-        }
-        Ok(to)
     }
 
     fn send_once(&self, request: Request<impl AsSendBody>) -> Result<Response, Failure> {
@@ -119,10 +133,15 @@ impl Client {
             let error = Error::new(format!("{} would be reached over plain HTTP", shown(url)));
             return Err(error.with_remedy("add --plain-http if you trust the network").into());
         };
-        Ok(match proxy_for(url)? {
+        let answer = match proxy_for(url)? {
             None => agent.run(request),
             proxy => agent.run(agent.configure_request(request).proxy(proxy).build()),
-        }?)
+        };
+        let had_answer = self.had_answer.fetch_or(answer.is_ok(), Ordering::Relaxed);
+        answer.map_err(Failure::from).map_err(|failure| Failure {
+            is_transient: failure.is_transient || failure.is_unreachable && had_answer,
+            ..failure
+        })
     }
 
     fn agent(&self, authorities: Vec<Certificate<'static>>) -> Agent {
@@ -146,6 +165,10 @@ impl Client {
             .build()
             .new_agent()
     }
+}
+
+fn misleads(from: &Uri, to: &Uri, why: &str) -> Failure {
+    Failure::lasting(format!("{} points to {}, which {why}", shown(from), shown(to)))
 }
 
 fn is_secure(url: &Uri) -> bool {

@@ -15,6 +15,8 @@ pub struct Failure {
     pub is_transient: bool,
     /// The server answered a TLS handshake with something else.
     pub is_not_tls: bool,
+    /// Nothing answered, which on first contact means a wrong address more often than a passing fault.
+    pub(crate) is_unreachable: bool,
 }
 
 impl Failure {
@@ -24,6 +26,10 @@ impl Failure {
 
     pub fn transient(what: impl Into<String>) -> Self {
         Self { is_transient: true, ..Self::lasting(what) }
+    }
+
+    fn unreachable(error: Error) -> Self {
+        Self { is_unreachable: true, ..error.into() }
     }
 
     fn of_tls(error: &rustls::Error) -> Self {
@@ -41,7 +47,7 @@ impl Failure {
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        Self { error, is_transient: false, is_not_tls: false }
+        Self { error, is_transient: false, is_not_tls: false, is_unreachable: false }
     }
 }
 
@@ -50,8 +56,10 @@ impl From<ureq::Error> for Failure {
         match error {
             ureq::Error::Io(error) => error.into(),
             ureq::Error::Rustls(error) => Self::of_tls(&error),
-            ureq::Error::HostNotFound => Self::lasting("the host's name is unknown"),
-            ureq::Error::Timeout(Timeout::Resolve) => Self::lasting("looking up the host's name timed out"),
+            ureq::Error::HostNotFound => Self::unreachable(Error::new("the host's name is unknown")),
+            ureq::Error::Timeout(Timeout::Resolve) => {
+                Self::unreachable(Error::new("looking up the host's name timed out"))
+            }
             ureq::Error::Timeout(Timeout::Connect) => Self::transient("connecting timed out"),
             ureq::Error::Timeout(_) => Self::transient("the server stopped answering"),
             ureq::Error::Protocol(error) => Self::transient(format!("the answer is not valid HTTP: {error}")),
@@ -79,7 +87,13 @@ impl From<io::Error> for Failure {
                 Self::transient("the connection was cut")
             }
             ErrorKind::TimedOut => Self::transient("the server stopped answering"),
-            _ if error.raw_os_error().is_some() => error.explain("the connection failed".into()).into(),
+            _ if error.raw_os_error().is_some() => {
+                Self::unreachable(error.explain("the connection failed".into()))
+            }
+            // The standard library gives a failed look-up neither an errno nor a kind.
+            _ if error.to_string().contains("lookup address") => {
+                Self::unreachable(Error::new(error.to_string()))
+            }
             _ => Self::lasting(error.to_string()),
         }
     }

@@ -6,11 +6,11 @@ use std::io::{self, BufRead, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use aio_archive::{Entries, EntryKind};
+use aio_archive::{Digest, Entries, EntryKind};
 use aio_store::oci::MAX_DOCUMENT_BYTES;
 use aio_sys::paths::normalize;
 use aio_sys::text::escaped;
-use aio_sys::{Context, Result, Root, fail};
+use aio_sys::{Context, Result, Root, fail, tree};
 use rustix::fs::{FileType, OFlags, fstat};
 
 /// Names at the top that a root filesystem has, and an image's archive has not.
@@ -98,16 +98,18 @@ impl Files {
         ROOT_NAMES.iter().any(|name| self.has(name))
     }
 
-    /// Whether an archive has the layers of an image, whatever else it lacks.
+    /// Whether it has the layers of an image, whatever else it lacks.
     pub fn has_layers(&self) -> bool {
-        let is_layer = |path: &PathBuf| {
-            let is_hex = |name: &str| aio_archive::Digest::from_hex(name.trim_end_matches(".tar")).is_some();
-            path.starts_with("blobs/sha256")
-                || path.iter().next().and_then(|top| top.to_str()).is_some_and(is_hex)
+        let is_layer = |path: &Path| {
+            let top = path.iter().next().and_then(|top| top.to_str()).unwrap_or_default();
+            path.starts_with("blobs/sha256") || Digest::from_hex(top.trim_end_matches(".tar")).is_some()
         };
         match self {
-            Self::Folder(_) => self.has("blobs/sha256"),
-            Self::Archive(_, members) => members.keys().any(is_layer),
+            Self::Folder(root) => {
+                self.has("blobs/sha256")
+                    || tree::list(root, "").unwrap_or_default().iter().any(|name| is_layer(name.as_ref()))
+            }
+            Self::Archive(_, members) => members.keys().any(|path| is_layer(path)),
         }
     }
 

@@ -69,7 +69,7 @@ fn format_of(files: Files) -> Result<Format> {
         Ok(saved) if !is_layout || layout::is_empty(&files) => Ok(Format::Docker(files, saved)),
         _ if is_layout => Ok(Format::Layout(files)),
         Err(error) if files.has_layers() => {
-            Err(error).context(|| "it has layers, but is truncated or damaged")
+            Err(error).context(|| "it has layers, but is truncated or of an unknown format")
         }
         _ => Ok(Format::Root),
     }

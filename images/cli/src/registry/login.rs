@@ -111,7 +111,8 @@ impl Login {
         form: Vec<(&str, &str)>,
         secret: Option<&Secret>,
     ) -> Result<(HeaderValue, Duration), Setback> {
-        let realm = Client::follow(&self.origin, realm)?;
+        // Whether it may be plain HTTP is for the client to say.
+        let realm = Client::refer(&self.origin, realm)?;
         let mut headers = HeaderMap::new();
         let response = if let Some(Secret::Identity(token)) = secret {
             let (scopes, mut form): (Vec<_>, Vec<_>) =

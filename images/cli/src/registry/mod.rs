@@ -122,7 +122,11 @@ impl Registry {
                 );
             }
             let offers = response.headers().get_all(WWW_AUTHENTICATE).iter().flat_map(|value| value.to_str());
-            let Some(challenge) = Challenge::best(offers).filter(|_| challenges < MAX_CHALLENGES) else {
+            // Repeating a wrong password could lock the account.
+            let is_worth_it = |challenge: &Challenge| {
+                challenges < MAX_CHALLENGES && (round == 0 || *challenge != Challenge::Basic)
+            };
+            let Some(challenge) = Challenge::best(offers).filter(is_worth_it) else {
                 let why = format!("{status}{}", complaint(response));
                 return Err(self.login.lock().unwrap().refusal(&why).into());
             };

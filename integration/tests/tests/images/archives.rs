@@ -146,7 +146,7 @@ fn bad_archives_store_nothing(w: &World) {
         ("echo hello", "not a tar archive"),
         (r"printf '\xfd7zXZ\0....'", "xz"),
         ("head -c 500000 oci.tar", "truncated"),
-        ("tar -C sample -c blobs", "truncated or damaged"),
+        ("tar -C sample -c blobs", "has layers, but is truncated"),
         ("head -c 500000 root.tar", "truncated"),
         ("head -c 1536 root.tar", "truncated"),
         ("head -c 500000 first.tar.gz", "cannot import bad"),
@@ -155,12 +155,26 @@ fn bad_archives_store_nothing(w: &World) {
         in_scratch(w, "aio-image import - app < <(cat bad)").refused(1, "cannot import -");
         assert_eq!(stored_files(w), "", "after {make}");
     }
+    in_scratch(w, &format!("{COPY} oci:sample:v1 dir:plain; aio-image import plain app"))
+        .refused(1, "unknown format");
     in_scratch(w, "aio-image import absent app").refused(1, "no such file");
     for name in ["../up".into(), "Upper".into(), format!("app@sha256:{:064}", 0)] {
         in_scratch(w, &format!("aio-image import oci.tar {name}")).refused(1, &name);
     }
     w.terminal("aio-image import - app").finish().exits(1).shows("it is a terminal");
     in_scratch(w, "aio-image import oci.tar app; aio-image import root.tar root").ok();
+}
+
+#[apply(user_only)]
+fn a_compressed_archive_is_not_expanded_without_end(w: &World) {
+    in_scratch(
+        w,
+        "truncate -s 7G blob; (tar -c blob || true) | head -c 512 | zstd > bomb
+        head -c 64M /dev/zero | zstd > zeros; for _ in {1..100}; do cat zeros; done >> bomb
+        aio-image import bomb app",
+    )
+    .refused(1, "more than its limit of 2.0 GiB");
+    assert_eq!(stored_files(w), "");
 }
 
 #[apply(both)]
@@ -238,6 +252,11 @@ fn names_are_listed_tagged_removed_and_pruned(w: &World) {
         json!(["a:1", "b:latest", "c:latest"])
     );
     w.host("aio-image remove b absent").refused(1, "there is no image absent");
+    w.host(&format!("aio-image remove d@{}", digest(&image))).refused(1, "there is no image d@");
+    w.host(&format!("aio-image remove c@{}; aio-image list", digest(&image)))
+        .ok()
+        .shows("b:")
+        .never_mentions("c:");
     assert_eq!(w.host("aio-image remove b; aio-image prune --json").json()["layers"], 0);
     has_sample(w);
     w.host(&format!("aio-image remove {}; aio-image prune", digest(&image)))

@@ -73,6 +73,18 @@ fn the_next_run_resumes_a_killed_one(w: &World) {
 }
 
 #[apply(user_only)]
+fn a_download_outlives_a_registry_that_goes_away(w: &World) {
+    let (mock, layer) = with_faulty_layer(w, |_, reply| reply.cut_at(1000));
+    let mut job = w.start_host(PULL);
+    eventually("it has begun", || !mock.requests(&layer).is_empty());
+    drop(mock);
+    job.finish().refused(1, "gave up after 5 tries").says("connection refused");
+    let back = Mock::registry(w, &Layout::at(w, "sample"), |_, reply| reply);
+    w.host(PULL).ok();
+    assert!(back.ranges(&layer)[0].ends_with("000-"));
+}
+
+#[apply(user_only)]
 fn corrupt_leftovers_do_not_poison_a_pull(w: &World) {
     let (mock, layer) = with_faulty_layer(w, stall_first);
     stalled_pull(w, &layer).signal(Signal::KILL).finish().exits(137);

@@ -49,6 +49,11 @@ impl<'a> Layout<'a> {
         Self { w, path }
     }
 
+    /// One that exists already.
+    pub fn at(w: &'a World, name: &str) -> Self {
+        Self { w, path: w.path(name) }
+    }
+
     /// Adds an image with this `config` section, such as `{"Cmd": ["sh"]}`. Each layer is a plain, gzip or zstd tar
     /// file, by a path that the host's shell expands.
     pub fn image(&self, tag: &str, settings: Value, layers: &[&str]) -> Value {

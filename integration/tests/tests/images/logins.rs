@@ -171,6 +171,14 @@ fn credentials_never_follow_a_redirect_to_another_host(w: &World) {
     assert!(thief.requests("").is_empty());
 }
 
+#[apply(user_only)]
+fn a_wrong_password_is_sent_once(w: &World) {
+    let registry = Mock::new(|_| Reply::new(401, "").with("www-authenticate", "Basic realm=x"));
+    log_in(w, &registry.address);
+    w.host(&format!("aio-image pull -q {}/app", registry.address)).refused(1, "denied access");
+    assert_eq!(registry.requests("").iter().filter_map(|request| request.header("authorization")).count(), 1);
+}
+
 /// The names are reserved and only ever reach the test's own proxy, which answers for them.
 #[apply(user_only)]
 fn plain_http_leaves_this_machine_only_when_asked(w: &World) {
