@@ -30,6 +30,9 @@ pub struct Cursor<'a> {
     beneath: Option<&'a Stack>,
     /// The layer hides all that is beneath it.
     is_opaque: bool,
+    has_whiteouts: bool,
+    /// A folder has become opaque that may hold some.
+    has_idle_whiteouts: bool,
     pub keeps_owners: bool,
     /// The result depends on what is beneath.
     pub looked_beneath: bool,
@@ -59,6 +62,8 @@ impl<'a> Cursor<'a> {
             path: PathBuf::new(),
             beneath,
             is_opaque: false,
+            has_whiteouts: false,
+            has_idle_whiteouts: false,
             keeps_owners,
             looked_beneath: false,
             entries_left: max_entries,
@@ -217,6 +222,7 @@ impl<'a> Cursor<'a> {
             return Ok(());
         };
         folder.is_opaque = true;
+        self.has_idle_whiteouts |= self.has_whiteouts;
         Ok(fs::fsetxattr(&folder.fd, OPAQUE_ATTRIBUTE, b"y", XattrFlags::empty())?)
     }
 
@@ -230,6 +236,7 @@ impl<'a> Cursor<'a> {
             // A whiteout of nothing would be listed as a file. Where a closed folder keeps a user from looking,
             // hiding is the safe side.
             None if !matches!(self.beneath(name), Ok(None)) => {
+                self.has_whiteouts = true;
                 Ok(fs::mknodat(self.folder(), name, FileType::CharacterDevice, Mode::empty(), 0)?)
             }
             _ => Ok(()),
@@ -242,6 +249,26 @@ impl<'a> Cursor<'a> {
         if let Some(stack) = self.beneath.filter(|_| std::mem::take(&mut self.is_opaque)) {
             for layer in stack.layers() {
                 list(CWD, layer)?.iter().try_for_each(|name| self.white_out(name))?;
+            }
+        }
+        if self.has_idle_whiteouts { self.drop_idle_whiteouts(false) } else { Ok(()) }
+    }
+
+    /// Beneath an opaque folder they hide nothing, and so would be listed.
+    fn drop_idle_whiteouts(&mut self, is_hidden: bool) -> io::Result<()> {
+        for name in list(self.folder(), "")? {
+            match self.here(&name)? {
+                Some(stat) if is_hidden && is_whiteout(&stat) => {
+                    fs::unlinkat(self.folder(), &name, AtFlags::empty())?
+                }
+                Some(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => {
+                    self.enter(&name, &stat)?;
+                    self.drop_idle_whiteouts(
+                        is_hidden || self.chain.last().is_some_and(|folder| folder.is_opaque),
+                    )?;
+                    self.leave_to(self.chain.len() - 1)?;
+                }
+                _ => {}
             }
         }
         Ok(())

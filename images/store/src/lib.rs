@@ -8,7 +8,7 @@
 //!   layers/HEX    an unpacked layer, by that digest; or on-HEX, where it depends on the layers beneath
 //!   records/HEX   by a manifest's digest, all that a launch needs. Each user holds a shared lock on it.
 //!   names/HEX     by the digest of a name, the name and its record
-//!   steps/HEX     the same for a step of a recipe, which prune does not spare
+//!   steps/HEX     the same for a step of a recipe
 //!   adding/       work in progress
 //!   claims/       locks on the layers that are being unpacked
 //!   downloads/    what a pull can resume
@@ -89,7 +89,7 @@ impl Store {
 
     pub fn list(&self) -> Result<Vec<(Reference, Image)>> {
         let mut images = Vec::new();
-        for name in self.names()? {
+        for name in self.names("names")? {
             // A listing keeps no lock, as there may be more images than descriptors.
             images.extend(Image::open(self, name.image)?.map(|image| (name.name, image.released())));
         }
@@ -141,9 +141,9 @@ impl Store {
         read_name(path)?.map_or(Ok(None), |name| Image::open(self, name.image))
     }
 
-    fn names(&self) -> Result<Vec<Name>> {
-        let files = self.entries("names")?.into_iter().filter(|name| Digest::from_hex(name).is_some());
-        files.filter_map(|name| read_name(&self.path.join("names").join(name)).transpose()).collect()
+    fn names(&self, folder: &str) -> Result<Vec<Name>> {
+        let files = self.entries(folder)?.into_iter().filter(|name| Digest::from_hex(name).is_some());
+        files.filter_map(|name| read_name(&self.path.join(folder).join(name)).transpose()).collect()
     }
 
     fn entries(&self, folder: &str) -> Result<Vec<String>> {

@@ -27,11 +27,20 @@ impl Store {
     /// Keeps each image that has a name, is in use or is held. It waits for images that are being added.
     pub fn prune(&self) -> Result<Pruned> {
         let _lock = self.lock(File::lock)?;
-        let named: HashSet<_> = self.names()?.iter().map(|name| name.image).collect();
+        let images_in =
+            |folder| Result::<HashSet<_>>::Ok(self.names(folder)?.iter().map(|name| name.image).collect());
+        let (named, steps) = (images_in("names")?, images_in("steps")?);
+        let mut records: Vec<_> =
+            self.entries("records")?.iter().filter_map(|name| Digest::from_hex(name)).collect();
+        // A recipe's step stays cached while other images need all of its layers, so those come first.
+        records.sort_by_key(|digest| steps.contains(digest) && !named.contains(digest));
         let (mut pruned, mut layers, mut blobs) = (Pruned::default(), HashSet::new(), HashSet::new());
-        for digest in self.entries("records")?.iter().filter_map(|name| Digest::from_hex(name)) {
+        for digest in records {
             let record = self.file("records", &digest);
-            if !named.contains(&digest) && remove_if_unused(&record).context(|| cannot_remove(&record))? {
+            let costs_nothing = |image: Image| image.layers.iter().all(|layer| layers.contains(layer));
+            let is_wanted = named.contains(&digest)
+                || steps.contains(&digest) && Image::open(self, digest)?.is_some_and(costs_nothing);
+            if !is_wanted && remove_if_unused(&record).context(|| cannot_remove(&record))? {
                 pruned.images += 1;
             } else if let Some(image) = Image::open(self, digest)? {
                 let manifest = self.manifest(&image)?.1;

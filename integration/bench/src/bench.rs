@@ -8,7 +8,7 @@ use anyhow::Result;
 use crate::account::Account;
 use crate::job::Job;
 use crate::race::Contender;
-use crate::tools::Tools;
+use crate::tools::{Tools, system_program};
 
 pub struct Bench<'a> {
     pub account: &'a Account,
@@ -23,6 +23,11 @@ impl Bench<'_> {
 
     pub fn aio_run(&self, directory: &Path) -> Job {
         self.account.job(&self.tools.aio_run, directory)
+    }
+
+    /// Further arguments become `$1` and so on.
+    pub fn shell(&self, directory: &Path, script: &str) -> Result<Job> {
+        Ok(self.account.job(system_program("sh")?, directory).args(["-ec", script, "sh"]))
     }
 
     /// Every usable bubblewrap, running `/bin/true` in all namespaces on an overlay of `image`.

@@ -25,7 +25,7 @@ use scratch::Scratch;
 use suites::Suite;
 use tools::Tools;
 
-/// Measures aio-run and aio-runtime beside their peers and prints Markdown tables.
+/// Measures the programs beside their peers and prints Markdown tables.
 ///
 /// Started by root, it measures everything as root and again as an unprivileged user.
 /// A missed target is reported in its table and does not change the exit status.

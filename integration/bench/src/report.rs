@@ -59,6 +59,19 @@ pub fn timing_row(timing: &Timing, baselines: &[f64], limit: Option<f64>) -> Vec
     row
 }
 
+/// A table of ratios to the first timing, with a target for each.
+pub fn against_first(
+    title: &str,
+    account: &Account,
+    timings: &[Timing],
+    limits: &[Option<f64>],
+) -> Result<()> {
+    let baseline = [timings[0].samples.median()];
+    let rows: Vec<_> =
+        timings.iter().zip(limits).map(|(timing, limit)| timing_row(timing, &baseline, *limit)).collect();
+    table(title, account, &["", "Median ms", "p95 ms", "To the first", "Target"], &rows)
+}
+
 pub fn ratio_target(ratio: f64, limit: Option<f64>) -> String {
     limit.map_or_else(String::new, |limit| verdict(&format!("at most {limit:.2}x"), ratio <= limit))
 }

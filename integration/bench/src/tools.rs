@@ -30,6 +30,9 @@ pub struct Choices {
     /// A folder with crun, runc or containerd, which is searched before PATH; may be repeated
     #[arg(long, value_name = "DIR")]
     runtimes: Vec<PathBuf>,
+    /// A Debian root filesystem to import, as a .tar.gz
+    #[arg(long, value_name = "FILE")]
+    debian: Option<PathBuf>,
 }
 
 pub struct Peer {
@@ -40,6 +43,9 @@ pub struct Peer {
 pub struct Tools {
     pub aio_bench: PathBuf,
     pub aio_run: PathBuf,
+    pub aio_image: PathBuf,
+    pub aio_pkg: PathBuf,
+    pub debian: Option<PathBuf>,
     pub busybox: PathBuf,
     pub floor: PathBuf,
     pub outside_floor: Option<PathBuf>,
@@ -68,13 +74,28 @@ impl Tools {
             chosen.or_else(|| search(name, &env::var("PATH").ok()?)?.canonicalize().ok())
         };
 
+        // They find one another side by side, and every launch mounts aio-pkg.
+        let product = |name: &str, path: &Path| {
+            resolve(path)
+                .and_then(|_| within_reach(path, &folder.join("aio")))
+                .context(format!("build {name} first"))
+        };
+
         let mut tools = Self {
             aio_runtime: std::path::absolute(aio_runtime)?,
             crun: runtime("crun"),
             runc: runtime("runc"),
             containerd: runtime("containerd"),
             aio_bench: within_reach(&own, &folder.join("aio-bench"))?,
-            aio_run: within_reach(&aio_run, &folder.join("aio-run"))?,
+            aio_run: product("aio-run", &aio_run)?,
+            aio_image: product("aio-image", &aio_run.with_file_name("aio-image"))?,
+            aio_pkg: product("aio-pkg", &aio_run.with_file_name("aio-pkg"))?,
+            debian: choices
+                .debian
+                .as_ref()
+                .filter(|file| file.exists())
+                .map(|file| copy_into(file, folder))
+                .transpose()?,
             busybox: system_program("busybox").context("install busybox-static")?,
             floor: folder.join("floor"),
             outside_floor: outside_floor

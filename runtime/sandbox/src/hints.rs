@@ -126,7 +126,7 @@ fn about_files(run: &Run<'_>, plan: &Plan, status: i32) -> Option<String> {
         }
     }
     if plan.map_writer() == Some(MapWriter::Itself) && run.policy.has_capability(Capability::CHOWN) {
-        return Some("the sandbox has one user only, so it cannot give files to others; \"aio-run doctor\" says how to get more".into());
+        return Some("the sandbox has one user only, so it cannot give files to others or become one; \"aio-run doctor\" says how to get more".into());
     }
     let project = run.project?;
     match run.policy.workspace.unwrap_or_default() {

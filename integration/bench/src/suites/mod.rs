@@ -2,9 +2,11 @@
 
 mod image;
 mod memory;
+mod packages;
 mod project;
 mod review;
 mod runtime;
+mod store;
 mod work;
 
 use anyhow::Result;
@@ -25,6 +27,10 @@ pub enum Suite {
     Review,
     /// aio-runtime beside crun and runc: the life cycle, containerd, memory and 1,000 containers
     Runtime,
+    /// Importing an image beside umoci, and launch on 20 layers
+    Store,
+    /// Installing python3 beside tar and dpkg
+    Packages,
 }
 
 impl Suite {
@@ -36,6 +42,8 @@ impl Suite {
             Self::Work => work::run(bench),
             Self::Review => review::run(bench),
             Self::Runtime => runtime::run(bench),
+            Self::Store => store::run(bench),
+            Self::Packages => packages::run(bench),
         }
     }
 }

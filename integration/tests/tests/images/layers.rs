@@ -113,12 +113,14 @@ fn an_opaque_top_hides_every_lower_layer(w: &World) {
 fn random_stacks_come_out_as_umoci_unpacks_them(w: &World) {
     w.probe("describe");
     let (mut random, mut compared) = (seeded(), 0);
-    for round in 0..rounds(12) {
+    for round in 0..rounds(20) {
         let mut layers = vec![String::from("dir t\nfile t/f\nlink t/l 777 0 a\ndir t/a")];
         for _ in 0..3 {
-            // As in real layers, whiteouts come first.
+            // As in real layers, whiteouts come first, and the outer ones before the inner.
             let mut lines: Vec<_> = (0..6).map(|_| random_entry(&mut random)).collect();
-            lines.sort_by_key(|line| !line.contains(".wh."));
+            lines.sort_by_key(
+                |line| if line.contains(".wh.") { line.matches('/').count() } else { usize::MAX },
+            );
             layers.push(lines.join("\n"));
         }
         compared += usize::from(compare(w, &format!("random{round}"), &layers.join("\n-\n")).is_some());
