@@ -11,7 +11,7 @@ ALLOWED := integration/setup.sh under aio-run-build
 GUEST := integration/tests/guest/run.sh
 export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 
-.PHONY: build run test guest lint bench install uninstall
+.PHONY: build run test guest lint fuzz bench install uninstall
 
 build:
 	@integration/setup.sh build
@@ -45,6 +45,11 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files -z .ci/run '*.sh' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
+
+FUZZ_SECONDS := 60
+fuzz: build
+	@integration/setup.sh fuzz
+	integration/fuzz/run.sh "$(BIN)" $(FUZZ_SECONDS)
 
 # SUITES names some of the suites, and BENCH_FLAGS goes to aio-bench. It measures installed copies, as it does of
 # the peers: the linker's own output starts more slowly.

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
 # Usage: setup.sh build | test | engines FOLDER | registry FOLDER | debian FILE
-#   | guest | lint | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
+#   | guest | lint | fuzz | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -123,6 +123,7 @@ bench)
     micromamba create -y -q -p "$2" -c conda-forge bubblewrap crun runc
   fi
   ;;
+fuzz) packages g++ ;;
 allow) allow "$2" "$3" ;;
 under)
   # Copies of the program, and the peers, inherit the profile.

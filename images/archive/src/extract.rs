@@ -167,13 +167,9 @@ impl<'a> Writer<'a> {
         match name.as_bytes().strip_prefix(WHITEOUT_PREFIX) {
             None => self.write(&path, entry, content),
             Some(b"" | b"." | b"..") => Err(invalid("it is a whiteout of no name")),
-            Some(_) if name == OPAQUE_MARKER => {
-                self.cursor.go_to(parent, true).and_then(|_| self.cursor.make_opaque())
-            }
-            Some(hidden) if self.cursor.go_to(parent, false)? => {
-                self.cursor.white_out(OsStr::from_bytes(hidden))
-            }
-            Some(_) => Ok(()),
+            Some(_) if !self.cursor.go_to(parent, false)? => Ok(()),
+            Some(_) if name == OPAQUE_MARKER => self.cursor.make_opaque(),
+            Some(hidden) => self.cursor.white_out(OsStr::from_bytes(hidden)),
         }
     }
 
