@@ -10,17 +10,39 @@ mod run;
 mod sets;
 mod setup;
 
+use std::fs;
+use std::os::unix::process::parent_id;
+use std::path::Path;
+
 use aio_sandbox::caller::Caller;
-use aio_sys::{Error, Kind, Result};
+use aio_sys::{Error, Kind, Result, fail};
 use args::{Action, Args};
+use rustix::fs::{AtFlags, CWD, StatxFlags, statx};
 
 aio_sys::entry_point!(main);
 
 fn main() -> u8 {
-    args::parse().and_then(|args| args.map_or(Ok(0), dispatch)).unwrap_or_else(|error| {
-        output::say(&error);
-        status_of(&error)
-    })
+    refuse_to_be_the_workload()
+        .and_then(|()| args::parse())
+        .and_then(|args| args.map_or(Ok(0), dispatch))
+        .unwrap_or_else(|error| {
+            output::say(&error);
+            status_of(&error)
+        })
+}
+
+/// An image can name `/proc/self/exe` as its command. That is this program on the host's own, writable mount,
+/// and any process that it started would reach the file through `/proc`. As the first command, it is alone.
+fn refuse_to_be_the_workload() -> Result<()> {
+    const OWN: &str = "/proc/self/exe";
+    let mount_of = |path: &Path| {
+        statx(CWD, path, AtFlags::empty(), StatxFlags::MNT_ID).ok().map(|found| found.stx_mnt_id)
+    };
+    let is_visible = || fs::read_link(OWN).is_ok_and(|path| mount_of(&path) == mount_of(OWN.as_ref()));
+    if parent_id() == 1 && !is_visible() {
+        fail!("{OWN} is the host's aio-run, which a sandbox may not run");
+    }
+    Ok(())
 }
 
 fn dispatch(Args { action, run }: Args) -> Result<u8> {

@@ -135,7 +135,10 @@ impl Image {
 
     /// Whether `path` leads to anything.
     pub fn leads_somewhere(&self, path: &Path) -> bool {
-        self.follow(path).is_ok_and(|(_, kind)| kind.is_some())
+        match &self.files {
+            Files::Folder(root, _) => root.resolve(path, OFlags::PATH).is_ok(),
+            Files::Layers { .. } => self.follow(path).is_ok_and(|(_, kind)| kind.is_some()),
+        }
     }
 
     /// Whether there is nothing at `real`, which is relative and holds no link, not even a link.

@@ -74,10 +74,18 @@ fn the_runtimes_binary_keeps_its_content_and_mode(w: &World) {
                 &["chmod 777 /proc/1/exe", "echo x >> /proc/1/exe", "cat /proc/1/exe > /dev/null"],
             );
             // Both make the runtime's own file the workload, and have it write to itself.
-            w.host(&format!("aio-run {flags} -- /proc/self/exe --report /proc/self/exe")).fails();
-            w.host(&format!("aio-run {flags} -- ./again")).fails();
+            w.host(&format!("aio-run {flags} -- /proc/self/exe --report /proc/self/exe"))
+                .exits(125)
+                .says("may not run");
+            w.host(&format!("aio-run {flags} -- ./again")).exits(125).says("may not run");
         }
     });
+}
+
+#[apply(both)]
+fn a_copy_of_the_runtime_that_the_sandbox_sees_still_runs(w: &World) {
+    w.host("aio-run -v $SCRATCH/bin/aio-run:/shared -- /shared --version").shows("aio-run");
+    w.host("cp $SCRATCH/bin/aio-run .; aio-run -- ./aio-run --version").shows("aio-run");
 }
 
 #[apply(both)]

@@ -41,6 +41,7 @@ fn an_image_needs_nothing_but_its_programs(w: &World) {
     w.busybox_image();
     w.host("rm -r $IMAGE/{etc,dev,proc,sys,tmp}").ok();
     w.inside("--image $IMAGE", "whoami; touch /tmp/x; cat /proc/self/stat > /dev/null").ok();
+    w.inside("--image $IMAGE --user 0", "echo $USER $HOME").prints("root /root");
 }
 
 #[apply(both)]

@@ -1,11 +1,11 @@
 //! Images to test with, and a real registry on loopback.
 
 use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::{env, thread};
 
-use aio_tests::{World, eventually, json};
+use aio_tests::{World, beside_programs, eventually, json};
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -24,9 +24,7 @@ pub fn architecture() -> &'static str {
 
 /// A folder that `integration/setup.sh WHAT` fills.
 pub fn unpacked(what: &str) -> PathBuf {
-    let beside_programs = env::var_os("AIO_BIN_DIR").map(|folder| Path::new(&folder).with_file_name(what));
-    let folder =
-        beside_programs.unwrap_or_else(|| Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name(what));
+    let folder = beside_programs(what);
     assert!(folder.is_dir(), "run \"integration/setup.sh {what} {}\"", folder.display());
     folder
 }

@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 
 use aio_sys::text::escaped;
-use aio_sys::{Context, Result, Root};
+use aio_sys::{Context, Errno, Result, Root};
 use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::mount::{self, MountFlags, MountPropagationFlags, MoveMountFlags};
 
@@ -37,7 +37,7 @@ pub fn path_of(fd: &impl AsFd) -> String {
 }
 
 pub fn mount_new(kind: &str, target: &impl AsFd, flags: MountFlags, options: &str) -> rustix::io::Result<()> {
-    let options = CString::new(options).map_err(|_| rustix::io::Errno::INVAL)?;
+    let options = CString::new(options).map_err(|_| Errno::INVAL)?;
     mount::mount(kind, path_of(target), kind, flags | MountFlags::NOSUID, options.as_c_str())
 }
 
@@ -66,7 +66,7 @@ impl Stage {
     }
 
     fn scratch(&self) -> rustix::io::Result<&OwnedFd> {
-        self.scratch.as_ref().ok_or(rustix::io::Errno::NOTSUP)
+        self.scratch.as_ref().ok_or(Errno::NOTSUP)
     }
 
     pub fn folder(&mut self, mode: u32) -> rustix::io::Result<Folder> {
@@ -89,28 +89,56 @@ impl Stage {
         }
     }
 
-    /// A new folder that holds `entries`.
+    /// A new folder that holds `entries`. No path of theirs may pass a link.
     pub fn layer(&mut self, mode: u32, entries: &[Entry]) -> Result<Root> {
-        let layer = Root::from(self.folder(mode).context(|| "cannot make a layer")?.fd);
-        entries.iter().try_for_each(|entry| create(&layer, entry)).map(|()| layer)
+        let layer = self.folder(mode).context(|| "cannot make a layer")?.fd;
+        // The folders down to the last entry stay open, since the next one is most often beside it.
+        let mut open: Vec<(&OsStr, OwnedFd)> = Vec::new();
+        for entry in entries {
+            let mut add = || {
+                let mut names = entry.path.strip_prefix("/").unwrap_or(&entry.path).iter();
+                let name = names
+                    .next_back()
+                    .filter(|_| !entry.path.iter().any(|name| name == ".."))
+                    .ok_or(Errno::INVAL)?;
+                open.truncate(
+                    open.iter().zip(names.clone()).take_while(|((one, _), other)| one == other).count(),
+                );
+                for name in names.skip(open.len()) {
+                    let parent = open.last().map_or(&layer, |(_, folder)| folder);
+                    unless_present(fs::mkdirat(parent, name, Mode::from(0o755)))?;
+                    open.push((name, fs::openat(parent, name, FOLDER | OFlags::NOFOLLOW, Mode::empty())?));
+                }
+                make(open.last().map_or(&layer, |(_, folder)| folder).as_fd(), name, &entry.kind)
+            };
+            add().context(|| cannot_create(entry))?;
+        }
+        Ok(layer.into())
     }
 }
 
 pub fn create(root: &Root, entry: &Entry) -> Result<()> {
-    let unless_present = |made| if made == Err(rustix::io::Errno::EXIST) { Ok(()) } else { made };
-    let make = |parent: BorrowedFd<'_>, name: &OsStr| -> io::Result<()> {
-        match &entry.kind {
-            EntryKind::Dir(mode) => unless_present(fs::mkdirat(parent, name, Mode::from(mode.0)))?,
-            EntryKind::File(content) => {
-                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-                File::from(fs::openat(parent, name, flags, Mode::from(0o644))?)
-                    .write_all(content.as_bytes())?;
-            }
-            EntryKind::Link(target) => unless_present(fs::symlinkat(target, parent, name))?,
-            EntryKind::Whiteout => fs::mknodat(parent, name, FileType::CharacterDevice, Mode::empty(), 0)?,
+    root.in_parent(&entry.path, |parent, name| make(parent, name, &entry.kind))
+        .context(|| cannot_create(entry))
+}
+
+fn cannot_create(entry: &Entry) -> String {
+    format!("cannot create {} in the new root", escaped(&entry.path))
+}
+
+fn unless_present(made: rustix::io::Result<()>) -> rustix::io::Result<()> {
+    if made == Err(Errno::EXIST) { Ok(()) } else { made }
+}
+
+fn make(parent: BorrowedFd<'_>, name: &OsStr, kind: &EntryKind) -> io::Result<()> {
+    match kind {
+        EntryKind::Dir(mode) => unless_present(fs::mkdirat(parent, name, Mode::from(mode.0)))?,
+        EntryKind::File(content) => {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            File::from(fs::openat(parent, name, flags, Mode::from(0o644))?).write_all(content.as_bytes())?;
         }
-        Ok(())
-    };
-    root.in_parent(&entry.path, make)
-        .context(|| format!("cannot create {} in the new root", escaped(&entry.path)))
+        EntryKind::Link(target) => unless_present(fs::symlinkat(target, parent, name))?,
+        EntryKind::Whiteout => fs::mknodat(parent, name, FileType::CharacterDevice, Mode::empty(), 0)?,
+    }
+    Ok(())
 }

@@ -19,13 +19,13 @@ pub fn add(tree: &mut Tree<'_>, image: &Image) -> Result<Session> {
     let inputs = tree.inputs;
     let lower = lower_layers(tree, image)?;
     let passwd = image.accounts("/etc/passwd")?;
-    let account = passwd.as_ref().and_then(|passwd| Account::find(passwd, inputs.identity.uid));
+    let account = Account::find(passwd.as_deref().unwrap_or(accounts::BASE_PASSWD), inputs.identity.uid);
     let session = session(inputs, image, account.as_ref());
 
     // Folders in the upper layer are the sandbox user's, and replace any link that the image has there.
     let mut entries = vec![Entry::dir("sandbox", 0o755), Entry::dir(&session.home, 0o700)];
     let group = image.accounts("/etc/group")?;
-    let is_known = account.is_some_and(|account| account.home == session.home);
+    let is_known = passwd.is_some() && account.is_some_and(|account| account.home == session.home);
     let [own_passwd, own_group] = accounts::files(
         inputs,
         &session,
