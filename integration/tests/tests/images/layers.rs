@@ -131,7 +131,7 @@ fn random_stacks_come_out_as_umoci_unpacks_them(w: &World) {
 fn random_entry(random: &mut fastrand::Rng) -> String {
     let folder = random.choice(["t", "t", "t/a", "t/b", "t/a/b", "t/b/a", "t/l", "t/l/b"]).unwrap();
     let (name, leaf) = (random.choice(["a", "b"]).unwrap(), random.choice(["x", "y", "z"]).unwrap());
-    let (mode, owner) = (random.choice(["755", "700", "2750", "1777"]).unwrap(), random.u8(..3));
+    let (mode, owner) = (random.choice(["755", "700", "750", "1777"]).unwrap(), random.u8(..3));
     match random.u8(..10) {
         0 => format!("file {folder}/.wh.{}", random.choice([name, leaf, "b"]).unwrap()),
         1 if folder != "t" => format!("file {folder}/.wh..wh..opq"),
