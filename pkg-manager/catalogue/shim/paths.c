@@ -38,7 +38,7 @@ enum { PACKAGE_FIRST = 'p', IMAGE_FIRST = 'i', STREAMS = 's', PROGRAMS = 'x', VA
     F(open) F(open64) F(__open_2) F(__open64_2) F(openat) F(openat64) F(fopen) F(fopen64) F(opendir) \
     F(stat) F(stat64) F(lstat) F(lstat64) F(fstatat) F(fstatat64) F(statx) F(access) F(eaccess) \
     F(faccessat) F(readlink) F(execv) F(execve) F(execvp) F(posix_spawn) F(posix_spawnp) F(dlopen) \
-    F(getenv) F(secure_getenv) F(setlocale) F(newlocale) F(__newlocale)
+    F(getenv) F(secure_getenv) F(setlocale) F(newlocale) F(__newlocale) F(__realpath_chk)
 #define DECLARE(name) static void *next_##name;
 FUNCTIONS(DECLARE)
 /* Another library's constructor may call before ours has run. */
@@ -121,10 +121,14 @@ WRAP(int, access, 1, 0, (Path path, int mode), (path, mode))
 WRAP(int, eaccess, 1, 0, (Path path, int mode), (path, mode))
 WRAP(int, faccessat, 1, 0, (int at, Path path, int mode, int flags), (at, path, mode, flags))
 WRAP(long, readlink, 1, 0, (Path path, char *out, size_t size), (path, out, size))
+WRAP(char *, __realpath_chk, 1, 0, (Path path, char *out, size_t size), (path, out, size))
 WRAP(int, execv, 1, PROGRAMS, (Path path, List argv), (path, argv))
 WRAP(int, execve, 1, PROGRAMS, (Path path, List argv, List env), (path, argv, env))
 WRAP(int, posix_spawn, 1, PROGRAMS, (int *pid, Path path, void *actions, void *options, List argv, List env),
      (pid, path, actions, options, argv, env))
+
+/* glibc has two versions of it, and before 2.36 `dlsym` finds the one that cannot allocate. */
+char *realpath(Path path, char *out) { return __realpath_chk(path, out, PATH_MAX); }
 
 /* Whether the package has a program of this bare name, which PATH did not lead to. */
 static int has_program(char *room, const char *name) {

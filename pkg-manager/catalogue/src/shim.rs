@@ -94,11 +94,13 @@ fn data_places<'a>(bundle: &'a Bundle<'_>) -> BTreeSet<&'a str> {
     let architecture = format!("lib/{}/", *TRIPLET);
     let unmapped = || bundle.rules.iter().flat_map(|rule| &rule.unmapped).map(String::as_str);
     let places = bundle.tree.iter().filter(|(path, _)| !is_shared_library(path)).filter_map(|(path, _)| {
-        let shared = [&architecture, "lib/", "lib64/", "libexec/", "share/", "etc/", "opt/", "include/"];
+        let shared = [&architecture, "lib/", "lib64/", "libexec/", "share/", "etc/", "opt/"];
         let start = shared.iter().find(|&&folder| path.starts_with(folder))?.len();
         Some(path[start..].find('/').map_or(path, |end| &path[..start + end]))
     });
-    let mut places: BTreeSet<_> = places.collect();
+    // A compiler looks at this folder itself before it looks for a header.
+    let headers = bundle.tree.get("include/stdio.h").map(|_| "include");
+    let mut places: BTreeSet<_> = places.chain(headers).collect();
     places.retain(|place| {
         !unmapped().chain(NOTICES).chain(["etc/ssl", "etc/pki"]).any(|pattern| matches(pattern, place))
     });

@@ -26,6 +26,13 @@ enum Extent {
     Whole,
 }
 
+impl Extent {
+    fn includes(self, path: &str) -> bool {
+        let is_spare = || is_shared_library(path) || selects(&RULES.leave_out_of_libraries, path);
+        !selects(&RULES.leave_out, path) && (self == Self::Whole || !is_spare())
+    }
+}
+
 pub struct Bundle<'a> {
     pub source: Source,
     pub offer: &'a Offer,
@@ -123,14 +130,24 @@ impl<'a> Bundle<'a> {
             }
             self.taken.insert(at, extent);
             for (path, node) in parts[at].files.iter() {
-                let is_spare = extent == Extent::Companions
-                    && (is_shared_library(path) || selects(&RULES.leave_out_of_libraries, path));
-                if self.source == Source::Dir || !(is_spare || selects(&RULES.leave_out, path)) {
+                if self.source == Source::Dir || extent.includes(path) {
                     self.add(path, path, node.clone());
                 }
             }
             let needed = parts.iter().enumerate().filter(|(_, part)| parts[at].depends.contains(&part.name));
-            pending.extend(needed.filter(|(_, part)| !part.is_library()).map(|(at, _)| (at, Extent::Whole)));
+            for (at, part) in needed {
+                // Perl does not link to libperl, and needs the modules that come with it.
+                let has_plug_ins = || {
+                    part.files
+                        .files()
+                        .any(|(path, _)| path.ends_with(".so") && Extent::Companions.includes(path))
+                };
+                if !part.is_library() {
+                    pending.push((at, Extent::Whole));
+                } else if extent == Extent::Whole && has_plug_ins() {
+                    pending.push((at, Extent::Companions));
+                }
+            }
         }
     }
 
