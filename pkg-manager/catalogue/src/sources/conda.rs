@@ -2,9 +2,10 @@
 //! that would run their scripts.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs, io};
 
 use aio_sys::{Context, Error, Result, fail};
 use memchr::memmem;
@@ -20,6 +21,9 @@ use crate::{PREFIX, Request, Source, machine, tool};
 const MAX_METADATA_BYTES: u64 = 64 << 20;
 /// Newer versions of micromamba unpack into folders that spell out the channel's address.
 const MAX_CACHE_DEPTH: usize = 12;
+/// Where in a home micromamba finds its mirrors, proxies and logins.
+const SETTINGS: [&str; 7] =
+    [".condarc", ".mambarc", ".conda/.condarc", ".conda/condarc", ".config", ".mamba", ".netrc"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -129,6 +133,7 @@ fn download(
     // Python's own `venv` brings pip. The package's folder is read-only, so one there could install nothing.
     command.env("MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY", "false");
     command.arg(request.version.map_or(name.into(), |version| format!("{name}={version}")));
+    command.env("HOME", stand_in_home(request.scratch).context(|| "cannot make a home for micromamba")?);
     let finished = tool::run(&mut command, request.scratch)?;
     let outcome: Outcome = serde_json::from_slice(&finished.output).unwrap_or_default();
     if finished.succeeded {
@@ -145,6 +150,18 @@ fn download(
         Some(_) => "no such package or version".into(),
         None => "no such package".into(),
     }))
+}
+
+/// A home with the user's settings. In the real one, micromamba would list an environment that never exists.
+fn stand_in_home(scratch: &Path) -> io::Result<PathBuf> {
+    let home = scratch.join("home");
+    fs::create_dir_all(home.join(".conda"))?;
+    if let Some(real) = env::home_dir() {
+        for name in SETTINGS.into_iter().filter(|name| real.join(name).exists()) {
+            symlink(real.join(name), home.join(name))?;
+        }
+    }
+    Ok(home)
 }
 
 /// The unpacked package of this name in micromamba's cache.
