@@ -67,7 +67,10 @@ pub fn complete(tree: &Tree, prefix: &str, request: &Request<'_>) -> Result<()> 
     (request.say)(&format!("compiling {} in a sandbox", text::count(sources.len(), "Python module")));
     let output = match compile(&python, &sources, prefix, request) {
         Ok(output) => output,
-        Err(error) => return Ok((request.say)(&format!("Python will start slowly: {error}"))),
+        Err(error) => {
+            (request.say)(&format!("Python will start slowly: {error}"));
+            return Ok(());
+        }
     };
     let garbled = || Error::new("its Python gave a garbled answer when asked to compile its modules");
     let mut rest = &output[..];
