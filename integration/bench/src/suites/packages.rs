@@ -19,7 +19,7 @@ const PASSED_ON: [&str; 4] = ["http_proxy", "https_proxy", "no_proxy", "SSL_CERT
 /// Makes a .deb, compressed alike, of the files in the archive `$1`.
 const SAME_AS_DEB: &str = "cp \"$1\" python3.tar.zst; mkdir -p deb/DEBIAN deb/python3; tar -C deb/python3 -xf python3.tar.zst
     printf 'Package: python\\nVersion: 1\\nArchitecture: all\\nMaintainer: bench\\nDescription: python\\n' > deb/DEBIAN/control
-    dpkg-deb --root-owner-group -Zzstd -z6 -b deb python3.deb
+    dpkg-deb --root-owner-group -Zzstd -z6 -b deb python3.deb >&2
     echo \"The package has $(find deb/python3 -type f | wc -l) files and $(du -sm deb/python3 | cut -f1) MiB.\"; rm -r deb; sync -f .";
 
 pub fn run(bench: &Bench) -> Result<()> {

@@ -3,7 +3,7 @@
 mod apt;
 mod folders;
 mod host;
-mod shelf;
+pub mod shelf;
 
 use aio_tests::{Job, World, apply, both, user_only};
 
@@ -213,4 +213,18 @@ fn the_same_inputs_give_the_same_archive(w: &World) {
         };
         assert_eq!(build("one", "022"), build("another", "077"), "{name} from {source}");
     }
+}
+
+#[apply(user_only)]
+fn the_built_in_recipes_build_without_a_registry(w: &World) {
+    builder(w);
+    // The recipes fetch the others themselves.
+    stock(w, "apt", &["bash", "git", "curl", "jq", "python3", "nodejs"]);
+    w.host("aio-image build base").ok();
+    w.host("aio-image build dev").ok().says("base [3/3] run mkdir -p /etc/ssl/certs: cached");
+    w.inside("--image base", "grep -c BEGIN /etc/ssl/cert.pem >&2; wget --help 2>&1 | grep -o BusyBox")
+        .prints("BusyBox");
+    let script = "bash -c 'echo ${BASH_VERSION:+bash}'; ls --version | grep -o 'GNU coreutils'; git log --format=%s
+        curl -s file:///sandbox/workspace/README; jq -n 1+1; python3 -c 'import ssl, sqlite3; print(3)'; node -p 2+2";
+    w.inside("--image dev", script).prints("bash\nGNU coreutils\nfirst\nhello\n2\n3\n4");
 }

@@ -7,4 +7,5 @@ mod hostile;
 mod installing;
 mod interrupted;
 mod repository;
+mod sandbox;
 mod teams;
