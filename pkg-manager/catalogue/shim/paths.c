@@ -41,8 +41,13 @@ enum { PACKAGE_FIRST = 'p', IMAGE_FIRST = 'i', STREAMS = 's', PROGRAMS = 'x', VA
     F(getenv) F(secure_getenv) F(setlocale) F(newlocale) F(__newlocale) F(__realpath_chk)
 #define DECLARE(name) static void *next_##name;
 FUNCTIONS(DECLARE)
+
 /* Another library's constructor may call before ours has run. */
-#define FIND(name) (next_##name ? next_##name : (next_##name = dlsym(RTLD_NEXT, #name)))
+static void *find(void **known, const char *name) {
+    if (!*known) *known = dlsym(RTLD_NEXT, name);
+    return *known;
+}
+#define FIND(name) find(&next_##name, #name)
 #define NEXT(name) ((__typeof__(&name))FIND(name))
 
 int faccessat(int, const char *, int, int);
@@ -74,7 +79,7 @@ static const char *entry_for(const char *path, char extra) {
 }
 
 static const char *moved(const char *entry, const char *path, char *room) {
-    if (!entry || ((*entry == IMAGE_FIRST || *entry == PROGRAMS) && exists(path))) return path;
+    if (!entry || (*entry != PACKAGE_FIRST && exists(path))) return path;
     return joined(room, VALUE(entry), path + strlen(KEY(entry))) ? room : path;
 }
 
@@ -168,7 +173,8 @@ void *dlopen(Path path, int flags) {
 
 static char *value_of(char kind, const char *name) {
     EACH(entry) {
-        if (*entry == kind && !strncmp(KEY(entry), name, PATH_MAX)) return (char *)VALUE(entry);
+        if (*entry != kind || strncmp(KEY(entry), name, PATH_MAX)) continue;
+        if (kind != VARIABLE || exists(VALUE(entry))) return (char *)VALUE(entry);
     }
     return NULL;
 }

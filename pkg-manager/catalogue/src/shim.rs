@@ -18,6 +18,7 @@ const MARKER: &[u8] = b"\0aio-pkg's table of paths";
 const TABLE_BYTES: usize = 32768;
 const LOCALES: &str = "lib/locale";
 const CERTIFICATES: [&str; 2] = ["etc/ssl/certs", "etc/pki"];
+const IMAGES_STORES: [&str; 2] = ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"];
 const NOTICES: [&str; 2] = ["share/doc", "share/licenses"];
 
 #[derive(Clone, Copy, PartialEq)]
@@ -27,11 +28,11 @@ pub enum Kind {
     PackageFirst = b'p',
     /// Configuration is the image's, where it has any.
     ImageFirst = b'i',
-    /// The package's, for the calls that TLS libraries use. A script that reads the path gets the image's.
+    /// The same, but only for the calls that TLS libraries use, so that a script sees what the image has.
     Streams = b's',
     /// For starting a program that the image does not have.
     Programs = b'x',
-    /// What `getenv` answers for a variable that is not set.
+    /// What `getenv` answers for a variable that is not set, if that path exists.
     Variable = b'v',
     /// `NAME=VALUE`, shown to glibc alone.
     Glibc = b'g',
@@ -80,6 +81,10 @@ pub fn entries(bundle: &Bundle<'_>, prefix: &str) -> Vec<Entry> {
         if let Some(place) = places.iter().find(|place| has(place)) {
             add(Kind::Variable, name, joined(prefix, place));
         }
+    }
+    // OpenSSL would otherwise take the package's store, which lacks the authorities that were added to the image.
+    for store in IMAGES_STORES {
+        add(Kind::Variable, "SSL_CERT_FILE", store.into());
     }
     for (name, place) in [("LOCPATH", LOCALES), ("GCONV_PATH", CHARSET_FOLDER)] {
         if has(place) {

@@ -71,10 +71,12 @@ fn curl_checks_certificates_against_its_own_store_or_the_one_given(w: &World) {
             curl -sS --cacert /tls/ca.pem $HTTPS/page
             SSL_CERT_FILE=/tls/ca.pem curl -sS $HTTPS/page
             CURL_CA_BUNDLE=/tls/ca.pem curl -sS $HTTPS/page
+            mkdir -p /etc/ssl/certs; cp /tls/ca.pem /etc/ssl/certs/ca-certificates.crt
+            curl -sS $HTTPS/page; rm -r /etc/ssl
             trust curl; curl -sS $HTTPS/page
             curl -sS "$(echo $HTTP | sed s/127.0.0.1/localhost/)/page""#;
         w.inside(&flags, &format!("{TRUST}\n{script}"))
-            .prints(&format!("refused with 60{}", "\nserved".repeat(5)));
+            .prints(&format!("refused with 60{}", "\nserved".repeat(6)));
     });
 }
 

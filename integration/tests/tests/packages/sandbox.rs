@@ -43,7 +43,7 @@ fn aio_pkg_is_found_whatever_the_path_and_the_images_links(w: &World) {
 #[apply(both)]
 fn the_repository_and_the_program_are_read_only_and_follow_the_host(w: &World) {
     prepare(w);
-    w.keeps("$AIO_HOME/packages", || {
+    w.keeps("$AIO_HOME/packages/repository", || {
         let attempts = [
             "touch /sandbox/packages/new",
             "chmod 777 /sandbox/packages",
