@@ -11,6 +11,9 @@ pub use profile::{HostImage, MAX_FILE_BYTES, Profile, list, parse_toml, read_tex
 pub use quantity::{Count, Cpus, Size, Timeout};
 pub use setting::{Capability, EnvVar, Image, Network, Share, Tmpfs, TmpfsSize, User, WorkspaceMode};
 
+/// Where an image names none.
+pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+
 /// Whether `name` matches `pattern`, in which one `*` stands for any bytes but `/`.
 pub fn matches(pattern: &str, name: &[u8]) -> bool {
     let Some((start, end)) = pattern.split_once('*') else { return pattern.as_bytes() == name };

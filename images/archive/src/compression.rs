@@ -5,6 +5,7 @@ use std::io::{self, BufReader, Cursor, Read, Write};
 use flate2::bufread::MultiGzDecoder;
 use flate2::write::GzEncoder;
 
+use crate::entries::truncated;
 use crate::invalid;
 
 /// 128 MiB, as much as the zstd program accepts unasked.
@@ -42,14 +43,25 @@ pub fn decompress<'a>(
     let whole = BufReader::with_capacity(INPUT_BUFFER, Cursor::new(start).chain(source));
     let plain: Box<dyn Read + Send> = match kind {
         Compression::None => Box::new(whole),
-        Compression::Gzip => Box::new(MultiGzDecoder::new(whole)),
+        Compression::Gzip => Box::new(Decoding(MultiGzDecoder::new(whole))),
         Compression::Zstd => {
             let mut decoder = zstd::Decoder::with_buffer(whole)?;
             decoder.window_log_max(MAX_WINDOW_LOG)?;
-            Box::new(decoder)
+            Box::new(Decoding(decoder))
         }
     };
     Ok((kind, plain))
+}
+
+/// Says what an early end means, for which each library has words of its own.
+struct Decoding<R>(R);
+
+impl<R: Read> Read for Decoding<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.0
+            .read(buffer)
+            .map_err(|error| if error.kind() == io::ErrorKind::UnexpectedEof { truncated() } else { error })
+    }
 }
 
 /// Its output depends on the input alone.

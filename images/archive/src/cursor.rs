@@ -10,6 +10,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 
+use aio_sys::follow::MAX_LINKS;
 use aio_sys::paths::if_exists;
 use aio_sys::text::escaped;
 use aio_sys::tree::{list, open_dir};
@@ -19,8 +20,9 @@ use crate::metadata::{Metadata, clear_xattrs, read_xattrs};
 use crate::stack::is_whiteout;
 use crate::{Found, MAX_DEPTH, OPAQUE_ATTRIBUTE, Stack, WHITEOUT_PREFIX, invalid};
 
-/// The kernel's own limit on links in one path.
-const MAX_LINKS: u32 = 40;
+/// How many folders and links an archive may pass through at first, and then for each entry. Without a bound, a
+/// few long links would make each entry cost tens of thousands of calls.
+const STEPS: (u64, u64) = (100_000, 64);
 
 pub struct Cursor<'a> {
     top: OwnedFd,
@@ -37,7 +39,8 @@ pub struct Cursor<'a> {
     /// The result depends on what is beneath.
     pub looked_beneath: bool,
     /// How many more entries and implied folders may be made.
-    entries_left: u64,
+    pub entries_left: u64,
+    steps_left: u64,
     /// Without a layer beneath, the folders that no entry named.
     pub implied: Vec<PathBuf>,
 }
@@ -67,6 +70,7 @@ impl<'a> Cursor<'a> {
             keeps_owners,
             looked_beneath: false,
             entries_left: max_entries,
+            steps_left: STEPS.0,
             implied: Vec::new(),
         }
     }
@@ -76,6 +80,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn count_entry(&mut self) -> io::Result<()> {
+        self.steps_left += STEPS.1;
         let left = self.entries_left.checked_sub(1);
         self.entries_left = left.ok_or_else(|| invalid("the archive has more entries than its limit"))?;
         Ok(())
@@ -103,6 +108,12 @@ impl<'a> Cursor<'a> {
         let mut ahead: VecDeque<OsString> = path.iter().skip(shared).map(Into::into).collect();
         let mut links = 0..MAX_LINKS;
         while let Some(name) = ahead.pop_front() {
+            self.steps_left = self.steps_left.checked_sub(1).ok_or_else(|| {
+                invalid(format!(
+                    "the archive's paths wander through more than {} folders for each entry",
+                    STEPS.1
+                ))
+            })?;
             match name.as_bytes() {
                 b"." => {}
                 b"/" => self.leave_to(0)?,
@@ -247,9 +258,7 @@ impl<'a> Cursor<'a> {
         self.leave_to(0)?;
         // An overlay ignores the mark on its top folder, so each name there is hidden on its own.
         if let Some(stack) = self.beneath.filter(|_| std::mem::take(&mut self.is_opaque)) {
-            for layer in stack.layers() {
-                list(CWD, layer)?.iter().try_for_each(|name| self.white_out(name))?;
-            }
+            stack.names_in(Path::new(""))?.iter().try_for_each(|name| self.white_out(name))?;
         }
         if self.has_idle_whiteouts { self.drop_idle_whiteouts(false) } else { Ok(()) }
     }

@@ -8,13 +8,12 @@ use std::path::PathBuf;
 use rustix::fs::Timespec;
 use tar::{GnuExtSparseHeader, GnuSparseHeader, Header};
 
-use crate::header::{Extensions, Segment, number};
+use crate::header::{Extensions, MAX_SEGMENTS, Segment, number};
 use crate::invalid;
 
 const BLOCK: u64 = 512;
 /// The limit on all the extended headers of one entry together.
 const MAX_EXTENSION_BYTES: u64 = 1 << 20;
-const MAX_SEGMENTS: usize = 1 << 18;
 const MAX_PATH_BYTES: usize = 4095;
 
 #[derive(Debug)]
@@ -50,7 +49,7 @@ pub struct Entries<R> {
     has_end_marker: bool,
 }
 
-fn truncated() -> io::Error {
+pub(crate) fn truncated() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "the archive is truncated")
 }
 

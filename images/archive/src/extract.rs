@@ -21,7 +21,7 @@ use crate::pipeline::{self, Stream};
 use crate::stack::is_whiteout;
 use crate::{
     Compression, Digest, Entries, Entry, EntryKind, Item, ItemKind, Limits, OPAQUE_MARKER, Stack,
-    WHITEOUT_PREFIX, invalid, too_large,
+    WHITEOUT_PREFIX, invalid, owner,
 };
 
 /// A run of zeros at least this long becomes a hole.
@@ -35,8 +35,10 @@ pub struct Unpacked {
     pub compression: Compression,
     /// On other lower layers, the folder would have come out differently.
     pub depends_on_lower: bool,
-    /// Without it or compression, the stream may have been cut between two entries.
+    /// Without it, the stream may have been cut between two entries.
     pub has_end_marker: bool,
+    /// What the limits leave for further layers.
+    pub left: Limits,
 }
 
 /// Unpacks an image's layer into the empty folder `into`, as a layer for an overlay on top of `lower`.
@@ -49,14 +51,15 @@ pub fn extract_layer(
     limits: Limits,
 ) -> Result<Unpacked> {
     let mut writer = Writer::new(into, Some(lower), keeps_owners, limits)?;
-    let ((compression, has_end_marker), digests) = pipeline::run(source, limits, |stream| {
+    let ((compression, has_end_marker, bytes), digests) = pipeline::run(source, limits, |stream| {
         stream.mark();
         let has_end_marker = writer.write_all(stream, Writer::write_to_layer)?;
         stream.mark();
-        Ok((stream.compression, has_end_marker))
+        Ok((stream.compression, has_end_marker, stream.length))
     })?;
     let depends_on_lower = writer.cursor.looked_beneath;
-    Ok(Unpacked { diff_id: digests[0], compression, depends_on_lower, has_end_marker })
+    let left = Limits { bytes: limits.bytes - bytes, entries: writer.cursor.entries_left };
+    Ok(Unpacked { diff_id: digests[0], compression, depends_on_lower, has_end_marker, left })
 }
 
 /// Unpacks folders, files and links into the empty folder `into`, with no metadata but times and whether a file
@@ -141,8 +144,8 @@ impl<'a> Writer<'a> {
         let mut entries = Entries::new(stream);
         while let Some(entry) = entries.next().context(cannot_read)? {
             let name = entry.path.clone();
-            let fits = entries.position().saturating_add(entries.unread()) <= self.limits.bytes;
-            (if fits { self.cursor.count_entry() } else { Err(too_large(self.limits.bytes)) })
+            (self.limits.check(entries.position().saturating_add(entries.unread())))
+                .and_then(|()| self.cursor.count_entry())
                 .and_then(|()| write(self, entry, &mut entries))
                 .context(|| format!("cannot unpack {:.200}", escaped(&name).to_string()))?;
         }
@@ -174,7 +177,11 @@ impl<'a> Writer<'a> {
     }
 
     fn write(&mut self, path: &Path, entry: Entry, content: &mut Content<'_>) -> io::Result<()> {
-        let Entry { kind, size, mode, owner, mtime, xattrs, segments, .. } = entry;
+        let Entry { kind, size, mode, owner, mtime, mut xattrs, segments, .. } = entry;
+        xattrs.retain(|(name, _)| name != owner::ATTRIBUTE);
+        if self.is_layer && !self.cursor.keeps_owners && owner != (0, 0) {
+            xattrs.insert(0, (owner::ATTRIBUTE.into(), owner::encode(owner)));
+        }
         let (parent, name) =
             path.parent().zip(path.file_name()).ok_or_else(|| invalid("the top must be a folder"))?;
         let is_new_owner = owner != self.own_ids || kind == EntryKind::Folder;

@@ -8,6 +8,7 @@ use rustix::fs::Timespec;
 
 use crate::invalid;
 
+pub const MAX_SEGMENTS: usize = 1 << 18;
 pub const XATTR_PREFIX: &str = "SCHILY.xattr.";
 
 /// A part of a file that is stored: its offset and its length.

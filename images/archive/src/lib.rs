@@ -11,10 +11,12 @@ mod extract;
 mod header;
 mod listing;
 mod metadata;
+mod owner;
 mod pack;
 mod pipeline;
 mod stack;
 mod walk;
+mod writer;
 
 pub use compression::{Compression, Compressor, compress, decompress};
 pub use digest::{Digest, Hashing};
@@ -44,16 +46,27 @@ impl Limits {
     /// For an archive of unknown size. [`for_archive`](Self::for_archive) applies to what has been read so far.
     pub const STREAM: Self = Self { bytes: u64::MAX, entries: 4_000_000 };
 
+    /// What an archive may hold however small it is.
+    pub const ALLOWANCE: Self = Self { bytes: 2 << 30, ..Self::STREAM };
+
     /// Real software shrinks less than tenfold, and a bomb a thousandfold or more.
     pub fn for_archive(compressed_size: u64) -> Self {
-        Self { bytes: compressed_size.saturating_mul(100).saturating_add(2 << 30), ..Self::STREAM }
+        Self::ALLOWANCE.grown_by(compressed_size)
+    }
+
+    pub fn grown_by(self, compressed_size: u64) -> Self {
+        Self { bytes: compressed_size.saturating_mul(100).saturating_add(self.bytes), ..self }
+    }
+
+    /// Fails if `unpacked` bytes are too many.
+    pub fn check(&self, unpacked: u64) -> std::io::Result<()> {
+        let too_large = || {
+            invalid(format!("it unpacks to more than its limit of {}", aio_sys::text::byte_size(self.bytes)))
+        };
+        if unpacked > self.bytes { Err(too_large()) } else { Ok(()) }
     }
 }
 
 fn invalid(why: impl Into<String>) -> std::io::Error {
     std::io::Error::new(std::io::ErrorKind::InvalidData, why.into())
-}
-
-fn too_large(limit: u64) -> std::io::Error {
-    invalid(format!("it unpacks to more than its limit of {}", aio_sys::text::byte_size(limit)))
 }

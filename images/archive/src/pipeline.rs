@@ -10,7 +10,7 @@ use std::thread::{self, Builder};
 use aio_sys::{Context, Result};
 use sha2::{Digest as _, Sha256};
 
-use crate::{Compression, Digest, Limits, decompress, invalid, too_large};
+use crate::{Compression, Digest, Limits, decompress};
 
 const CHUNK_BYTES: usize = 256 << 10;
 const CHUNKS: usize = 16;
@@ -25,6 +25,8 @@ struct Chunk {
 /// The decompressed bytes.
 pub struct Stream {
     pub compression: Compression,
+    /// So far.
+    pub length: u64,
     filled: Receiver<io::Result<Chunk>>,
     read: Sender<Chunk>,
     chunk: Chunk,
@@ -40,8 +42,8 @@ pub fn run<T>(
     let taken = &AtomicU64::new(0);
     let (compression, plain) = decompress(Counting(source, taken)).context(|| "cannot read the archive")?;
     let limit = move || match limits.bytes {
-        u64::MAX => Limits::for_archive(taken.load(Ordering::Relaxed)).bytes,
-        fixed => fixed,
+        u64::MAX => Limits::for_archive(taken.load(Ordering::Relaxed)),
+        _ => limits,
     };
     thread::scope(|scope| {
         let ((to_filler, empty), (to_reader, filled), (read, to_hash)) = (channel(), channel(), channel());
@@ -50,7 +52,7 @@ pub fn run<T>(
             .spawn_scoped(scope, move || fill(plain, limit, &empty, &to_reader))
             .and_then(|_| Builder::new().spawn_scoped(scope, move || hash(&to_hash, &to_filler)))
             .context(|| "cannot start a thread")?;
-        let mut stream = Stream { compression, filled, read, chunk: Chunk::default(), at: 0 };
+        let mut stream = Stream { compression, length: 0, filled, read, chunk: Chunk::default(), at: 0 };
         let result = consume(&mut stream)?;
         stream.pass_on();
         drop(stream);
@@ -60,7 +62,7 @@ pub fn run<T>(
 
 fn fill(
     mut plain: impl Read,
-    limit: impl Fn() -> u64,
+    limit: impl Fn() -> Limits,
     empty: &Receiver<Chunk>,
     out: &Sender<io::Result<Chunk>>,
 ) {
@@ -68,7 +70,7 @@ fn fill(
     for mut chunk in empty {
         let result = fill_one(&mut plain, &mut chunk.bytes);
         total += chunk.bytes.len() as u64;
-        let result = result.and_then(|()| if total > limit() { Err(too_large(limit())) } else { Ok(()) });
+        let result = result.and_then(|()| limit().check(total));
         let is_last = result.is_err() || chunk.bytes.len() < CHUNK_BYTES;
         if out.send(result.map(|()| chunk)).is_err() || is_last {
             return;
@@ -80,13 +82,9 @@ fn fill_one(plain: &mut impl Read, bytes: &mut Vec<u8>) -> io::Result<()> {
     bytes.resize(CHUNK_BYTES, 0);
     let mut filled = 0;
     while filled < CHUNK_BYTES {
-        match plain.read(&mut bytes[filled..]) {
-            Ok(0) => break,
-            Ok(length) => filled += length,
-            Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                return Err(invalid("the archive is truncated"));
-            }
-            Err(error) => return Err(error),
+        match plain.read(&mut bytes[filled..])? {
+            0 => break,
+            length => filled += length,
         }
     }
     bytes.truncate(filled);
@@ -139,6 +137,7 @@ impl BufRead for Stream {
         {
             self.pass_on();
             self.chunk = next?;
+            self.length += self.chunk.bytes.len() as u64;
         }
         Ok(&self.chunk.bytes[self.at..])
     }

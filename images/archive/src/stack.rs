@@ -4,12 +4,15 @@
 //! each folder above it was found to be a real one.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use aio_sys::follow::follow;
 use aio_sys::paths::if_exists;
+use aio_sys::tree::list;
 use rustix::fs::{self, FileType, Stat};
 
 use crate::OPAQUE_ATTRIBUTE;
@@ -46,10 +49,6 @@ impl Stack {
         Self { layers, folders: RefCell::default() }
     }
 
-    pub(crate) fn layers(&self) -> &[PathBuf] {
-        &self.layers
-    }
-
     /// What is at `path`, which is relative and holds no `..`. No link is followed, even on the way.
     pub fn find(&self, path: &Path) -> io::Result<Option<Found>> {
         for at in self.layers_of(path.parent().unwrap_or(path))?.iter() {
@@ -59,6 +58,24 @@ impl Stack {
             }
         }
         Ok(None)
+    }
+
+    /// Resolves the links of `path`. Returns the result, relative to the top, and what is there.
+    pub fn follow(&self, path: &Path) -> io::Result<(PathBuf, Option<FileType>)> {
+        follow(path, |real| {
+            let Some(found) = self.find(real)? else { return Ok(None) };
+            let target = found.kind().is_symlink().then(|| found.place.read_link()).transpose()?;
+            Ok(Some((found.kind(), target.unwrap_or_default())))
+        })
+    }
+
+    /// The names that the layers have in a folder, which [`find`](Self::find) may yet show to be deleted.
+    pub fn names_in(&self, folder: &Path) -> io::Result<BTreeSet<OsString>> {
+        let mut names = BTreeSet::new();
+        for at in self.layers_of(folder)?.iter() {
+            names.extend(list(fs::CWD, self.layers[*at].join(folder))?);
+        }
+        Ok(names)
     }
 
     fn layers_of(&self, folder: &Path) -> io::Result<Rc<[usize]>> {

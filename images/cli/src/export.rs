@@ -5,7 +5,6 @@ use std::io::{self, BufWriter, IsTerminal, Read, Write};
 use std::os::fd::{AsFd, AsRawFd};
 use std::path::{Path, PathBuf};
 
-use aio_archive::Compression;
 use aio_store::oci::{self, Descriptor, Manifest};
 use aio_store::{Image, Reference, Store};
 use aio_sys::text::escaped;
@@ -24,7 +23,10 @@ const BUFFER: usize = 256 << 10;
 pub fn run(store: &Store, name: &str, path: &Path) -> Result<()> {
     let image = stored(store, name)?;
     // A bare digest is no name, and one after a tag may be an index's, which the archive does not hold.
-    let reference = name.parse::<Reference>().ok().filter(|_| !name.starts_with("sha256:"));
+    let reference = name
+        .parse::<Reference>()
+        .ok()
+        .filter(|_| !image.digest.hex().starts_with(name.trim_start_matches("sha256:")) || name.len() < 12);
     let tagged =
         reference.filter(|named| named.tag.is_some()).map(|named| Reference { digest: None, ..named });
     write_to(path, |out| write_archive(store, &image, tagged.as_ref(), out))
@@ -33,17 +35,16 @@ pub fn run(store: &Store, name: &str, path: &Path) -> Result<()> {
 
 fn write_archive(store: &Store, image: &Image, name: Option<&Reference>, out: &File) -> Result<()> {
     let (stored_bytes, manifest) = store.manifest(image)?;
-    let bytes = in_oci_types(store, &manifest).context(|| "cannot read the store")?.unwrap_or(stored_bytes);
+    let bytes = in_oci_types(store, &manifest)?.unwrap_or(stored_bytes);
     let mut entry = Descriptor::of(oci::MANIFEST, &bytes);
     if let Some(name) = name {
         entry.annotations.insert(NAME_ANNOTATION.into(), name.full());
         entry.annotations.extend(name.tag.clone().map(|tag| (REF_ANNOTATION.into(), tag)));
     }
-    let place = |blob: &Descriptor| format!("blobs/sha256/{}", blob.digest.hex());
     let docker = json!([{
-        "Config": place(&manifest.config),
+        "Config": manifest.config.place(),
         "RepoTags": Vec::from_iter(name.map(Reference::full)),
-        "Layers": Vec::from_iter(manifest.layers.iter().map(place)),
+        "Layers": Vec::from_iter(manifest.layers.iter().map(Descriptor::place)),
     }]);
     let documents = [
         ("oci-layout", json!({"imageLayoutVersion": "1.0.0"})),
@@ -70,13 +71,13 @@ fn write_archive(store: &Store, image: &Image, name: Option<&Reference>, out: &F
             add(path, document.len() as u64, &mut document.as_bytes())?;
         }
         ["blobs/", "blobs/sha256/"].into_iter().try_for_each(|path| add(path, 0, &mut io::empty()))?;
-        add(&place(&entry), entry.size, &mut bytes.as_slice())?;
+        add(&entry.place(), entry.size, &mut bytes.as_slice())?;
         for blob in blobs_of(&manifest) {
             let mut file = File::open(store.blob(&blob.digest))?;
             if file.metadata()?.len() != blob.size {
                 return Err(io::Error::other(format!("the stored blob {} has the wrong size", blob.digest)));
             }
-            add(&place(blob), blob.size, &mut file)?;
+            add(&blob.place(), blob.size, &mut file)?;
         }
         archive.into_inner()?.flush()
     };
@@ -84,21 +85,16 @@ fn write_archive(store: &Store, image: &Image, name: Option<&Reference>, out: &F
 }
 
 /// skopeo and umoci refuse Docker's media types in a layout. `None` if there are none, so the digest can stay.
-fn in_oci_types(store: &Store, manifest: &Manifest) -> io::Result<Option<Vec<u8>>> {
+fn in_oci_types(store: &Store, manifest: &Manifest) -> Result<Option<Vec<u8>>> {
     let is_oci = |kind: &str| kind.starts_with("application/vnd.oci.");
     if manifest.media_type.as_deref().is_none_or(is_oci)
         && blobs_of(manifest).iter().all(|blob| is_oci(&blob.media_type))
     {
         return Ok(None);
     }
-    let retyped = |blob: &Descriptor, kind: &str| Descriptor { media_type: kind.into(), ..blob.clone() };
-    let layer = |layer: &Descriptor| {
-        let mut start = Vec::new();
-        File::open(store.blob(&layer.digest))?.take(16).read_to_end(&mut start)?;
-        Ok(retyped(layer, oci::layer_type(Compression::of(&start)?)))
-    };
-    let layers = manifest.layers.iter().map(layer).collect::<io::Result<_>>()?;
-    Ok(Some(oci::to_json(&Manifest::new(retyped(&manifest.config, oci::CONFIG), layers))))
+    let layers = manifest.layers.iter().map(|layer| store.with_oci_type(layer)).collect::<Result<_>>()?;
+    let config = Descriptor { media_type: oci::CONFIG.into(), ..manifest.config.clone() };
+    Ok(Some(oci::to_json(&Manifest::new(config, layers))))
 }
 
 /// A file appears whole or not at all. A pipe or a device is written as it is.

@@ -10,7 +10,7 @@ use aio_sys::text::{byte_size, count};
 use aio_sys::{Error, Result, fail};
 use serde_json::{Value, json};
 
-use crate::progress::short;
+use crate::progress::{say, short};
 
 pub fn stored(store: &Store, name: &str) -> Result<Image> {
     store.lookup(name)?.ok_or_else(|| unknown(name))
@@ -83,9 +83,9 @@ pub fn remove(store: &Store, names: &[String]) -> Result<()> {
 }
 
 fn names_meant(store: &Store, text: &str) -> Result<Vec<Reference>> {
-    let (digest, within) = match text.parse() {
-        Ok(digest) => (digest, None),
-        Err(_) => match text.parse()? {
+    let (digest, within) = match text.parse().ok().or(store.complete(text)?) {
+        Some(digest) => (digest, None),
+        None => match text.parse()? {
             Reference { digest: Some(digest), registry, repository, .. } => {
                 (digest, Some((registry, repository)))
             }
@@ -103,7 +103,7 @@ fn names_meant(store: &Store, text: &str) -> Result<Vec<Reference>> {
 }
 
 pub fn prune(store: &Store, as_json: bool) -> Result<()> {
-    let pruned = store.prune()?;
+    let pruned = store.prune(|| say("waiting for the images that are being added"))?;
     if as_json {
         return print_json(&pruned);
     }

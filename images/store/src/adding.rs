@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io::{self, BufReader, Read, Write};
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use aio_archive::{Compression, Digest, Hashing, Limits, Stack, decompress, extract_layer};
 use aio_sys::state::StagingFolder;
@@ -19,6 +20,10 @@ use crate::{FORMAT, Image, MAX_LAYERS, Reference, Store, read_blob};
 /// In the order of their publication, so that nothing is ever there without what it refers to.
 const STAGED: [&str; 4] = ["blobs", "layers", "diffs", "records"];
 
+/// After this, a process unpacks for itself what another has claimed, which may be stopped or downloading.
+const PATIENCE: Duration = Duration::from_secs(10);
+const RETRY: Duration = Duration::from_millis(20);
+
 /// Dropping it undoes all that was not committed.
 pub struct Adding<'a> {
     store: &'a Store,
@@ -28,6 +33,10 @@ pub struct Adding<'a> {
     layers: Vec<Layer>,
     /// One for each layer that this process unpacks, so that others wait for it and do not unpack it too.
     claims: Vec<(PathBuf, File)>,
+    /// How much longer it waits for other processes' claims.
+    patience: Duration,
+    /// What the layers may still unpack to. They share it, or many small bombs would make a large one.
+    allowance: Limits,
     _lock: File,
 }
 
@@ -46,7 +55,16 @@ impl Store {
         (STAGED.iter().chain(&["scratch"]).try_for_each(|name| fs::create_dir(staging.path().join(name))))
             .context(|| format!("cannot write in {}", escaped(&self.path)))?;
         let scratch = staging.path().join("scratch");
-        Ok(Adding { store: self, staging, scratch, layers: Vec::new(), claims: Vec::new(), _lock: lock })
+        Ok(Adding {
+            store: self,
+            staging,
+            scratch,
+            layers: Vec::new(),
+            claims: Vec::new(),
+            patience: PATIENCE,
+            allowance: Limits::ALLOWANCE,
+            _lock: lock,
+        })
     }
 }
 
@@ -57,8 +75,8 @@ impl Adding<'_> {
     }
 
     /// A folder that outlives a failure, and that other processes use too.
-    pub fn downloads(&self) -> Result<PathBuf> {
-        Ok(self.store.path.join("downloads"))
+    pub fn downloads(&self) -> PathBuf {
+        self.store.path.join("downloads")
     }
 
     pub fn has_blob(&self, digest: &Digest) -> bool {
@@ -101,7 +119,7 @@ impl Adding<'_> {
                 None => {
                     let opened = File::open(&path).and_then(|file| Ok((file.metadata()?.len(), file)));
                     let (size, file) = opened.context(|| "cannot read it")?;
-                    let (diff_id, name, _) = self.unpack(file, Limits::for_archive(size), diff_id)?;
+                    let (diff_id, name, _) = self.unpack(file, Some(size), diff_id)?;
                     (diff_id, name)
                 }
             };
@@ -119,7 +137,7 @@ impl Adding<'_> {
         diff_id: Option<Digest>,
     ) -> Result<(Descriptor, Digest)> {
         let mut copy = self.start_copy(source)?;
-        let unpacked = self.unpack(&mut copy, size.map_or(Limits::STREAM, Limits::for_archive), diff_id);
+        let unpacked = self.unpack(&mut copy, size, diff_id);
         if let Some(errno) = copy.write_error {
             return Err(errno).context(|| "cannot store the layer");
         }
@@ -205,9 +223,13 @@ impl Adding<'_> {
     fn claim(&mut self, diff_id: Digest) -> Result<Option<String>> {
         let path = self.store.file("claims", &self.chain_with(diff_id));
         if self.unpacked(diff_id).is_none() && self.claims.last().is_none_or(|(last, _)| *last != path) {
-            // Chains form a tree, so claims that are taken from the bottom up cannot deadlock.
-            let claim = File::create(&path).and_then(|file| file.lock().map(|()| file));
-            self.claims.push((path.clone(), claim.context(|| format!("cannot lock {}", escaped(&path)))?));
+            let claim = File::create(&path).context(|| format!("cannot lock {}", escaped(&path)))?;
+            let mut is_own = claim.try_lock().is_ok();
+            while !is_own && !self.patience.is_zero() {
+                std::thread::sleep(RETRY);
+                (is_own, self.patience) = (claim.try_lock().is_ok(), self.patience.saturating_sub(RETRY));
+            }
+            self.claims.extend(is_own.then_some((path, claim)));
         }
         Ok(self.unpacked(diff_id))
     }
@@ -216,13 +238,15 @@ impl Adding<'_> {
     fn unpack(
         &mut self,
         source: impl Read + Send,
-        limits: Limits,
+        size: Option<u64>,
         expected: Option<Digest>,
     ) -> Result<(Digest, String, Compression)> {
+        let is_repeated = self.layers.iter().any(|layer| Some(layer.diff_id) == expected);
+        let own = size.map_or(Limits::STREAM, Limits::for_archive);
         if let Some(name) = expected.map(|diff_id| self.claim(diff_id)).transpose()?.flatten() {
             // Otherwise an image could get another's files by naming their digest.
             let (compression, diff_id) =
-                digest_of_stream(source, limits).context(|| "cannot read the archive")?;
+                digest_of_stream(source, own).context(|| "cannot read the archive")?;
             return check("the tar stream", diff_id, expected).map(|()| (diff_id, name, compression));
         }
         let folder = self.staging.path().join("unpacking");
@@ -231,8 +255,10 @@ impl Adding<'_> {
             .and_then(|()| fs::set_permissions(&folder, fs::Permissions::from_mode(0o755)))
             .context(cannot_stage)?;
         let lower = self.layers.iter().rev().filter_map(|layer| self.locate("layers", &layer.name));
+        let limits = size.map_or(own, |size| self.allowance.grown_by(if is_repeated { 0 } else { size }));
         let unpacked = extract_layer(source, &folder, &Stack::new(lower.collect()), keeps_owners(), limits)?;
         check("the tar stream", unpacked.diff_id, expected)?;
+        self.allowance = Limits { bytes: unpacked.left.bytes.min(Limits::ALLOWANCE.bytes), ..unpacked.left };
         if expected.is_none() && !unpacked.has_end_marker {
             fail!("the archive is truncated: it has no end marker");
         }

@@ -3,7 +3,6 @@
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
 
 use aio_archive::Digest;
 use aio_sys::paths::if_exists;
@@ -14,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::oci::Settings;
 use crate::{Store, parse_own};
 
-/// While this value lives, `prune` spares the image.
+/// `prune` spares the image while this value lives, or while its record has a second hard link.
 #[derive(Debug)]
 pub struct Image {
     /// Its manifest's.
@@ -25,7 +24,6 @@ pub struct Image {
     pub settings: Settings,
     /// The names of its folders in [`Store::layers`], the lowest first.
     pub layers: Vec<String>,
-    record: PathBuf,
     _lock: Option<File>,
 }
 
@@ -51,18 +49,11 @@ impl Image {
         let opened = if_exists(open()).context(|| format!("cannot read {}", escaped(&path)))?;
         let Some((lock, bytes)) = opened else { return Ok(None) };
         let Record { size, settings, layers, .. } = parse_own(&bytes, &path)?;
-        Ok(Some(Self { digest, size, settings, layers, record: path, _lock: Some(lock) }))
+        Ok(Some(Self { digest, size, settings, layers, _lock: Some(lock) }))
     }
 
     pub(crate) fn released(self) -> Self {
         Self { _lock: None, ..self }
-    }
-
-    /// Makes `prune` spare the image for as long as the new file `link` exists, as a snapshot needs. The file is
-    /// a hard link to the record, so it must be under the same `$AIO_HOME`.
-    pub fn hold(&self, link: &Path) -> Result<()> {
-        std::fs::hard_link(&self.record, link)
-            .context(|| format!("cannot hold the image at {}", escaped(link)))
     }
 
     /// The topmost first. An overlay refuses a layer twice, and the upper one has all that the lower has.

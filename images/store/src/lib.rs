@@ -21,18 +21,19 @@ mod prune;
 mod reference;
 
 use std::fs::File;
+use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 pub use adding::Adding;
-use aio_archive::Digest;
+use aio_archive::{Compression, Digest, Stack};
 use aio_sys::paths::if_exists;
 use aio_sys::state::{StateDir, replace_file};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result, fail};
 pub use image::Image;
-use oci::{Config, Manifest};
+use oci::{Config, Descriptor, Manifest};
 pub use prune::Pruned;
 pub use reference::Reference;
 use serde::de::DeserializeOwned;
@@ -67,6 +68,21 @@ impl Store {
         self.path.join("layers")
     }
 
+    /// The image's files.
+    pub fn stack(&self, image: &Image) -> Stack {
+        Stack::new(image.distinct_layers().map(|layer| self.layers().join(layer)).collect())
+    }
+
+    /// A layer's descriptor with OCI's media type, in place of Docker's.
+    pub fn with_oci_type(&self, layer: &Descriptor) -> Result<Descriptor> {
+        let mut start = Vec::new();
+        let kind = File::open(self.blob(&layer.digest))
+            .and_then(|file| file.take(16).read_to_end(&mut start))
+            .and_then(|_| Compression::of(&start))
+            .context(|| format!("cannot read the blob {}", layer.digest))?;
+        Ok(Descriptor { media_type: oci::layer_type(kind).into(), ..layer.clone() })
+    }
+
     pub fn blob(&self, digest: &Digest) -> PathBuf {
         self.file("blobs", digest)
     }
@@ -79,12 +95,23 @@ impl Store {
         }
     }
 
-    /// `text` is a reference, or the digest of a manifest.
+    /// `text` is a reference, or the digest of a manifest, or its first twelve digits or more.
     pub fn lookup(&self, text: &str) -> Result<Option<Image>> {
-        match text.parse() {
-            Ok(digest) => Image::open(self, digest),
-            Err(_) => self.find(&text.parse()?),
+        if let Ok(digest) = text.parse() {
+            return Image::open(self, digest);
         }
+        match self.find(&text.parse()?)? {
+            None => self.complete(text)?.map_or(Ok(None), |digest| Image::open(self, digest)),
+            found => Ok(found),
+        }
+    }
+
+    /// The one stored image whose digest starts with `text`.
+    pub fn complete(&self, text: &str) -> Result<Option<Digest>> {
+        let start = text.strip_prefix("sha256:").unwrap_or(text);
+        let records = if start.len() < 12 { Vec::new() } else { self.entries("records")? };
+        let mut found = records.iter().filter(|name| name.starts_with(start));
+        Ok(found.next().filter(|_| found.next().is_none()).and_then(|name| Digest::from_hex(name)))
     }
 
     pub fn list(&self) -> Result<Vec<(Reference, Image)>> {
@@ -154,7 +181,7 @@ impl Store {
     }
 
     /// Creates the store if need be.
-    fn lock(&self, lock: fn(&File) -> io::Result<()>) -> Result<File> {
+    fn lock(&self, lock: impl FnOnce(&File) -> io::Result<()>) -> Result<File> {
         FOLDERS.iter().try_for_each(|name| self.state.create(self.path.join(name)).map(drop))?;
         // Where it cannot be id-mapped, root's sandbox enters this folder as any other user.
         fs::set_permissions(self.layers(), fs::Permissions::from_mode(0o755))
@@ -198,10 +225,7 @@ fn parse_own<T: DeserializeOwned>(bytes: &[u8], path: &Path) -> Result<T> {
 fn read_blob(path: &Path, digest: &Digest) -> Result<Vec<u8>> {
     let read = || {
         let mut bytes = Vec::new();
-        io::Read::read_to_end(
-            &mut io::Read::take(File::open(path)?, oci::MAX_DOCUMENT_BYTES + 1),
-            &mut bytes,
-        )?;
+        File::open(path)?.take(oci::MAX_DOCUMENT_BYTES + 1).read_to_end(&mut bytes)?;
         io::Result::Ok(bytes)
     };
     match read().context(|| format!("cannot read the blob {digest}"))? {

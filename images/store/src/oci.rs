@@ -1,6 +1,6 @@
 //! The documents of an image. Docker's have the same shape, so these types read both.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 
 use aio_archive::{Compression, Digest};
@@ -119,6 +119,11 @@ impl Descriptor {
         Self { media_type: media_type.into(), digest, size, platform: None, annotations: BTreeMap::new() }
     }
 
+    /// Where a layout keeps the blob.
+    pub fn place(&self) -> String {
+        format!("blobs/sha256/{}", self.digest.hex())
+    }
+
     pub fn of(media_type: &str, content: &[u8]) -> Self {
         Self::new(media_type, Digest::of(content), content.len() as u64)
     }
@@ -179,6 +184,9 @@ impl Config {
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
         match parse::<Self>("the configuration", bytes)? {
+            config if config.config.working_dir.len() > 4095 => {
+                fail!("the image's WorkingDir is longer than any path")
+            }
             config if matches!(config.os.as_str(), "linux" | "") => Ok(config),
             config => fail!("the image is for {:.40}, not Linux", config.os),
         }
@@ -186,11 +194,12 @@ impl Config {
 }
 
 impl Settings {
-    /// Sets `NAME=VALUE` in place of the name's earlier value.
-    pub fn set_variable(&mut self, assignment: &str) {
-        let name = |text: &str| text.split('=').next().map(str::to_owned);
-        self.env.retain(|earlier| name(earlier) != name(assignment));
-        self.env.push(assignment.into());
+    /// Sets each `NAME=VALUE` in place of the name's earlier value.
+    pub fn set_variables(&mut self, assignments: &[String]) {
+        let mut seen = HashSet::new();
+        let all = self.env.iter().chain(assignments).rev();
+        self.env = all.filter(|text| seen.insert(text.split('=').next())).cloned().collect();
+        self.env.reverse();
     }
 }
 

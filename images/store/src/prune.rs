@@ -24,9 +24,15 @@ pub struct Pruned {
 }
 
 impl Store {
-    /// Keeps each image that has a name, is in use or is held. It waits for images that are being added.
-    pub fn prune(&self) -> Result<Pruned> {
-        let _lock = self.lock(File::lock)?;
+    /// Keeps each image that has a name, is in use or is held. It calls `waiting` if it has to wait
+    /// for images that are being added.
+    pub fn prune(&self, waiting: impl FnOnce()) -> Result<Pruned> {
+        let _lock = self.lock(|file| {
+            file.try_lock().or_else(|_| {
+                waiting();
+                file.lock()
+            })
+        })?;
         let images_in =
             |folder| Result::<HashSet<_>>::Ok(self.names(folder)?.iter().map(|name| name.image).collect());
         let (named, steps) = (images_in("names")?, images_in("steps")?);

@@ -18,8 +18,8 @@ static int describe(const char *path, const struct stat *found, int kind, struct
     printf("%s %o %u:%u %lx %s", path, found->st_mode, found->st_uid, found->st_gid, sum, text);
     ssize_t length = llistxattr(path, names, sizeof names);
     for (char *name = names; name < names + length; name += strlen(name) + 1) {
-        /* umoci keeps owners there for a user. */
-        if (!strcmp(name, "user.rootlesscontainers")) continue;
+        /* For a user it holds the owner, which umoci fails to put on what is read-only. */
+        if (!strcmp(name, "user.rootlesscontainers") && !(found->st_mode & S_IWUSR)) continue;
         ssize_t size = lgetxattr(path, name, text, sizeof text);
         printf(" %s=", name);
         for (ssize_t at = 0; at < size; at++) printf("%02x", text[at] & 255);

@@ -4,13 +4,13 @@
  * launcher it leaves the environment and /proc/self/exe alone, and other programs inherit nothing.
  * It includes no header of the C library, because those rename the functions that it defines. */
 
+#include <asm/fcntl.h>
 #include <stdarg.h>
 #include <stddef.h>
 
 #define PATH_MAX 4096
 #define RTLD_NEXT ((void *)-1)
 #define AT_FDCWD (-100)
-#define ACCESS_MODE 3
 #define ENOENT 2
 #define errno (*__errno_location())
 
@@ -26,6 +26,7 @@ size_t strlen(const char *);
 int sched_yield(void);
 void *iconv_open(const char *, const char *);
 int iconv_close(void *);
+int __register_atfork(void (*)(void), void (*)(void), void (*)(void), void *);
 
 /* Filled in by src/shim.rs, which explains the kinds. An entry is KIND KEY NUL VALUE NUL. */
 __attribute__((visibility("hidden"))) char table[32768] = "\0aio-pkg's table of paths";
@@ -38,7 +39,7 @@ enum { PACKAGE_FIRST = 'p', IMAGE_FIRST = 'i', STREAMS = 's', PROGRAMS = 'x', VA
     F(open) F(open64) F(__open_2) F(__open64_2) F(openat) F(openat64) F(fopen) F(fopen64) F(opendir) \
     F(stat) F(stat64) F(lstat) F(lstat64) F(fstatat) F(fstatat64) F(statx) F(access) F(eaccess) \
     F(faccessat) F(readlink) F(execv) F(execve) F(execvp) F(posix_spawn) F(posix_spawnp) F(dlopen) \
-    F(getenv) F(secure_getenv) F(setlocale) F(newlocale) F(__newlocale) F(__realpath_chk)
+    F(getenv) F(scandir) F(scandir64) F(secure_getenv) F(setlocale) F(newlocale) F(__newlocale) F(__realpath_chk)
 #define DECLARE(name) static void *next_##name;
 FUNCTIONS(DECLARE)
 
@@ -83,6 +84,12 @@ static const char *moved(const char *entry, const char *path, char *room) {
     return joined(room, VALUE(entry), path + strlen(KEY(entry))) ? room : path;
 }
 
+/* A folder's descriptor can be written through, so it is the image's wherever the image has the folder. */
+static int only_reads(const char *path, int flags) {
+    if (flags & (O_ACCMODE | O_CREAT)) return 0;
+    return !(flags & (O_DIRECTORY | O_PATH) && entry_for(path, 0) && exists(path));
+}
+
 /* Signal stacks are small, so only a call that needs the room takes it. */
 #define MOVE_IF(condition, extra) \
     const char *entry = (condition) ? entry_for(path, extra) : NULL; \
@@ -99,7 +106,7 @@ static const char *moved(const char *entry, const char *path, char *room) {
         va_start(rest, flags); \
         unsigned mode = va_arg(rest, unsigned); \
         va_end(rest); \
-        MOVE_IF(!(flags & ACCESS_MODE), 0); \
+        MOVE_IF(only_reads(path, flags), 0); \
         return NEXT(name)(__VA_ARGS__, flags, mode); \
     }
 #define READS(mode) (*mode == 'r' && !strchr(mode, '+'))
@@ -110,11 +117,13 @@ WRAP_OPEN(open, (Path path, int flags, ...), path)
 WRAP_OPEN(open64, (Path path, int flags, ...), path)
 WRAP_OPEN(openat, (int at, Path path, int flags, ...), at, path)
 WRAP_OPEN(openat64, (int at, Path path, int flags, ...), at, path)
-WRAP(int, __open_2, !(flags & ACCESS_MODE), 0, (Path path, int flags), (path, flags))
-WRAP(int, __open64_2, !(flags & ACCESS_MODE), 0, (Path path, int flags), (path, flags))
+WRAP(int, __open_2, only_reads(path, flags), 0, (Path path, int flags), (path, flags))
+WRAP(int, __open64_2, only_reads(path, flags), 0, (Path path, int flags), (path, flags))
 WRAP(void *, fopen, READS(mode), STREAMS, (Path path, const char *mode), (path, mode))
 WRAP(void *, fopen64, READS(mode), STREAMS, (Path path, const char *mode), (path, mode))
 WRAP(void *, opendir, 1, STREAMS, (Path path), (path))
+WRAP(int, scandir, 1, 0, (Path path, void *out, void *filter, void *order), (path, out, filter, order))
+WRAP(int, scandir64, 1, 0, (Path path, void *out, void *filter, void *order), (path, out, filter, order))
 WRAP(int, stat, 1, 0, (Path path, void *out), (path, out))
 WRAP(int, stat64, 1, 0, (Path path, void *out), (path, out))
 WRAP(int, lstat, 1, 0, (Path path, void *out), (path, out))
@@ -150,6 +159,25 @@ int execvp(Path path, List argv) {
     NEXT(execvp)(path, argv);
     return errno == ENOENT && !strchr(path, '/') && has_program(other, path) ? NEXT(execvp)(other, argv) : -1;
 }
+
+/* glibc's own forms of these go straight to the kernel, past the functions above. */
+#define WRAP_LIST(name, with_vector) \
+    int name(Path path, const char *first, ...) { \
+        va_list rest; \
+        size_t count = 1; \
+        va_start(rest, first); \
+        while (first && va_arg(rest, char *)) count++; \
+        va_end(rest); \
+        char *argv[count + 1]; \
+        argv[0] = (char *)first; \
+        argv[count] = NULL; \
+        va_start(rest, first); \
+        for (size_t at = 1; at < count; at++) argv[at] = va_arg(rest, char *); \
+        va_end(rest); \
+        return with_vector(path, argv); \
+    }
+WRAP_LIST(execl, execv)
+WRAP_LIST(execlp, execvp)
 
 int posix_spawnp(int *pid, Path path, void *actions, void *options, List argv, List env) {
     char other[PATH_MAX];
@@ -213,10 +241,18 @@ static void take_back(void) {
     __atomic_clear(&busy, __ATOMIC_RELEASE);
 }
 
+/* The package has one locale, so a call for another does not disturb the environment. */
+static int may_be_bundled(const char *locale) { return locale && (!*locale || !strncmp(locale, "C.", 2) || strchr(locale, ';')); }
+
+/* The thread that had lent it does not exist in the child. */
+static void after_fork(void) {
+    if (busy) take_back();
+}
+
 #define WRAP_LOCALE(type, name, parameters, arguments) \
     type name parameters { \
         type locale = NEXT(name) arguments; \
-        if (!locale && lend("LOCPATH")) { \
+        if (!locale && may_be_bundled(wanted) && lend("LOCPATH")) { \
             locale = NEXT(name) arguments; \
             take_back(); \
         } \
@@ -231,6 +267,7 @@ __attribute__((constructor)) static void start(void) {
     /* `dlsym` is not safe in a signal handler or after `vfork`, where many of these are called. */
 #define RESOLVE(name) (void)FIND(name);
     FUNCTIONS(RESOLVE)
+    __register_atfork(NULL, NULL, after_fork, NULL);
     /* glibc reads its list of character sets once, at the first conversion. This one is built in. */
     if (lend("GCONV_PATH")) {
         void *conversion = iconv_open("UCS-4", "UTF-8");

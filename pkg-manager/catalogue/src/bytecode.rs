@@ -2,16 +2,17 @@
 //! neither trust the usual ones nor write new ones, and would compile its library at every start.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::process::Command;
-use std::{env, fs};
 
+use aio_sys::paths::companion;
 use aio_sys::{Context, Error, Result, text};
 
 use crate::relocate::{create, make_folder};
 use crate::rules::matches;
 use crate::tree::{Node, Tree, base_name, joined, parent};
-use crate::{Request, machine, tool};
+use crate::{Request, tool};
 
 const CACHE: &str = "__pycache__";
 const HEADER_BYTES: usize = 16;
@@ -26,17 +27,26 @@ fn source_of(path: &str) -> Option<String> {
 }
 
 /// Marks the modules that came with their sources as valid, and drops those whose sources differ.
-pub fn adopt(tree: &mut Tree) -> Result<()> {
+pub fn adopt(tree: &mut Tree, is_as_shipped: bool) -> Result<()> {
     let (mut valid, mut stale) = (Vec::new(), BTreeSet::new());
     for (path, node) in tree.files() {
         let Some(source) = source_of(path) else { continue };
         let mut content = node.content()?;
-        let size = match tree.file(&source) {
-            Some((_, Node::File { from, .. })) => from.metadata().ok().map(|metadata| metadata.len() as u32),
+        let stamp = match tree.file(&source) {
+            Some((_, Node::File { from, .. })) => {
+                from.metadata().ok().map(|found| (found.mtime() as u32, found.len() as u32))
+            }
             _ => None,
         };
-        match (content.get_mut(4..HEADER_BYTES), size) {
-            (Some(header), Some(size)) if header[0] & 1 == 1 || header[8..] == size.to_le_bytes() => {
+        // A distribution's modules were compiled from the very sources beside them, whatever their times are now.
+        let is_current = |header: &[u8], (time, size): (u32, u32)| match (is_as_shipped, header[0] & 1 == 1) {
+            (true, is_hashed) => is_hashed || header[8..] == size.to_le_bytes(),
+            (false, is_hashed) => {
+                !is_hashed && header[4..] == [time.to_le_bytes(), size.to_le_bytes()].concat()
+            }
+        };
+        match (content.get_mut(4..HEADER_BYTES), stamp) {
+            (Some(header), Some(stamp)) if is_current(header, stamp) => {
                 header.fill(0);
                 header[..4].copy_from_slice(&UNCHECKED);
                 valid.push((path.to_owned(), content));
@@ -100,10 +110,7 @@ fn record<'a>(rest: &mut &'a [u8]) -> Option<&'a [u8]> {
 }
 
 fn compile(python: &str, sources: &[&str], prefix: &str, request: &Request<'_>) -> Result<Vec<u8>> {
-    let beside =
-        env::current_exe().ok().map(|own| own.with_file_name("aio-run")).filter(|path| path.is_file());
-    let runner: Option<PathBuf> = beside.or(machine::programs("aio-run").into_iter().next());
-    let runner = runner.ok_or(Error::new("aio-run is neither beside aio-pkg nor on PATH"))?;
+    let runner = companion("aio-run").ok_or(Error::new("aio-run is neither beside aio-pkg nor on PATH"))?;
     let folder = request.scratch.join("bytecode");
     let paths: Vec<_> = sources.iter().map(|source| joined(prefix, source)).collect();
     fs::create_dir(&folder)

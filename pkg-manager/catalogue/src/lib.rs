@@ -21,12 +21,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use aio_packages::PREFIX;
 use aio_sys::{Context, Error, Result, fail};
 
 use crate::bundle::Bundle;
 use crate::offer::{Answer, Offer};
-
-const PREFIX: &str = "/usr/local/aio-pkgs";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {

@@ -58,15 +58,24 @@ pub fn names_in(folder: &Path) -> BTreeSet<String> {
     entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
 }
 
-/// The real path of the library that the loader would take, looking in `first` before the usual folders.
+/// The real path of the library that the loader would take, looking in `first` before the usual folders. Only a
+/// shared library will do, since the name comes from a file's header, and a core dump is an ELF file too.
 pub fn library<'a>(name: &str, first: impl IntoIterator<Item = &'a PathBuf>) -> Option<PathBuf> {
-    first.into_iter().chain(&*SEARCHED).filter_map(|folder| fs::canonicalize(folder.join(name)).ok()).find(
-        |from| {
-            Node::File { from: from.clone(), executable: false }
-                .head()
-                .is_ok_and(|head| elf::is_native(&head))
-        },
-    )
+    let is_library = |from: &PathBuf| {
+        let content = Node::File { from: from.clone(), executable: false }.head();
+        content.is_ok_and(|head| elf::is_native(&head) && elf::is_shared(&head))
+    };
+    first
+        .into_iter()
+        .chain(&*SEARCHED)
+        .filter_map(|folder| fs::canonicalize(folder.join(name)).ok())
+        .find(is_library)
+}
+
+/// Whether any user may read the file at this real path, and reach it.
+pub fn is_open_to_all(path: &Path) -> bool {
+    let has = |path: &Path, bit| path.metadata().is_ok_and(|found| found.mode() & bit != 0);
+    has(path, 0o004) && path.ancestors().skip(1).all(|folder| has(folder, 0o001))
 }
 
 /// Whether any user may read it.

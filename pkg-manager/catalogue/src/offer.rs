@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use aio_packages::{Name, Version};
 use aio_sys::{Error, Result, text};
 
 use crate::rules::{RULES, matches};
 use crate::tree::{Node, Tree, is_shared_library};
 
-const MAX_NAME: usize = 100;
 const MAX_LINE: usize = 200;
 
 pub enum Answer {
@@ -83,32 +83,17 @@ pub fn needed_by(name: &str, mut depends: Vec<String>) -> Vec<String> {
 }
 
 pub fn check_name(name: &str) -> Result<()> {
-    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-    check(name, is_plain, "+._-", "name", "lower-case letters")
+    name.parse::<Name>().map(drop).map_err(Error::new)
 }
 
 pub fn check_version(version: &str) -> Result<()> {
-    check(version, |c| c.is_ascii_alphanumeric(), ".+~:_!-", "version", "letters")
+    version.parse::<Version>().map(drop).map_err(Error::new)
 }
 
-fn check(text: &str, is_plain: fn(char) -> bool, signs: &str, what: &str, letters: &str) -> Result<()> {
-    if text.starts_with(is_plain)
-        && text.len() <= MAX_NAME
-        && text.chars().all(|c| is_plain(c) || signs.contains(c))
-    {
-        return Ok(());
-    }
-    Err(Error::new(format!("{text:?} is not a package {what}"))
-        .with_remedy(format!("use up to {MAX_NAME} {letters}, digits and, after the first, any of {signs}")))
-}
-
-/// Whether `version` is `wanted`, or goes on from it with another component.
+/// Whether `version` is one that `NAME=wanted` allows.
 pub fn fits(version: &str, wanted: Option<&str>) -> bool {
-    wanted.is_none_or(|wanted| {
-        version
-            .strip_prefix(wanted)
-            .is_some_and(|rest| !rest.starts_with(|c: char| c.is_ascii_alphanumeric()))
-    })
+    let both = |wanted: &str| version.parse::<Version>().ok().zip(wanted.parse().ok());
+    wanted.is_none_or(|wanted| both(wanted).is_some_and(|(version, wanted)| version.is_in(&wanted)))
 }
 
 /// The start of a source's text, fit for a manifest.

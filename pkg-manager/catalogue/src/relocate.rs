@@ -7,6 +7,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
 use std::path::Path;
 
 use aio_archive::Digest;
+use aio_sys::text::byte_size;
 use aio_sys::{Context, Result, fail};
 use memchr::memmem;
 
@@ -17,6 +18,8 @@ use crate::script::Shebang;
 use crate::shim::{self, Entry, Kind};
 use crate::tree::{self, Node, joined, parent, relative};
 use crate::{Source, bytecode};
+
+const MAX_GROWTH: u64 = 1 << 30;
 
 struct Relocation<'a> {
     bundle: &'a Bundle<'a>,
@@ -33,10 +36,11 @@ pub fn write(bundle: &mut Bundle<'_>, prefix: &str, top: &Path) -> Result<()> {
         bundle.tree.set(&joined(LIBRARY_FOLDER, shim::NAME), Node::Made { content, executable: true });
     }
     apply_edits(bundle, prefix)?;
-    bytecode::adopt(&mut bundle.tree)?;
+    let is_as_shipped = !bundle.trusts_machine();
+    bytecode::adopt(&mut bundle.tree, is_as_shipped)?;
     let relocation = Relocation { bundle, prefix, entries, has_shim };
 
-    let mut links = Vec::new();
+    let (mut links, mut growth) = (Vec::new(), 0);
     // Git is the same program under 140 names.
     let (mut by_inode, mut by_content) = (BTreeMap::new(), BTreeMap::new());
     for (path, node) in bundle.tree.iter() {
@@ -56,6 +60,18 @@ pub fn write(bundle: &mut Bundle<'_>, prefix: &str, top: &Path) -> Result<()> {
                 } else {
                     None
                 };
+                let before = if let Node::File { from, .. } = node {
+                    from.metadata().map_or(0, |found| found.len())
+                } else {
+                    u64::MAX
+                };
+                growth += changed.as_ref().map_or(0, |content| (content.len() as u64).saturating_sub(before));
+                if growth > MAX_GROWTH {
+                    fail!(
+                        "relocating its programs would add more than the limit of {}",
+                        byte_size(MAX_GROWTH)
+                    );
+                }
                 if let Some(content) = changed.as_ref().filter(|_| linking.is_some()) {
                     first = *by_content.entry((Digest::of(content), node.is_executable())).or_insert(path);
                 }

@@ -19,6 +19,7 @@ pub struct Rules {
     pub leave_out: Vec<String>,
     pub leave_out_of_libraries: Vec<String>,
     pub plumbing: Vec<String>,
+    pub self_updating: Vec<String>,
     pub implied: Vec<String>,
     pub interpreters: BTreeMap<String, String>,
     pub glibc: Vec<String>,

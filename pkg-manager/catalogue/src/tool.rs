@@ -97,11 +97,11 @@ pub fn stream<T>(
     Ok(Finished { name, succeeded: status.success(), output: output?, errors })
 }
 
-/// Makes a tool's cache folder, and waits until no other build uses it. The others' waits are bounded.
-pub fn lock(folder: &Path) -> Result<File> {
+/// Makes a tool's cache folder, and waits until no other build uses it.
+pub fn lock(folder: &Path, say: &dyn Fn(&str)) -> Result<File> {
     let failed = || format!("cannot use the cache {}", folder.display());
     fs::create_dir_all(folder).context(failed)?;
     let lock = File::create(folder.join("in-use")).context(failed)?;
-    lock.lock().context(failed)?;
+    aio_packages::lock::exclusive(&lock, || say("waiting for another build")).context(failed)?;
     Ok(lock)
 }

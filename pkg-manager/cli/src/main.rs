@@ -68,10 +68,12 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Repo(Repo::Add { name, location, key }) => team::remotes::add(name, &location, &key),
         Command::Repo(Repo::List { json }) => team::remotes::list(json),
         Command::Repo(Repo::Remove { name }) => team::remotes::remove(&name),
-        Command::Fetch { packages, tied } => {
-            let fetch = || host::build::fetch(&host::open("fetch")?, &packages);
-            if tied { door::server::run_tied(fetch) } else { fetch() }
+        Command::Fetch { packages, tied: false } => {
+            host::build::fetch(&host::open("fetch")?, &packages, |error, _| error)
         }
+        Command::Fetch { packages, tied: true } => door::server::run_tied(|| {
+            host::build::fetch(&host::open("fetch")?, &packages, door::server::conceal)
+        }),
         Command::ServeRequests => door::server::serve(),
     }
 }

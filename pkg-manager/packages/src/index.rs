@@ -34,6 +34,9 @@ pub struct Listed {
     pub archive: Digest,
     /// The size of the archive.
     pub size: u64,
+    /// It was built because a sandbox or a recipe asked for it, and gives way to any that the user adds.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub fetched: bool,
 }
 
 impl Index {

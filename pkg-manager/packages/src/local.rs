@@ -12,7 +12,7 @@ use rustix::fs::{FlockOperation, Mode, OFlags, flock, fstat, open, stat};
 use rustix::io::{Errno, retry_on_intr};
 
 use crate::resolve::{Want, resolve};
-use crate::{Index, MOUNT, Mark, Requirement, stored};
+use crate::{Index, Listed, MOUNT, Mark, Package, Requirement, stored};
 
 const FOLDER: &str = "packages";
 const SHARED_MODE: u32 = 0o755;
@@ -93,23 +93,35 @@ impl Local {
         fail!("cannot lock {}: another program holds it", escaped(&path))
     }
 
-    /// Resolves `requirements` with their dependencies. Take the lease first.
-    pub fn plan_links(&self, requirements: &[Requirement]) -> Result<Vec<Linked>> {
+    /// Resolves `requirements` with their dependencies, beside what an image has `installed`. Take the lease first.
+    pub fn plan_links(
+        &self,
+        requirements: &[Requirement],
+        installed: &[(Package, Mark)],
+    ) -> Result<Vec<Linked>> {
         let index = Index::load(&self.shared_folder())?;
         let listed = index.native();
-        let offers: Vec<_> = listed.iter().map(|listed| &listed.package).collect();
-        let wants: Vec<_> = requirements.iter().cloned().map(Want::asked).collect();
+        let of_image = installed.iter().map(|(package, _)| package);
+        let offers: Vec<_> = of_image.chain(listed.iter().map(|listed| &listed.package)).collect();
+        let is_asked = |package: &Package| requirements.iter().any(|wanted| wanted.name == package.name);
+        let staying = installed.iter().filter(|(package, mark)| !mark.dependency && !is_asked(package));
+        let staying = staying.map(|(package, mark)| Want::installed(&package.name, mark));
+        let wants: Vec<_> = requirements.iter().cloned().map(Want::asked).chain(staying).collect();
         let chosen = resolve(&wants, &offers).map_err(|failure| failure.with_host_command())?;
-        let link = |at: usize| {
-            let (package, mark) = (offers[at], Mark::of(&offers[at].name, requirements));
+        let link = |listed: &Listed| {
+            let package = &listed.package;
+            let earlier = installed.iter().find(|(known, _)| known.name == package.name);
+            let mark = Mark::of(&package.name, requirements);
+            let needs_mark =
+                earlier.map_or(mark != Mark::default(), |(_, known)| is_asked(package) && mark != *known);
             let content = || String::from_utf8_lossy(&stored::to_bytes(&mark)).into_owned();
             Linked {
                 name: package.name.to_string(),
-                copy: Path::new(MOUNT).join(listed[at].copy_path()),
+                copy: Path::new(MOUNT).join(listed.copy_path()),
                 programs: package.installed_programs().map(|(name, path)| (name.into(), path)).collect(),
-                mark: (mark != Mark::default()).then(|| (Mark::file_name(&package.name).into(), content())),
+                mark: needs_mark.then(|| (Mark::file_name(&package.name).into(), content())),
             }
         };
-        Ok(chosen.into_iter().map(link).collect())
+        Ok(chosen.into_iter().filter_map(|at| Some(link(listed[at.checked_sub(installed.len())?]))).collect())
     }
 }

@@ -8,12 +8,12 @@ use std::fmt;
 
 use aio_sys::Error;
 
-use crate::{Name, Package, Requirement};
+use crate::{Mark, Name, Package, Requirement};
 
 /// Versions tried, far above what a real repository takes.
 const MAX_STEPS: usize = 50_000;
 /// Packages in one installation, which is also the depth of the recursion.
-const MAX_PACKAGES: usize = 1000;
+pub const MAX_PACKAGES: usize = 1000;
 /// Versions or demands that a message lists.
 const MAX_SHOWN: usize = 8;
 
@@ -35,6 +35,13 @@ pub enum Reason {
 impl Want {
     pub fn asked(requirement: Requirement) -> Self {
         Self { requirement, reason: Reason::Asked }
+    }
+
+    pub fn installed(name: &Name, mark: &Mark) -> Self {
+        Self {
+            requirement: mark.pin.clone().unwrap_or_else(|| name.clone().into()),
+            reason: Reason::Installed,
+        }
     }
 }
 
@@ -194,7 +201,9 @@ impl<'a> Search<'a> {
     fn explain(&self, conflict @ Conflict { name, demands }: &Conflict<'_>) -> Failure {
         let describe = |(requirement, reason): &Demand<'_>| match reason {
             Reason::Asked => format!("you asked for {requirement}"),
-            Reason::Installed if requirement.limits_versions() => format!("it is pinned to {requirement}"),
+            Reason::Installed if requirement.limits_versions() => {
+                format!("it is pinned to {requirement} (naming it in the install lifts that)")
+            }
             Reason::Installed => "it is installed".into(),
             Reason::NeededBy(offer) => format!("{} needs {requirement}", self.offers[*offer].title()),
         };

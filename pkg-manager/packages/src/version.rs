@@ -47,7 +47,7 @@ impl Version {
     }
 
     /// Whether this is `series` or a later release in it, as 1.6.2 and 1.6-2 are in 1.6, and 1.60 is not.
-    pub(crate) fn is_in(&self, series: &Self) -> bool {
+    pub fn is_in(&self, series: &Self) -> bool {
         let (own, wanted) = (self.parts(), series.parts());
         let same_epoch = wanted.epoch.is_none_or(|epoch| compare(own.epoch.unwrap_or(""), epoch).is_eq());
         let continues =

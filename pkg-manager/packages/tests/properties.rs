@@ -159,7 +159,10 @@ fn a_failure_says_who_wants_what() {
     );
     let mut pinned = asked("app lib=1");
     pinned[1].reason = Reason::Installed;
-    assert!(outcome(&pinned, &offers).contains("it is pinned to lib=1, app 1 needs lib>=2"));
+    assert!(
+        outcome(&pinned, &offers)
+            .contains("it is pinned to lib=1 (naming it in the install lifts that), app 1 needs lib>=2")
+    );
     assert_eq!(outcome(&asked("odd"), &offers), "odd 1 needs gone, but there is no package gone");
     assert_eq!(outcome(&asked("lib=3"), &offers), "there is no package lib=3 (available: 2, 1)");
     assert_eq!(outcome(&asked("ripgerp"), &offers), "there is no package ripgerp (did you mean ripgrep?)");
@@ -208,6 +211,7 @@ fn a_package_is_read_from_the_start_of_its_manifest_or_from_any_layout() {
 fn a_mutated_document_is_refused_or_means_what_it_says() {
     let mut index = Index::default();
     index.insert(Listed {
+        fetched: false,
         package: manifest().package,
         id: Digest::of(b""),
         archive: Digest::of(b""),

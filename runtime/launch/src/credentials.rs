@@ -14,7 +14,7 @@ pub fn become_builder(plan: &Plan) -> Result<()> {
     let cannot = || format!("cannot become user {uid}:{gid}");
     match (plan.init.is_some(), plan.map_writer()) {
         (true, Some(MapWriter::Caller)) => {
-            thread::set_thread_groups(&[]).and_then(|()| set_ids(uid, gid)).context(cannot)
+            set_groups(&plan.process.groups).and_then(|()| set_ids(uid, gid)).context(cannot)
         }
         (false, _) if plan.has(Namespace::User) => match set_ids(0, 0) {
             Err(Errno::INVAL) => set_ids(uid, gid).context(cannot),
@@ -23,6 +23,10 @@ pub fn become_builder(plan: &Plan) -> Result<()> {
         // The caller's ids are the ones.
         _ => Ok(()),
     }
+}
+
+fn set_groups(groups: &[u32]) -> rustix::io::Result<()> {
+    thread::set_thread_groups(&groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>())
 }
 
 fn set_ids(uid: u32, gid: u32) -> rustix::io::Result<()> {
@@ -46,7 +50,7 @@ pub fn become_command(process: &Process) -> Result<()> {
     limit_bounding_set(confinement.capabilities)
         .and_then(|()| thread::set_keep_capabilities(true))
         .context(cannot_drop)?;
-    match thread::set_thread_groups(&groups.iter().copied().map(Gid::from_raw).collect::<Vec<_>>()) {
+    match set_groups(groups) {
         // A user who maps only their own ids may not shed their groups.
         Err(Errno::PERM) if groups.iter().all(|group| group == gid) => {}
         set => set.context(|| format!("cannot set the additional groups {groups:?}"))?,

@@ -18,6 +18,7 @@ const ROOT_RANGE_START: u32 = 0x7000_0000;
 pub struct Identity {
     pub uid: u32,
     pub gid: u32,
+    pub groups: Vec<u32>,
     pub maps: IdMaps,
 }
 
@@ -41,7 +42,15 @@ impl Identity {
         } else {
             unprivileged_maps(caller, (uid, gid), uses_range)
         };
-        Self { uid, gid, maps }
+        Self { uid, gid, groups: Vec::new(), maps }
+    }
+
+    /// Only root's sandbox can have supplementary groups. In a user's, all of an image's files are its own.
+    pub fn with_groups(self, mut groups: Vec<u32>) -> Self {
+        groups.retain(|id| {
+            self.maps.written_by == MapWriter::Caller && self.maps.outside(self.uid, *id).is_some()
+        });
+        Self { groups, ..self }
     }
 
     /// For root: the id-mapping under which a folder of this owner belongs to the sandbox's user.

@@ -1,24 +1,27 @@
 //! The image that a policy names: finding it, and looking at its files and accounts before a launch.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::os::unix::ffi::OsStringExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use aio_archive::Stack;
 use aio_profiles::User;
 use aio_store::oci::Settings;
 use aio_store::{Reference, Store};
+use aio_sys::follow::{Found, follow};
+use aio_sys::process::die_with_caller;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Error, Result, Root, fail};
 use rustix::fs::{FileType, OFlags};
 
-use crate::caller::{Caller, line_with_id};
+use crate::caller::{Account, Caller, line_with_id};
 use crate::paths::{self, if_exists};
 
 const MAX_ACCOUNTS_BYTES: u64 = 16 << 20;
-const MAX_LINKS: u32 = 40;
+const MAX_GROUPS: usize = 65536;
 const REMEDY: &str = "--image takes host, a folder that holds a root filesystem, or an image's name";
 
 pub struct Image {
@@ -60,19 +63,26 @@ impl Image {
         Ok(Self { files, settings: Settings::default() })
     }
 
-    /// The store comes first, or a project could put a folder in the place of the user's image.
+    /// A project chooses its folders and links, so they come after the store, never stand for a tag or a digest, and
+    /// never lead elsewhere on the host.
     fn named(caller: &Caller, name: &str, folder: &Path, may_pull: bool) -> Result<Self> {
-        let store = Store::new(&caller.state);
-        if let Err(error) = name.parse::<Reference>() {
-            return if folder.exists() || !name.contains([':', '@']) {
-                Self::folder(folder)
-            } else {
-                Err(error)
-            };
-        }
+        let (store, may_be_folder) = (Store::new(&caller.state), !name.contains([':', '@']));
+        let as_path = || format!("for a folder, write --image ./{name}");
+        match name.parse::<Reference>() {
+            Err(_) if may_be_folder => return Self::folder(folder),
+            parsed => {
+                parsed.map_err(|error| if folder.exists() { error.with_remedy(as_path()) } else { error })?
+            }
+        };
         let mut stored = match store.lookup(name)? {
             Some(stored) => stored,
-            None if folder.symlink_metadata().is_ok() => return Self::folder(folder),
+            None if may_be_folder && folder.symlink_metadata().is_ok() => {
+                if folder.ancestors().take(name.split('/').count()).any(Path::is_symlink) {
+                    return Err(Error::new(format!("{name} is no stored image, and a link here"))
+                        .with_remedy(as_path()));
+                }
+                return Self::folder(folder);
+            }
             None if may_pull && !name.starts_with("sha256:") => {
                 pull(name)?;
                 store.lookup(name)?.ok_or_else(|| Error::new(format!("{name} was removed after its pull")))?
@@ -82,36 +92,56 @@ impl Image {
                 return Err(error.with_remedy("see \"aio-image list\" and \"aio-image pull\""));
             }
         };
-        let folder = store.layers();
-        let stack = Stack::new(stored.distinct_layers().map(|layer| folder.join(layer)).collect());
+        let (folder, stack) = (store.layers(), store.stack(&stored));
         Ok(Self {
             settings: std::mem::take(&mut stored.settings),
             files: Files::Layers { folder, stored: stored.into(), stack },
         })
     }
 
-    /// `/etc/passwd` or `/etc/group`, if the image has it.
-    pub fn accounts(&self, path: &str) -> Result<Option<Vec<u8>>> {
+    /// A regular file of at most `limit` bytes, if the image has it.
+    pub fn read(&self, path: &Path, limit: u64) -> Result<Option<Vec<u8>>> {
         let content = match &self.files {
-            Files::Folder(root, _) => root.read(Path::new(path), MAX_ACCOUNTS_BYTES),
-            Files::Layers { stack, .. } => self.follow(Path::new(path)).and_then(|(real, _)| {
-                paths::read_untrusted(&stack.find(&real)?.ok_or(Errno::NOENT)?.place, MAX_ACCOUNTS_BYTES)
+            Files::Folder(root, _) => root.read(path, limit),
+            Files::Layers { stack, .. } => stack.follow(path).and_then(|(real, _)| {
+                paths::read_untrusted(&stack.find(&real)?.ok_or(Errno::NOENT)?.place, limit)
             }),
         };
-        if_exists(content).context(|| format!("cannot read the image's {path}"))
+        if_exists(content).context(|| format!("cannot read the image's {}", escaped(path)))
     }
 
-    /// The ids of the user that the image names, if it names one.
-    pub fn user(&self) -> Result<Option<User>> {
+    /// `/etc/passwd` or `/etc/group`.
+    pub fn accounts(&self, path: &str) -> Result<Option<Vec<u8>>> {
+        self.read(Path::new(path), MAX_ACCOUNTS_BYTES)
+    }
+
+    /// The names in a folder, sorted. Some may have been deleted.
+    pub fn names_in(&self, path: &Path) -> BTreeSet<OsString> {
+        let names = match &self.files {
+            Files::Folder(root, _) => (root.resolve(path, OFlags::PATH).map_err(Into::into))
+                .and_then(|folder| aio_sys::tree::list(folder, ""))
+                .map(BTreeSet::from_iter),
+            Files::Layers { stack, .. } => stack.follow(path).and_then(|(real, _)| stack.names_in(&real)),
+        };
+        names.unwrap_or_default()
+    }
+
+    /// The ids and the supplementary groups of the user that the image names, if it names one.
+    pub fn user(&self) -> Result<Option<(User, Vec<u32>)>> {
         let named = &self.settings.user;
         if named.is_empty() {
             return Ok(None);
         }
         let [passwd, group] = ["/etc/passwd", "/etc/group"].map(|path| self.accounts(path));
-        let ids = find_ids(named, &passwd?.unwrap_or_default(), &group?.unwrap_or_default());
-        let unknown =
-            || Error::new(format!("the image runs as \"{named:.100}\", which its accounts do not have"));
-        ids.map(Some).ok_or_else(|| unknown().with_remedy("choose the ids with --user"))
+        let (passwd, group) = (passwd?.unwrap_or_default(), group?.unwrap_or_default());
+        let Some(user) = find_ids(named, &passwd, &group) else {
+            let error =
+                Error::new(format!("the image runs as \"{named:.100}\", which its accounts do not have"));
+            return Err(error.with_remedy("choose the ids with --user"));
+        };
+        // Naming a group replaces all of the account's.
+        let account = Account::find(&passwd, user.uid).filter(|_| !named.contains(':'));
+        Ok(Some((user, account.map(|account| groups_of(account.name, &group)).unwrap_or_default())))
     }
 
     /// Builders write `/` where nobody chose one.
@@ -143,55 +173,27 @@ impl Image {
 
     /// Whether there is nothing at `real`, which is relative and holds no link, not even a link.
     pub fn is_free(&self, real: &Path) -> bool {
-        matches!(self.look(real), Ok(None))
-    }
-
-    /// Resolves the links of `path` inside the image. Returns the result, relative to the top, and what is there.
-    fn follow(&self, path: &Path) -> io::Result<(PathBuf, Option<FileType>)> {
-        let (mut real, mut ahead, mut links) = (PathBuf::new(), path.to_path_buf(), 0..MAX_LINKS);
-        let mut kind = Some(FileType::Directory);
-        loop {
-            let mut parts = ahead.components();
-            let Some(part) = parts.next() else { return Ok((real, kind)) };
-            let mut rest = parts.as_path().to_path_buf();
-            match part {
-                _ if kind.is_some_and(|kind| !kind.is_dir()) => return Err(Errno::NOTDIR.into()),
-                Component::RootDir => real.clear(),
-                Component::ParentDir => drop(real.pop()),
-                Component::Normal(name) => {
-                    let next = real.join(name);
-                    match kind.map_or(Ok(None), |_| self.look(&next))? {
-                        Some((FileType::Symlink, target)) => {
-                            rest = links.next().map(|_| target.join(rest)).ok_or(Errno::LOOP)?;
-                        }
-                        found => (real, kind) = (next, found.map(|(kind, _)| kind)),
-                    }
-                }
-                _ => {}
-            }
-            ahead = rest;
-        }
-    }
-
-    /// What is at `real`, and for a link its target.
-    fn look(&self, real: &Path) -> io::Result<Option<(FileType, PathBuf)>> {
-        let with_target = |kind: FileType, read: &dyn Fn() -> io::Result<PathBuf>| {
-            Ok((kind, if kind.is_symlink() { read()? } else { PathBuf::new() }))
-        };
         match &self.files {
-            Files::Layers { stack, .. } => {
-                stack.find(real)?.map(|found| with_target(found.kind(), &|| found.place.read_link()))
-            }
-            Files::Folder(root, _) => {
-                if_exists(root.resolve_without_links(real, OFlags::PATH | OFlags::NOFOLLOW))?.map(|found| {
-                    let read = || rustix::fs::readlinkat(&found, "", Vec::new());
-                    let kind = paths::kind(&rustix::fs::fstat(&found)?);
-                    with_target(kind, &|| Ok(OsString::from_vec(read()?.into_bytes()).into()))
-                })
-            }
+            Files::Folder(root, _) => matches!(look(root, real), Ok(None)),
+            Files::Layers { stack, .. } => matches!(stack.find(real), Ok(None)),
         }
-        .transpose()
     }
+
+    fn follow(&self, path: &Path) -> io::Result<(PathBuf, Option<FileType>)> {
+        match &self.files {
+            Files::Folder(root, _) => follow(path, |real| look(root, real)),
+            Files::Layers { stack, .. } => stack.follow(path),
+        }
+    }
+}
+
+fn look(root: &Root, real: &Path) -> io::Result<Option<Found>> {
+    let Some(found) = if_exists(root.resolve_without_links(real, OFlags::PATH | OFlags::NOFOLLOW))? else {
+        return Ok(None);
+    };
+    let kind = paths::kind(&rustix::fs::fstat(&found)?);
+    let target = kind.is_symlink().then(|| rustix::fs::readlinkat(&found, "", Vec::new())).transpose()?;
+    Ok(Some((kind, OsString::from_vec(target.unwrap_or_default().into_bytes()).into())))
 }
 
 fn pull(name: &str) -> Result<()> {
@@ -199,12 +201,14 @@ fn pull(name: &str) -> Result<()> {
         fail!("{name} is not stored, and aio-image, which would pull it, is not installed")
     };
     let mut command = Command::new(program);
-    let status = command.args(["pull", "--", name]).stdin(Stdio::null()).stdout(Stdio::null()).status();
+    let status = die_with_caller(&mut command)
+        .args(["pull", "--", name])
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .status();
     match status.context(|| "cannot run aio-image")?.success() {
         true => Ok(()),
-        false => {
-            Err(Error::new(format!("{name} is neither a stored image nor a folder, and its pull failed")))
-        }
+        false => Err(Error::new(format!("{name} is not stored, and its pull failed"))),
     }
 }
 
@@ -225,6 +229,15 @@ fn find_ids(named: &str, passwd: &[u8], group: &[u8]) -> Option<User> {
     let (user, chosen) = named.split_once(':').unwrap_or((named, ""));
     let (uid, own_group) = id_of(passwd, user)?;
     Some(User { uid, gid: if chosen.is_empty() { own_group.unwrap_or(0) } else { id_of(group, chosen)?.0 } })
+}
+
+fn groups_of(name: &str, group: &[u8]) -> Vec<u32> {
+    let id_if_member = |line: &str| {
+        let mut fields = line.split(':').skip(2);
+        let (id, members) = fields.next().zip(fields.next())?;
+        members.split(',').any(|member| member == name).then(|| id.parse().ok())?
+    };
+    String::from_utf8_lossy(group).lines().filter_map(id_if_member).take(MAX_GROUPS).collect()
 }
 
 #[cfg(test)]

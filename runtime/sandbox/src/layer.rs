@@ -1,37 +1,57 @@
 //! What a run changed in its root, as a layer for an image.
 
+use std::cell::RefCell;
+use std::collections::HashSet;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use aio_archive::{LayerOptions, pack_layer};
-use aio_packages::{MOUNT, PREFIX};
+use aio_archive::{Digest, LayerOptions, pack_layer};
+use aio_launch::Plan;
+use aio_launch::plan::{EntryKind, Source};
+use aio_packages::{Index, MOUNT, PREFIX};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Result, Root};
 use rustix::fs::OFlags;
 
 use crate::caller::Caller;
-use crate::identity::{Identity, in_namespace};
+use crate::identity::in_namespace;
 
 /// Writes the overlay's folder `upper` to `out`. Installed packages are links into `repository`, which another
 /// machine lacks, so their files go in their place.
-pub fn save(
-    caller: &Caller,
-    identity: &Identity,
-    upper: &Path,
-    repository: Option<&Path>,
-    out: &File,
-) -> Result<()> {
+pub fn save(caller: &Caller, plan: &Plan, upper: &Path, repository: Option<&Path>, out: &File) -> Result<()> {
+    let (copies, grafted) = (Path::new(MOUNT).join(Index::COPIES), RefCell::new(HashSet::new()));
     let graft = |link: &Path, target: &Path| {
         let is_package = link.parent().and_then(Path::file_name) == Path::new(PREFIX).file_name();
-        let Some(copy) = target.strip_prefix(MOUNT).ok().filter(|_| is_package) else { return Ok(None) };
+        let id = target.strip_prefix(&copies).ok().and_then(Path::to_str).and_then(Digest::from_hex);
+        // Once only, or a few links would have the host write without bound.
+        let Some(id) = id.filter(|id| is_package && grafted.borrow_mut().insert(*id)) else {
+            return Ok(None);
+        };
+        let copy = Path::new(Index::COPIES).join(id.hex());
         (repository.ok_or(Errno::NOENT).and_then(Root::open))
-            .and_then(|root| root.resolve_without_links(copy, OFlags::RDONLY | OFlags::DIRECTORY))
+            .and_then(|root| root.resolve_without_links(&copy, OFlags::RDONLY | OFlags::DIRECTORY))
             .map(Some)
             .context(|| format!("cannot find the package that /{} links to", escaped(link)))
     };
     // Through a writable share, the command may have written to it.
     let _ = out.set_len(0);
-    let pack = || pack_layer(upper, &LayerOptions { is_upper: true, graft: Some(&graft) }, out);
-    // Under the sandbox's own maps, every file is readable and has the owner that it had inside.
-    if caller.is_root { pack() } else { in_namespace(&identity.maps, pack)? }
+    let options = LayerOptions { is_upper: true, graft: Some(&graft), without: &files_of_the_run(plan) };
+    match plan.ids.as_ref().filter(|_| !caller.is_root) {
+        // Under the sandbox's own maps, every file is readable and has the owner that it had inside.
+        Some(maps) => in_namespace(maps, || pack_layer(upper, &options, out))?,
+        None => pack_layer(upper, &options, out),
+    }
+}
+
+/// The generated files that describe this run, and with `--net host` the host, whatever the command adds to them.
+fn files_of_the_run(plan: &Plan) -> Vec<PathBuf> {
+    let Some(Source::Overlay(root)) = plan.mounts().next().map(|mount| &mount.source) else {
+        return Vec::new();
+    };
+    let files =
+        root.entries.iter().filter(|entry| matches!(entry.kind, EntryKind::File(_))).map(|entry| &entry.path);
+    files
+        .filter(|path| ["hosts", "hostname", "resolv.conf"].iter().any(|name| path.ends_with(name)))
+        .cloned()
+        .collect()
 }

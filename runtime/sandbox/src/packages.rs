@@ -8,9 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::{fs, io};
 
-use aio_packages::{Lease, Linked, Local, PREFIX, Requirement};
+use aio_packages::resolve::MAX_PACKAGES;
+use aio_packages::{Lease, Linked, Local, Manifest, Mark, Name, PREFIX, Package, Requirement, stored};
 use aio_profiles::Policy;
-use aio_sys::process::send_signal;
+use aio_sys::process::{die_with_caller, send_signal};
 use aio_sys::state::StagingFolder;
 use aio_sys::{Context, Error, Result, fail};
 
@@ -52,19 +53,14 @@ impl Packages {
         let repository = (lease.is_some() || !really).then(|| local.shared_folder());
         let mut packages = Self { program, repository, _lease: lease, ..Self::default() };
 
-        let is_in_image = |name: &str| {
-            let is_bare = !name.contains(['=', '<', '>']);
-            is_bare && image.is_some_and(|image| image.leads_somewhere(&Path::new(PREFIX).join(name)))
-        };
-        let mut wanted: Vec<Requirement> = Vec::new();
-        for text in &policy.with {
-            let requirement = text.parse().map_err(|why| Error::new(format!("--with: {why}")))?;
-            wanted.extend((!is_in_image(text)).then_some(requirement));
-        }
+        let parse = |text: &String| text.parse().map_err(|why| Error::new(format!("--with: {why}")));
+        let mut wanted: Vec<Requirement> = policy.with.iter().map(parse).collect::<Result<_>>()?;
         if !wanted.is_empty() {
-            packages.linked = match local.plan_links(&wanted) {
+            let installed = image.map_or(Ok(Vec::new()), installed_in)?;
+            packages.linked = match local.plan_links(&wanted, &installed) {
                 Err(_) if really && policy.fetch_packages => {
-                    packages.fetch(&wanted).and_then(|()| local.plan_links(&wanted))
+                    wanted.retain(|wanted| !installed.iter().any(|(package, _)| wanted.is_met_by(package)));
+                    packages.fetch(&wanted).and_then(|()| local.plan_links(&wanted, &installed))
                 }
                 linked => linked,
             }?;
@@ -86,11 +82,30 @@ impl Packages {
 
     fn fetch(&self, wanted: &[Requirement]) -> Result<()> {
         let mut command = self.command()?;
-        command.args(["fetch", "--"]).args(wanted.iter().map(Requirement::to_string));
+        die_with_caller(&mut command).args(["fetch", "--"]).args(wanted.iter().map(Requirement::to_string));
         let status =
             command.stdin(Stdio::null()).stdout(io::stderr()).status().context(|| "cannot run aio-pkg")?;
         if status.success() { Ok(()) } else { fail!("cannot fetch the packages of --with") }
     }
+}
+
+/// A package that is damaged counts as missing.
+fn installed_in(image: &Image) -> Result<Vec<(Package, Mark)>> {
+    let (prefix, mut installed) = (Path::new(PREFIX), Vec::new());
+    for name in image
+        .names_in(prefix)
+        .iter()
+        .filter_map(|name| name.to_str()?.parse::<Name>().ok())
+        .take(MAX_PACKAGES)
+    {
+        let manifest = image.read(&prefix.join(&*name).join(Manifest::FILE), stored::MAX_BYTES)?;
+        let package =
+            manifest.and_then(|bytes| Manifest::parse(&bytes).ok()).map(|manifest| manifest.package);
+        let mark = image.read(&prefix.join(Mark::file_name(&name)), stored::MAX_BYTES)?;
+        let mark = mark.and_then(|bytes| stored::parse(&bytes).ok()).unwrap_or_default();
+        installed.extend(package.filter(|package| package.name == name).map(|package| (package, mark)));
+    }
+    Ok(installed)
 }
 
 impl Door {

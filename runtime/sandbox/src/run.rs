@@ -160,7 +160,7 @@ impl<'a> Run<'a> {
         if let (Some(out), Some(scratch), Status::Exited(0)) = (self.layer, &prepared.scratch, outcome.status)
         {
             let repository = prepared.supplies.packages.repository.as_deref();
-            layer::save(self.caller, &prepared.identity, &scratch.root_layer(), repository, out)?;
+            layer::save(self.caller, &plan, &scratch.root_layer(), repository, out)?;
         }
         let mut new_protected = Vec::new();
         // Each scan remembers where the settings led before the run, since the run may have redirected them.
@@ -196,8 +196,10 @@ impl<'a> Run<'a> {
     }
 
     fn identity(&self, image: Option<&Image>) -> Result<Identity> {
-        let of_image = image.filter(|_| self.policy.user.is_none()).map_or(Ok(None), Image::user)?;
-        let identity = Identity::new(self.caller, self.policy, self.policy.user.or(of_image));
+        let (of_image, groups) =
+            image.filter(|_| self.policy.user.is_none()).map_or(Ok(None), Image::user)?.unzip();
+        let identity = Identity::new(self.caller, self.policy, self.policy.user.or(of_image))
+            .with_groups(groups.unwrap_or_default());
         if self.layer.is_some() && (image.is_none() || (identity.uid, identity.gid) != (0, 0)) {
             fail!("--save-layer needs --image, and root inside as --profile build gives");
         }
@@ -257,6 +259,7 @@ impl<'a> Run<'a> {
             private: &prepared.supplies.private,
             command: self.command,
             always_survey: self.thorough,
+            saves_layer: self.layer.is_some(),
             for_display,
         })
     }

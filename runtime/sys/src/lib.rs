@@ -9,6 +9,7 @@ mod background;
 pub mod bpf;
 pub mod entry;
 mod error;
+pub mod follow;
 pub mod mount;
 pub mod net;
 pub mod output;

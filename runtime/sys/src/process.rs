@@ -3,7 +3,9 @@
 use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::process::Command;
 
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigHandler, Signal};
@@ -208,4 +210,15 @@ pub fn reset_signal(signal: Signal) -> nix::Result<()> {
 pub fn send_signal(target: i32, signal: i32) -> Result<()> {
     // SAFETY: the call touches no memory.
     check(unsafe { libc::kill(target, signal) }).map(drop)
+}
+
+/// Makes the program that `command` starts get SIGKILL when the thread that starts it ends.
+pub fn die_with_caller(command: &mut Command) -> &mut Command {
+    let caller = rustix::process::getpid();
+    let tie = move || {
+        rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?;
+        if rustix::process::getppid() == Some(caller) { Ok(()) } else { Err(Errno::SRCH.into()) }
+    };
+    // SAFETY: between fork and exec, the closure makes two system calls and neither allocates nor locks.
+    unsafe { command.pre_exec(tie) }
 }

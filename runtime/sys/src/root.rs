@@ -11,10 +11,10 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, StatxFlags};
 use rustix::io::Errno;
 
+use crate::follow::MAX_LINKS;
+
 type Result<T, E = Errno> = std::result::Result<T, E>;
 
-/// The kernel's own limit on links in one path.
-const MAX_LINKS: u32 = 40;
 /// `openat2` gives up on `..` when any rename or mount on the machine races with it.
 const MAX_RETRIES: u32 = 1024;
 

@@ -188,3 +188,13 @@ fn seeded_mutations_never_panic_or_reach_the_canary() {
         assert_eq!(scratch.describe("outside"), before, "seed {seed}");
     }
 }
+
+#[test]
+fn long_links_cannot_make_each_entry_cost_thousands_of_calls() {
+    let link = [pax(&[("linkpath", &"a/../".repeat(800))]), entry(Symlink, "l", "x", b"")].concat();
+    let through = |count| archive(&[link.clone(), file("l/x").repeat(count)]);
+    let scratch = Scratch::new();
+    unpack(&through(10), &scratch.folder("b"), &[]).unwrap();
+    let refused = unpack(&through(10_000), &scratch.folder("b"), &[]).err().unwrap();
+    assert!(refused.to_string().contains("wander"), "{refused}");
+}

@@ -95,3 +95,17 @@ fn a_layer_comes_back_with_all_its_metadata() {
         assert_eq!((unpacked.diff_id, unpacked.depends_on_lower), (Digest::of(&packed), false));
     }
 }
+
+#[test]
+fn gnu_tar_and_the_extractor_read_the_holes_that_the_packer_leaves_out() {
+    let (scratch, mut packed) = (Scratch::new(), Vec::new());
+    let (before, after) = (scratch.folder("a"), scratch.folder("b"));
+    scratch.shell("cd a; echo x > first; truncate -s 70M first last; echo y >> last");
+    pack_layer(&before, &LayerOptions::default(), &mut packed).unwrap();
+    assert!(packed.len() < 1 << 20);
+    unpack(&packed, &after, &[]).unwrap();
+    scratch.assert_same("a", "b", "the extractor");
+    fs::write(scratch.folder("c").with_extension("tar"), packed).unwrap();
+    scratch.shell("tar -C c -xpf c.tar");
+    scratch.assert_same("a", "c", "GNU tar");
+}

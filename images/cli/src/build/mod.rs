@@ -1,28 +1,31 @@
 //! `build`: runs a recipe's steps, each of which becomes a cached layer.
 
+mod copy;
 mod recipe;
 mod skeleton;
 mod stack;
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use aio_archive::{Digest, Hashing, pack_copy};
+use aio_archive::{Digest, Hashing};
 use aio_packages::{Local, Requirement};
-use aio_profiles::Network;
+use aio_profiles::{DEFAULT_PATH, Network};
 use aio_store::oci::to_json;
-use aio_store::{Image, Reference, Store};
+use aio_store::{Image, Store};
 use aio_sys::output::print_line;
 use aio_sys::paths::companion;
+use aio_sys::process::die_with_caller;
 use aio_sys::state::StateDir;
 use aio_sys::text::escaped;
-use aio_sys::{Context, Errno, Error, Result, Root, fail};
+use aio_sys::{Context, Error, Result, fail};
 use recipe::{Base, Recipe, Step};
-use rustix::fs::OFlags;
 
 use crate::args::TransferArgs;
+use crate::names::new_name;
 use crate::progress::say;
 use crate::pull::pull;
 use crate::resolve::Wanted;
@@ -54,14 +57,19 @@ struct Builder<'a> {
 
 pub fn build(state: &StateDir, args: &BuildArgs) -> Result<()> {
     let recipe = Recipe::load(&args.recipe)?;
-    let name = args.name.as_ref().unwrap_or(&recipe.name).parse::<Reference>();
+    let name = new_name(args.name.as_ref().unwrap_or(&recipe.name));
     let name = name.map_err(|error| error.with_remedy("set name in the recipe, or use --name"))?;
-    if name.digest.is_some() {
-        fail!("a new image's name cannot have a digest");
-    }
     let builder = Builder { args, state, store: Store::new(state) };
-    let image = builder.follow(&recipe, 1)?;
-    builder.store.tag(&image, &name)?;
+    let (store, image) = (&builder.store, builder.follow(&recipe, 1)?);
+    // A project's recipe must not replace an image that other projects run.
+    let key = Digest::of(&to_json(&(name.full(), recipe.origin.as_os_str().as_encoded_bytes())));
+    let [present, own] =
+        [store.find(&name)?, store.recall(&key)?].map(|image| image.map(|image| image.digest));
+    if args.name.is_none() && present.is_some() && present != own && present != Some(image.digest) {
+        return Err(Error::new(format!("the image {name} exists, and this recipe did not make it"))
+            .with_remedy(format!("\"--name {name}\" replaces it, and the steps are cached")));
+    }
+    store.remember(&key, &image).and_then(|()| store.tag(&image, &name))?;
     say(format_args!("built {name}"));
     print_line(image.digest)
 }
@@ -71,7 +79,7 @@ impl Builder<'_> {
         let mut image = self.base(recipe, nesting)?;
         // The steps see these two.
         image = stack::change_settings(&self.store, &image, |settings| {
-            recipe.env.iter().for_each(|assignment| settings.set_variable(assignment));
+            settings.set_variables(&expand(&recipe.env, &settings.env));
             recipe.workdir.iter().for_each(|path| settings.working_dir.clone_from(path));
         })?;
         for (at, step) in recipe.steps.iter().enumerate() {
@@ -124,9 +132,9 @@ impl Builder<'_> {
                 let local = Local::new(self.state);
                 let names: Vec<_> = wanted.iter().map(Requirement::to_string).collect();
                 let _lease = local.lease()?;
-                let linked = local.plan_links(wanted).or_else(|_| {
+                let linked = local.plan_links(wanted, &[]).or_else(|_| {
                     finish(self.program("aio-pkg")?.args(["fetch", "--"]).args(&names))?;
-                    local.plan_links(wanted)
+                    local.plan_links(wanted, &[])
                 })?;
                 let copies = linked.iter().map(|package| package.copy.display().to_string());
                 let command = [["aio-pkg", "install", "--"].map(String::from).as_slice(), &names].concat();
@@ -135,10 +143,13 @@ impl Builder<'_> {
                 })
             }
             Step::Copy { from, to } => {
-                let mut hashing = Hashing::new(io::sink());
-                copy(recipe, from, to, &mut hashing)?;
+                let (files, mut hashing) = (self.store.stack(base), Hashing::new(io::sink()));
+                let copy = |out: &mut dyn io::Write| {
+                    copy::write(recipe.folder.as_ref(), from, to, &files, self.state.path(), out)
+                };
+                copy(&mut hashing)?;
                 cached(&[hashing.finish().0.hex()], &|out| {
-                    copy(recipe, from, to, File::create(out).context(|| "cannot write the layer")?)
+                    copy(&mut File::create(out).context(|| "cannot write the layer")?)
                 })
             }
         }
@@ -164,24 +175,27 @@ impl Builder<'_> {
 }
 
 fn finish(command: &mut Command) -> Result<()> {
-    match command.status().context(|| format!("cannot run {}", escaped(command.get_program())))? {
+    match die_with_caller(command)
+        .status()
+        .context(|| format!("cannot run {}", escaped(command.get_program())))?
+    {
         status if status.success() => Ok(()),
         status => fail!("it failed ({status})"),
     }
 }
 
-fn copy(recipe: &Recipe, from: &Path, to: &str, out: impl io::Write) -> Result<()> {
-    let folder = recipe.folder.as_ref().ok_or(Errno::NOENT).and_then(|folder| Root::open(folder));
-    // A link is followed as if the recipe's folder were the root.
-    let source =
-        folder.and_then(|folder| folder.resolve(from, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY));
-    let source = source.map(File::from).context(|| format!("cannot open {}", escaped(from)));
-    let source = source.map_err(|error: Error| error.with_remedy("it must be in the recipe's folder"))?;
-    let mut place: PathBuf = Path::new(to).components().skip(1).collect();
-    if to.ends_with('/') && source.metadata().is_ok_and(|found| !found.is_dir()) {
-        place.extend(from.file_name());
-    }
-    pack_copy(source, &place, out)
+/// Puts a variable's earlier value in place of its own name, as in `PATH=/opt/bin:$PATH`.
+fn expand(assignments: &[String], earlier: &[String]) -> Vec<String> {
+    let mut values = HashMap::from([("PATH", DEFAULT_PATH)]);
+    values.extend(earlier.iter().filter_map(|text| text.split_once('=')));
+    let expand = |(name, value): (&str, &str)| {
+        let is_own = |part: &str| [format!("${name}"), format!("${{{name}}}")].contains(&part.into());
+        let parts = value
+            .split(':')
+            .filter_map(|part| if is_own(part) { values.get(name).copied() } else { Some(part) });
+        format!("{name}={}", parts.collect::<Vec<_>>().join(":"))
+    };
+    assignments.iter().filter_map(|text| text.split_once('=')).map(expand).collect()
 }
 
 fn describe(step: &Step) -> String {

@@ -1,13 +1,16 @@
 //! A recipe: finding it, and reading it into checked steps.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
 use aio_packages::Requirement;
-use aio_profiles::{list, parse_toml, read_text};
+use aio_profiles::{MAX_FILE_BYTES, list, parse_toml, read_text};
 use aio_store::Reference;
+use aio_sys::paths::real_or_future;
 use aio_sys::text::escaped;
-use aio_sys::{Context, Error, Result, fail};
+use aio_sys::{Context, Errno, Error, Result, Root, fail};
+use rustix::fs::OFlags;
 use serde::Deserialize;
 
 const BUILT_IN: [(&str, &str); 2] = [
@@ -15,11 +18,15 @@ const BUILT_IN: [(&str, &str); 2] = [
     ("dev", include_str!("../../../recipes/dev.toml")),
 ];
 
+const COVERED: [&str; 6] = ["dev", "proc", "run", "sandbox", "sys", "tmp"];
+
 pub struct Recipe {
     /// The image's name, unless the command line gives one.
     pub name: String,
     /// What `copy` and a base recipe start from. A built-in recipe has none.
-    pub folder: Option<PathBuf>,
+    pub folder: Option<Root>,
+    /// Tells it from any other recipe.
+    pub origin: PathBuf,
     pub base: Base,
     pub steps: Vec<Step>,
     /// `NAME=VALUE`.
@@ -102,18 +109,27 @@ impl Recipe {
         match Self::built_in(name) {
             Some(recipe) if name.extension().is_none() && !name.is_file() => recipe,
             _ => {
-                let folder = std::path::absolute(name).ok().and_then(|path| path.parent().map(Into::into));
-                Self::parse(&read_text(name)?, name, folder)
+                let (text, path) = (read_text(name)?, std::path::absolute(name).unwrap_or_default());
+                let folder = path.parent().and_then(|folder| Root::open(folder).ok());
+                Ok(Self { origin: real_or_future(&path), ..Self::parse(&text, name, folder)? })
             }
         }
     }
 
-    /// The recipe that this one names as its base.
+    /// The recipe that this one names as its base. No link leads out of this one's folder.
     pub fn load_base(&self, name: &Path) -> Result<Self> {
-        let beside = self.folder.as_ref().map(|folder| folder.join(name));
-        match (beside.as_ref().filter(|path| path.exists()), Self::built_in(name)) {
-            (None, Some(recipe)) => recipe,
-            _ => Self::load(&beside.unwrap_or_default()),
+        let read = || {
+            let own = self.folder.as_ref().ok_or(Errno::NOENT)?;
+            let folder = own.resolve(name.parent().unwrap_or(name), OFlags::PATH | OFlags::DIRECTORY)?;
+            io::Result::Ok((io::read_to_string(own.read(name, MAX_FILE_BYTES)?.as_slice())?, folder))
+        };
+        match (read(), Self::built_in(name)) {
+            (Err(error), Some(recipe)) if error.kind() == io::ErrorKind::NotFound => recipe,
+            (read, _) => {
+                let (text, folder) =
+                    read.context(|| format!("cannot read {} in the recipe's folder", escaped(name)))?;
+                Self::parse(&text, name, Some(folder.into()))
+            }
         }
     }
 
@@ -122,7 +138,7 @@ impl Recipe {
         Some(Self::parse(text, name, None))
     }
 
-    fn parse(text: &str, path: &Path, folder: Option<PathBuf>) -> Result<Self> {
+    fn parse(text: &str, path: &Path, folder: Option<Root>) -> Result<Self> {
         let check = |written: Written| {
             let base = match written.base.as_deref().map(str::trim) {
                 None | Some("scratch") => Base::Nothing,
@@ -132,7 +148,7 @@ impl Recipe {
             };
             let mut steps = Vec::from_iter(packages(&written.packages)?);
             for (at, step) in written.step.into_iter().enumerate() {
-                steps.push(step.check().context(|| format!("step {}", at + 1))?);
+                steps.push(step.check(written.workdir.as_deref()).context(|| format!("step {}", at + 1))?);
             }
             let env = written.env.map(Variables::into_list).unwrap_or_default();
             if let Some(bad) = env.iter().find(|text| text.find('=').is_none_or(|at| at == 0)) {
@@ -146,6 +162,7 @@ impl Recipe {
                     .name
                     .unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into()),
                 folder,
+                origin: path.into(),
                 base,
                 steps,
                 env,
@@ -163,14 +180,27 @@ impl Recipe {
 }
 
 impl WrittenStep {
-    fn check(self) -> Result<Step> {
-        match (packages(&self.packages)?, self.copy, self.to, self.run) {
+    fn check(self, workdir: Option<&str>) -> Result<Step> {
+        let to =
+            self.to.map(|to| Path::new(workdir.unwrap_or_default()).join(to).to_string_lossy().into_owned());
+        match (packages(&self.packages)?, self.copy, to, self.run) {
             (Some(step), None, None, None) => Ok(step),
             (None, Some(from), Some(to), None) if to.starts_with('/') => {
-                inside("to", to.trim_start_matches('/').as_ref())?;
+                let place = inside("to", to.trim_start_matches('/').as_ref())?;
+                if let Some(folder) = COVERED.iter().find(|folder| place.starts_with(folder)) {
+                    fail!(
+                        "to: every sandbox has its own /{folder}, which would hide the copy; /var/tmp works"
+                    );
+                }
+                // The working directory may not have been made yet.
+                let is_folder =
+                    to.ends_with("/.") || workdir.is_some_and(|workdir| Path::new(workdir) == Path::new(&to));
+                let to = if is_folder { format!("{}/", Path::new("/").join(place).display()) } else { to };
                 Ok(Step::Copy { from: inside("copy", &from)?, to })
             }
-            (None, Some(_), _, None) => fail!("copy needs to, a path that starts with /"),
+            (None, Some(_), _, None) => {
+                fail!("copy needs to, a path that starts with / unless the recipe has a workdir")
+            }
             (None, None, None, Some(words)) => match words.into_list(|line| line, []) {
                 words if words.is_empty() => fail!("run is empty"),
                 words => Ok(Step::Run(words)),

@@ -1,10 +1,10 @@
 //! Making one stored image from another, a layer or a setting at a time.
 
 use std::fs::File;
-use std::io::{self, BufReader, Read};
+use std::io::{self, BufReader};
 use std::path::Path;
 
-use aio_archive::{Compression, Digest, compress};
+use aio_archive::{Compression, compress};
 use aio_store::oci::{self, Config, Descriptor, Manifest, Settings, to_json};
 use aio_store::{Adding, Image, Store};
 use aio_sys::{Context, Result};
@@ -49,18 +49,8 @@ fn parts(store: &Store, adding: &mut Adding<'_>, base: Option<&Image>) -> Result
         .other
         .retain(|key, _| !matches!(key.as_str(), "history" | "created" | "container" | "container_config"));
     // A base may have Docker's media types, which an OCI manifest must not.
-    let relabel = |layer: Descriptor| {
-        let kind =
-            compression_of(store, &layer.digest).context(|| format!("cannot read {}", layer.digest))?;
-        Ok(Descriptor::new(oci::layer_type(kind), layer.digest, layer.size))
-    };
-    Ok((store.manifest(base)?.1.layers.into_iter().map(relabel).collect::<Result<_>>()?, config))
-}
-
-fn compression_of(store: &Store, blob: &Digest) -> io::Result<Compression> {
-    let mut start = Vec::new();
-    File::open(store.blob(blob))?.take(16).read_to_end(&mut start)?;
-    Compression::of(&start)
+    let layers = store.manifest(base)?.1.layers;
+    Ok((layers.iter().map(|layer| store.with_oci_type(layer)).collect::<Result<_>>()?, config))
 }
 
 fn commit(mut adding: Adding<'_>, layers: Vec<Descriptor>, config: &Config) -> Result<Image> {

@@ -16,15 +16,16 @@ use crate::resolve::{Resolved, check_size, document, is_attestation};
 /// Returns the manifest.
 pub fn add(adding: &mut Adding<'_>, files: &Files, request: &Request<'_>) -> Result<Vec<u8>> {
     check_version(files)?;
-    let fetch = |blob: &Descriptor| files.read(place(blob));
+    let fetch = |blob: &Descriptor| files.read(blob.place());
     let top = document(&choose(files, request)?, fetch)?;
     // Docker and containerd save an index whole, but only the images that they have pulled.
-    let Resolved { bytes, manifest } = request.wanted.resolve(top, fetch, |entry| files.has(place(entry)))?;
+    let Resolved { bytes, manifest } =
+        request.wanted.resolve(top, fetch, |entry| files.has(entry.place()))?;
     let config = document(&manifest.config, fetch)?;
     let diff_ids = request.wanted.config(&config, manifest.layers.len())?.rootfs.diff_ids;
     adding.add_blob(config.as_slice(), Some(manifest.config.digest))?;
     for (layer, diff_id) in manifest.layers.iter().zip(diff_ids) {
-        let (content, named) = (files.open(place(layer))?, || format!("layer {}", short(&layer.digest)));
+        let (content, named) = (files.open(layer.place())?, || format!("layer {}", short(&layer.digest)));
         check_size(content.size, layer).context(named)?;
         adding.import_layer(content, Some(layer.size), Some(layer.digest), Some(diff_id)).context(named)?;
     }
@@ -73,8 +74,4 @@ fn names(entry: &Descriptor) -> Vec<String> {
     let annotated =
         [NAME_ANNOTATION, REF_ANNOTATION].into_iter().filter_map(|key| entry.annotations.get(key));
     annotated.cloned().chain([entry.digest.to_string()]).collect()
-}
-
-fn place(blob: &Descriptor) -> String {
-    format!("blobs/sha256/{}", blob.digest.hex())
 }

@@ -29,12 +29,10 @@ pub fn settings(args: &SettingArgs) -> Result<Option<Settings>> {
     if workdir.as_ref().is_some_and(|path| !path.starts_with('/')) {
         fail!("--workdir takes an absolute path");
     }
-    for assignment in env {
-        match assignment.find('=') {
-            Some(1..) => settings.set_variable(assignment),
-            _ => fail!("--env takes NAME=VALUE, not \"{assignment}\""),
-        }
+    if let Some(bad) = env.iter().find(|text| text.find('=').is_none_or(|at| at == 0)) {
+        fail!("--env takes NAME=VALUE, not \"{bad}\"");
     }
+    settings.set_variables(env);
     Ok((!env.is_empty() || [entrypoint, cmd, user, workdir].iter().any(|flag| flag.is_some()))
         .then_some(settings))
 }

@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use aio_archive::{Compression, Entries, Limits, decompress};
-use aio_sys::text::byte_size;
 use aio_sys::{Context, Result, fail};
 
 use super::files::{Files, Members, scan};
@@ -118,12 +117,8 @@ impl<R: Read> Read for Tee<'_, R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.source.read(buffer)?;
         let total = self.count.fetch_add(length as u64, Ordering::Relaxed) + length as u64;
-        let limit = self.compressed.map(|bytes| Limits::for_archive(bytes.load(Ordering::Relaxed)).bytes);
-        if let Some(limit) = limit.filter(|limit| total > *limit) {
-            return Err(io::Error::other(format!(
-                "it unpacks to more than its limit of {}",
-                byte_size(limit)
-            )));
+        if let Some(compressed) = self.compressed {
+            Limits::for_archive(compressed.load(Ordering::Relaxed)).check(total)?;
         }
         self.copy.write_all(&buffer[..length]).map(|()| length)
     }

@@ -59,7 +59,7 @@ fn fetch_image(store: &Store, registry: &Registry, reference: &Reference, wanted
             missing.push(layer);
         }
     }
-    let downloads = Downloads::new(registry, adding.downloads()?, adding.scratch());
+    let downloads = Downloads::new(registry, adding.downloads(), adding.scratch());
     let image = add_layers(&mut adding, &downloads, &missing, manifest.layers.iter().zip(diff_ids))
         .and_then(|()| Ok(adding.commit(&bytes, std::slice::from_ref(reference))?));
     // Only a fault of the network is worth resuming from. A full disk, above all, must get its space back.

@@ -125,7 +125,7 @@ fn random_stacks_come_out_as_umoci_unpacks_them(w: &World) {
         }
         compared += usize::from(compare(w, &format!("random{round}"), &layers.join("\n-\n")).is_some());
     }
-    assert!(compared > 0, "umoci refused every stack");
+    assert!(compared * 2 >= rounds(20), "umoci refused most stacks");
 }
 
 fn random_entry(random: &mut fastrand::Rng) -> String {
@@ -166,4 +166,33 @@ fn an_image_cannot_get_anothers_layer_by_naming_its_digest(w: &World) {
         w.host(&format!("aio-image import $SCRATCH/layout {known}")).ok();
         w.host("aio-image import $SCRATCH/layout forged").fails().says("wrong digest");
     }
+}
+
+#[apply(user_only)]
+fn the_layers_of_an_image_share_one_limit(w: &World) {
+    w.host("cd $SCRATCH; mkdir d; truncate -s 800M d/zeros; tar -c d/zeros | zstd -q > zeros.tar.zst").ok();
+    let layout = Layout::new(w, "layout");
+    let mut manifest = layout.read(&layout.image("one", json!({}), &["$SCRATCH/zeros.tar.zst"]));
+    let mut config = layout.read(&manifest["config"]);
+    for list in [&mut manifest["layers"], &mut config["rootfs"]["diff_ids"]] {
+        *list = json!([list[0], list[0], list[0]]);
+    }
+    manifest["config"] = layout.document("application/vnd.oci.image.config.v1+json", &config);
+    layout.tag("three", layout.document(crate::fixtures::MANIFEST, &manifest));
+    w.host("aio-image import $SCRATCH/layout three").fails().says("more than its limit");
+    w.host("aio-image import $SCRATCH/layout one").ok();
+}
+
+#[apply(user_only)]
+fn a_stopped_command_does_not_keep_another_from_its_layers(w: &World) {
+    w.host("cd $SCRATCH; echo x > file; tar -cf layer.tar file").ok();
+    Layout::new(w, "layout").image("v1", json!({}), &["$SCRATCH/layer.tar"]);
+    let claim =
+        r#"printf ' sha256:%s' $(sha256sum < $SCRATCH/layer.tar | cut -c-64) | sha256sum | cut -c-64"#;
+    w.host(&format!(
+        "install -d -m 700 $AIO_HOME/images/claims; claim=$AIO_HOME/images/claims/$({claim})
+        flock -o $claim strace -qfo $SCRATCH/trace -e flock aio-image import $SCRATCH/layout v1
+        grep -q EAGAIN $SCRATCH/trace"
+    ))
+    .ok();
 }

@@ -82,6 +82,58 @@ fn a_copy_keeps_the_images_folders_and_links(w: &World) {
 }
 
 #[apply(both)]
+fn a_copy_goes_into_an_existing_folder_and_through_the_images_links(w: &World) {
+    let steps = "[[step]]\ncopy = 'README'\nto = '/etc'\n[[step]]\ncopy = 'root'\nto = '/'\n[[step]]\ncopy = 'README'\nto = '.'";
+    prepare(
+        w,
+        &format!(
+            "base = 'busybox'\nworkdir = '/app'\nenv = ['PATH=/opt/bin:$PATH']\n{steps}\n[[step]]\nrun = 'new'"
+        ),
+    );
+    w.host(
+        "install -D /dev/stdin root/usr/bin/new <<< '#!/bin/sh'; mkdir root/empty; aio-image build app.toml",
+    )
+    .ok();
+    w.inside(
+        "--image app",
+        "cat /etc/README /etc/image-name README; readlink /usr/bin; ls /empty; echo ${PATH%%:*}",
+    )
+    .prints("hello\nbusybox\nhello\n../bin\n/opt/bin");
+}
+
+#[apply(both)]
+fn a_step_keeps_the_owners_and_modes_of_the_folders_that_it_writes_in_and_its_holes(w: &World) {
+    let step = "[[step]]\nrun = 'truncate -s 3G sparse; echo end >> sparse; mkdir /root/.config'";
+    prepare(w, &format!("base = 'owned'\nworkdir = '/srv/data/new'\n{step}"));
+    w.host(
+        "cd $SCRATCH; tar -C $IMAGE -cf owned.tar .; mkdir -p srv/data; tar -rf owned.tar --owner 1000 --group 300 --mode 750 srv/data
+        aio-image import owned.tar owned; aio-image build $PROJECT/app.toml; aio-image export app app.tar",
+    )
+    .ok();
+    w.host("cd $SCRATCH; skopeo --insecure-policy copy -q oci-archive:app.tar dir:copy; tar --numeric-owner -tvf $(ls -Sr copy/* | while read f; do gzip -t $f 2> /dev/null && echo $f; done)")
+        .shows("drwxr-x--- 1000/300 ")
+        .shows(" 3221225476 ");
+    w.host("export AIO_HOME=$SCRATCH/other; aio-image import $SCRATCH/app.tar app >&2; aio-run --image app --profile build -- tail -c 4 sparse").prints("end");
+}
+
+#[apply(user_only)]
+fn a_recipe_replaces_only_the_image_that_it_made(w: &World) {
+    prepare(w, "name = 'busybox'\nbase = 'busybox'\n[[step]]\nrun = 'touch /planted'");
+    w.host("aio-image build app.toml").fails().says("--name busybox:latest");
+    w.blocks("--image busybox", &["test -e /planted"]);
+    w.host("aio-image build app.toml --name busybox; aio-image build app.toml").ok();
+}
+
+#[apply(both)]
+fn a_step_ends_with_the_build(w: &World) {
+    prepare(w, &format!("base = 'busybox'\n[[step]]\nrun = 'echo ready; sleep 600; : {}'", w.marker()));
+    let mut build = w.start_host("exec aio-image build app.toml 2>&1");
+    build.awaits("\nready").signal(rustix::process::Signal::KILL).finish().fails();
+    eventually("the step has ended", || processes_naming(w.marker()).is_empty());
+    w.host("aio-image list").never_mentions("app");
+}
+
+#[apply(both)]
 fn a_recipe_reaches_nothing_of_the_host_outside_its_folder(w: &World) {
     prepare(w, "");
     w.host("ln -s $OUTSIDE/canary absolute; ln -s ../outside relative; ln -s $OUTSIDE/canary src/inner").ok();
@@ -94,6 +146,13 @@ fn a_recipe_reaches_nothing_of_the_host_outside_its_folder(w: &World) {
     }
     build("copy = 'src'\nto = '/x'").ok();
     w.blocks("--image app", &["cat /x/inner"]);
+    w.write("$OUTSIDE/other.toml", "canary");
+    w.host("echo 'base = \"relative/other.toml\"' > app.toml; aio-image build app.toml")
+        .fails()
+        .says("folder")
+        .never_mentions("canary");
+    w.write("$SCRATCH/top.toml", "[[step]]\ncopy = '.'\nto = '/x'");
+    w.host("aio-image build $SCRATCH/top.toml").fails().says("own data");
     build("run = 'env; ls /sandbox/* /sys/class/net'")
         .ok()
         .says("net:\nlo\n")
@@ -143,6 +202,7 @@ fn a_bad_recipe_gets_one_line_that_names_the_cause(w: &World) {
         ("name = 'My App'", "--name"),
         ("[[step]]\ncopy = 'README'", "step 1: copy needs to"),
         ("[[step]]\nrun = 'x'\npackages = 'y'", "step 1: expected one of"),
+        ("[[step]]\ncopy = 'README'\nto = '/tmp/'", "/var/tmp works"),
         ("[[step]]\nrun = 5", "line 2"),
     ] {
         w.write("app.toml", recipe);

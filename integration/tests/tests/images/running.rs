@@ -72,6 +72,28 @@ fn a_missing_folder_is_made_and_an_unknown_user_is_named(w: &World) {
 }
 
 #[apply(both)]
+fn a_server_finds_its_home_groups_port_and_folder_in_run(w: &World) {
+    w.busybox_image();
+    w.host(
+        "cd $IMAGE; mkdir -p srv/www run/web; echo web:x:33:33::/srv/www:/bin/sh >> etc/passwd; echo keys:x:104:other,web >> etc/group
+        aio-image import . web --user web",
+    )
+    .ok();
+    let groups = if w.is_root() { "33 104" } else { "33" };
+    w.inside(
+        "--image web",
+        "echo $HOME; id -G | sed 's/ 65534//'; touch /run/web/pid; httpd -p 127.0.0.1:80",
+    )
+    .prints(&format!("/srv/www\n{groups}"));
+}
+
+#[apply(user_only)]
+fn a_working_directory_that_no_path_can_be_is_refused(w: &World) {
+    layout(w, json!({"WorkingDir": "/a".repeat(2048)}));
+    w.host("aio-image import $SCRATCH/layout app").fails().says("WorkingDir");
+}
+
+#[apply(both)]
 fn metadata_chooses_no_host_path_and_no_policy(w: &World) {
     let layout = layout(w, json!({}));
     let labels = json!({"aio.net": "host", "aio.mount": w.path("outside")});
@@ -108,6 +130,13 @@ fn a_stored_image_comes_before_a_folder_of_its_name(w: &World) {
     run("image").prints("folder");
     run("busybox.tar").refused(125, "aio-image import");
     run("app:-x").refused(125, "a tag");
+    // A dry run pulls nothing.
+    w.host("ln -s $IMAGE link; ln -s $IMAGE app:v2").ok();
+    w.host("aio-run --dry-run --image link").refused(125, "--image ./link");
+    w.host("aio-run --dry-run --image app:v2").refused(125, "aio-image pull");
+    let short = w.host("aio-image list | awk '/^app/ {print $2}'");
+    run(short.text()).prints("data");
+    w.host(&format!("aio-image remove {}; aio-image list --json", short.text())).prints("[]");
 }
 
 #[apply(both)]
@@ -166,10 +195,10 @@ fn a_saved_layer_holds_the_commands_changes_and_nothing_generated(w: &World) {
     let flags = "--image app --profile build --save-layer $SCRATCH/layer.tar";
     w.inside(
         flags,
-        "rm /bin/ls; rm -r /app; mkdir /app; echo x > /app/new; chmod 0 /app/new; touch /tmp/x here",
+        "rm /bin/ls; rm -r /app; mkdir /app; echo x > /app/new; chmod 0 /app/new; touch /tmp/x here; echo x >> /etc/hosts",
     )
     .ok();
-    w.host("tar -tf $SCRATCH/layer.tar").prints("app/\napp/.wh..wh..opq\napp/new\nbin/\nbin/.wh.ls");
+    w.host("tar -tf $SCRATCH/layer.tar").prints("app/\napp/.wh..wh..opq\napp/new\nbin/\nbin/.wh.ls\netc/");
     w.inside(flags, "touch /new; false").exits(1);
     w.host("test ! -s $SCRATCH/layer.tar; ls $AIO_HOME/scratch").prints("");
     w.inside("--profile build --save-layer $SCRATCH/layer.tar", "true").refused(125, "--image");

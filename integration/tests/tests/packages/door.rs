@@ -62,13 +62,31 @@ fn a_request_is_a_name_and_never_reaches_the_hosts_own_files(w: &World) {
         ("os.getcwd() + '/secret'", "is not a valid name"),
         ("'--from=host secret'", "is not a valid name"),
         ("'hello=1 --from host'", "is not a valid version"),
-        ("'hello>=2'", "made from a folder"),
+        ("'hello>=2'", "never fetched from elsewhere"),
         ("'x' * 1024", "longer than the limit of 1024 bytes"),
     ] {
         client(w, &format!("print(ask({request}))")).finish().ok().shows(answer);
     }
     assert_eq!(titles(&w.host("aio-pkg list --json").json()), "hello 1");
     w.host("aio-pkg build secret").ok().shows("from host");
+}
+
+#[apply(both)]
+fn what_apt_says_about_its_sources_stays_on_the_host(w: &World) {
+    let _server = open(w, "echo 'E: cannot reach /token-1234/' >&2; exit 1");
+    client(w, "print(connect('other\\n').makefile().read())")
+        .finish()
+        .ok()
+        .shows("error cannot fetch")
+        .never_mentions("token-1234");
+    w.host("aio-pkg build --from apt other").fails().says("token-1234");
+}
+
+#[apply(both)]
+fn a_teams_name_is_never_fetched_from_elsewhere(w: &World) {
+    let _server = open(w, "exit 1");
+    w.host("cd $SCRATCH; key=$(aio-pkg keygen); aio-pkg publish team; aio-pkg repo add team team --key $key; aio-pkg drop hello").ok();
+    client(w, "print(ask('hello'))").finish().ok().shows("aio-pkg pull hello");
 }
 
 #[apply(both)]

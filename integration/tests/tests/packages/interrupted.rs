@@ -77,6 +77,11 @@ fn seeded_kills_in_a_sandbox_never_mix_versions(w: &World) {
     ];
     let outcome = w.inside("--image $IMAGE", &script);
     outcome.check(outcome.text().lines().all(|line| sound.contains(&line)), "whole installations only");
+    let installed = outcome.stdout.lines().filter(|line| !line.is_empty()).count();
+    outcome.check(
+        outcome.stdout.lines().count() == rounds(60) && installed > 0,
+        "a line for each round, and some installed",
+    );
 }
 
 #[apply(both)]
@@ -137,4 +142,17 @@ fn a_full_disk_changes_nothing_and_still_lets_packages_be_removed(w: &World) {
     w.host("make-package lib 1").ok();
     w.host("aio-pkg build $SCRATCH/src/app-2").exits(1).says("no space left on device");
     w.host("aio-pkg verify; ls $AIO_HOME/packages/staging").prints("lib 1: intact");
+}
+
+#[apply(both_with_admin)]
+fn running_out_of_files_at_any_step_installs_nothing(w: &World) {
+    packages(w, &["app 1 lib", "lib 1"]);
+    w.admin("mount -t tmpfs -o mode=755 small $ROOT; chown $OWNER $ROOT");
+    let works_with = |files: &u32| {
+        w.admin(&format!("mount -o remount,nr_inodes={files} $ROOT"));
+        let works = w.host("aio-pkg install --root $ROOT app").code == 0;
+        assert_eq!(installed(w), if works { "app 1, lib 1" } else { "" }, "with {files} files");
+        works
+    };
+    assert!((10..60).find(works_with).is_some_and(|files| files > 10));
 }

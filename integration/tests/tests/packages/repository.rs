@@ -93,12 +93,16 @@ fn a_dropped_copy_stays_while_any_sandbox_that_could_see_it_runs(w: &World) {
     let mut late = w.start("", "aio-pkg install hello; echo ready; read _; hello");
     late.awaits("ready");
     w.host("aio-pkg drop hello later").ok();
-    w.host("aio-pkg prune").prints("deleted 0 dropped packages, and kept 3 that running sandboxes may use");
+    w.host("aio-pkg prune").prints(
+        "deleted the cached downloads and 0 dropped packages, and kept 3 that running sandboxes may use",
+    );
     early.send("\n").finish().ok().shows("ready\nhello 1\nlater 1\n");
-    w.host("aio-pkg prune").prints("deleted 1 dropped package, and kept 2 that running sandboxes may use");
+    w.host("aio-pkg prune").prints(
+        "deleted the cached downloads and 1 dropped package, and kept 2 that running sandboxes may use",
+    );
     late.send("\n").finish().ok().shows("hello 1 rebuilt");
     w.host("aio-pkg prune; cd $AIO_HOME/packages; find retired repository/*/ -mindepth 1")
-        .prints("deleted 2 dropped packages");
+        .prints("deleted the cached downloads and 2 dropped packages");
 }
 
 #[apply(both)]

@@ -81,7 +81,29 @@ fn with_leaves_the_images_programs_alone(w: &World) {
     )
     .ok();
     w.inside("--with env", "/usr/bin/env echo real; /usr/local/bin/env").prints("real\nenv 1");
-    w.inside("--image $IMAGE --with app", "app; /usr/bin/app").prints("own\napp 2");
+    w.inside("--image $IMAGE --with app", "app; /usr/bin/app")
+        .prints("own\napp 2")
+        .says("/usr/local/bin/app is taken");
+}
+
+#[apply(both)]
+fn with_keeps_to_the_images_packages_and_pins(w: &World) {
+    packages(w, &["lib 1", "lib 2", "app 1 lib", "new 1 lib>=2"]);
+    w.busybox_image();
+    w.host("aio-pkg install --root $IMAGE lib=1; aio-image import $IMAGE stored").ok();
+    for image in ["$IMAGE", "stored"] {
+        w.inside(&format!("--image {image} --with app"), "app; lib").prints("app 1\nlib 1");
+        w.inside(&format!("--image {image} --with new"), "new").refused(125, "pinned to lib=1");
+        w.inside(&format!("--image {image} --with new --with lib=2"), "lib").prints("lib 2");
+    }
+}
+
+#[apply(both)]
+fn a_saved_layer_takes_each_package_once_and_nothing_else_of_the_repository(w: &World) {
+    prepare(w);
+    let script = "aio-pkg install lib; cd /usr/local/aio-pkgs; cp -d lib twin; ln -s /sandbox/packages all";
+    w.inside("--image stored --profile build --save-layer $SCRATCH/layer.tar", script).ok();
+    w.host("tar -tf $SCRATCH/layer.tar | grep -e json").prints("usr/local/aio-pkgs/lib/aio-pkg.json");
 }
 
 #[apply(both)]
@@ -126,4 +148,7 @@ fn fetching_builds_from_the_distribution_and_never_from_the_hosts_own_files(w: &
     let flags = "--image $IMAGE --fetch-packages";
     w.inside(flags, "aio-pkg install hello >&2; hello").prints("Hello, world!");
     w.inside(&format!("{flags} --read-only --with tree"), "tree --version").ok();
+    // The user's own package wins from then on, whatever its version.
+    packages(w, &["hello 0"]);
+    w.inside(flags, "aio-pkg install 'hello>0' || aio-pkg install hello >&2; hello").prints("hello 0");
 }

@@ -179,7 +179,8 @@ fn a_rolled_back_index_is_refused_on_the_host_and_in_a_fresh_sandbox(w: &World) 
     assert_eq!(w.host("aio-pkg repo list --json").json()[0]["serial"], 2);
     is_refused(w, "rolled back: serial 2 was seen before, and its serial is 1");
     w.inside("--net host", "aio-pkg install app").refused(1, "rolled back");
-    w.host("team aio-pkg publish $TEAM private").ok().shows("serial 2,");
+    // As another machine with the same key would.
+    w.host("rm -r $SCRATCH/*/packages/published; team aio-pkg publish $TEAM private").ok().shows("serial 2,");
     is_refused(w, "serial 2 was seen before, with other content");
     w.host("team aio-pkg publish $TEAM --renew; aio-pkg pull app").ok().shows("pulled app");
 }
@@ -236,4 +237,12 @@ fn publishers_at_once_lose_nothing_and_readers_never_see_half(w: &World) {
     .ok();
     assert_eq!(titles(&w.host("aio-pkg search --json p").json()), "app 1+b:1, p1 1, p2 1, p3 1, p4 1");
     assert_eq!(w.host("aio-pkg repo list --json").json()[0]["serial"], 5);
+}
+
+#[apply(both)]
+fn publish_does_not_sign_a_rolled_back_folder_again(w: &World) {
+    packages(w, &["app 1", "bad 1"]);
+    w.host("cd $SCRATCH; aio-pkg keygen; aio-pkg publish team; cp -a team old; aio-pkg publish team --withdraw bad").ok();
+    w.host("cd $SCRATCH; cp -a old/. team; aio-pkg publish team --renew").refused(1, "rolled back");
+    w.host("cd $SCRATCH; rm team/index.json; aio-pkg publish team app").shows("serial 3");
 }

@@ -130,7 +130,11 @@ impl Bundle<'_> {
                 let beside_loader = self.inherited.glibc.iter().filter(|_| is_glibc(name));
                 let first = beside_loader.chain(on_disk).chain(&self.inherited.on_disk);
                 let from = match self.source {
-                    Source::Host | Source::Dir => machine::library(name, first)?,
+                    Source::Host => machine::library(name, first)?,
+                    // A folder may be a stranger's, and every sandbox can read the package.
+                    Source::Dir => {
+                        machine::library(name, first).filter(|from| machine::is_open_to_all(from))?
+                    }
                     Source::Conda if is_glibc(name) => machine::library(name, [])?,
                     Source::Conda | Source::Apt => return None,
                 };
@@ -154,7 +158,11 @@ impl Bundle<'_> {
                 };
                 let Some(linking) = self.linking.get(&real) else { continue };
                 if let Some(library) = linking.missing.first() {
-                    let place = if self.trusts_machine() { "this machine" } else { "its dependencies" };
+                    let place = match self.source {
+                        Source::Host => "this machine",
+                        Source::Dir => "the folder and from what any user of this machine may read",
+                        Source::Apt | Source::Conda => "its dependencies",
+                    };
                     return Err(Error::new(format!("{real} needs {library}, which is missing from {place}")));
                 }
                 pending.extend(&linking.uses);

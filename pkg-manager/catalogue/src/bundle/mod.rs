@@ -110,7 +110,7 @@ impl<'a> Bundle<'a> {
     }
 
     /// What the user's own files need may come from this machine. A download never chooses a file of it.
-    fn trusts_machine(&self) -> bool {
+    pub fn trusts_machine(&self) -> bool {
         matches!(self.source, Source::Host | Source::Dir)
     }
 
@@ -289,7 +289,12 @@ impl<'a> Bundle<'a> {
         let is_program = |path: &str| self.tree.file(path).is_some_and(|(_, node)| node.is_executable());
         if let Some(chosen) = &self.offer.programs {
             if let Some((name, path)) = chosen.iter().find(|(_, path)| !is_program(path)) {
-                fail!("the program {name} is to be {path}, which is not an executable file of the package");
+                match self.tree.file(path) {
+                    Some(_) => fail!(
+                        "{path} is not an executable file, so it cannot be the program {name}; run chmod +x on it"
+                    ),
+                    None => fail!("the folder has no file {path} for the program {name}"),
+                }
             }
             self.programs = chosen.clone();
         } else {

@@ -50,6 +50,10 @@ pub fn is_native(head: &[u8]) -> bool {
     Header::parse(head).is_ok_and(|header| header.e_machine.get(Endianness::default()) == machine)
 }
 
+pub fn is_shared(head: &[u8]) -> bool {
+    Header::parse(head).is_ok_and(|header| header.e_type.get(Endianness::default()) == elf::ET_DYN)
+}
+
 fn damaged(what: &str) -> Error {
     Error::new(format!("its {what} is damaged"))
 }

@@ -58,7 +58,7 @@ pub fn ask(request: &Request<'_>) -> Result<Answer> {
         return Ok(Answer::Lacks(format!("{tool} is not installed")));
     }
     let cache = request.cache.join("apt");
-    let _lock = tool::lock(&cache)?;
+    let _lock = tool::lock(&cache, request.say)?;
     let mut apt = Apt { request, cache, own_lists: false, preferences: None };
     apt.prepare().context(|| format!("cannot use the cache {}", apt.cache.display()))?;
 

@@ -74,7 +74,7 @@ pub fn ask(request: &Request<'_>) -> Result<Answer> {
         return Ok(Answer::Lacks("micromamba is not installed".into()));
     }
     let cache = request.cache.join("conda");
-    let _lock = tool::lock(&cache)?;
+    let _lock = tool::lock(&cache, request.say)?;
     let name = RULES.alias(Source::Conda, request.name).unwrap_or(request.name);
     (request.say)(&format!("asking conda-forge for {name}"));
     let packages = match download(name, request, &cache)? {

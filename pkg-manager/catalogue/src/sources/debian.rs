@@ -49,7 +49,7 @@ impl Record {
     }
 
     pub fn fits(&self, wanted: Option<&str>) -> bool {
-        offer::fits(self.version(), wanted) || offer::fits(self.get("Version"), wanted)
+        offer::fits(self.version(), wanted)
     }
 
     pub fn source(&self) -> &str {

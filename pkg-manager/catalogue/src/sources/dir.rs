@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use aio_packages::Manifest;
 use aio_sys::{Context, Error, Result, fail};
 use serde::Deserialize;
 
 use crate::bundle::LIBRARY_FOLDER;
 use crate::offer::{self, Answer, Offer, Part, Role};
 use crate::tree::{self, Node, Tree, base_name, follow, parent, place};
-use crate::{PREFIX, Request};
+use crate::{PREFIX, Request, machine};
 
 const DESCRIPTION: &str = "aio-pkg.toml";
-const MANIFEST: &str = "aio-pkg.json";
 const MAX_DESCRIPTION_BYTES: u64 = 1 << 20;
 
 #[derive(Default, Deserialize)]
@@ -101,11 +101,17 @@ fn programs(listed: Programs) -> Result<BTreeMap<String, String>> {
 }
 
 fn list(top: &Path, prefix: &str) -> Result<Tree> {
-    let mut files = Tree::default();
+    let (mut files, is_open) =
+        (Tree::default(), top.metadata().is_ok_and(|found| machine::is_public(&found)));
     for (path, metadata) in tree::walk(top, |path, _| ![DESCRIPTION, ".git"].contains(&path))? {
         let from = top.join(&path);
         let node = match metadata.file_type() {
-            _ if path == MANIFEST => fail!("the name {MANIFEST} is reserved for the package's manifest"),
+            _ if path == Manifest::FILE => fail!("the name {path} is reserved for the package's manifest"),
+            // Under a strict umask the folder is private too, and the mode says nothing.
+            kind if is_open && !kind.is_symlink() && !machine::is_public(&metadata) => {
+                return Err(Error::new(format!("{path} is private, and every sandbox can read a package"))
+                    .with_remedy("move it out of the folder, or run chmod o+r on it"));
+            }
             kind if kind.is_dir() => Node::Folder,
             kind if kind.is_file() => Node::file(from, &metadata),
             kind if kind.is_symlink() => link(&path, tree::read_link(&from)?, top, prefix)?,

@@ -8,7 +8,8 @@ use aio_sys::Result;
 
 use super::debian::{self, Packages, Record};
 use crate::machine;
-use crate::tree::{self, Node, Tree, base_name, place};
+use crate::rules::RULES;
+use crate::tree::{self, Node, Tree, base_name, parent, place};
 
 const STATUS: &str = "/var/lib/dpkg/status";
 const INFO: &str = "/var/lib/dpkg/info";
@@ -58,9 +59,23 @@ pub fn owners<'a>(packages: &'a Packages, paths: &BTreeSet<PathBuf>) -> BTreeMap
 /// A package's files, without the machine's configuration and whatever not everyone may read.
 pub fn files(record: &Record) -> Result<Tree> {
     let mut files = Tree::default();
-    for path in
-        info(record, "list").lines().filter(|path| !path.starts_with("/etc/") && !path.starts_with("/var/"))
+    let list = info(record, "list");
+    let mut paths: BTreeSet<_> = list
+        .lines()
+        .filter(|path| !path.starts_with("/etc/") && !path.starts_with("/var/"))
+        .map(String::from)
+        .collect();
+    let updates_itself =
+        |path: &&str| RULES.self_updating.iter().any(|parent_of| *parent_of == place(parent(path), &[]));
+    for folder in list
+        .lines()
+        .filter(updates_itself)
+        .filter(|path| fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()))
     {
+        let found = tree::walk(Path::new(folder), |_, metadata| machine::is_public(metadata))?;
+        paths.extend(found.iter().map(|(name, _)| format!("{folder}/{name}")));
+    }
+    for path in &paths {
         let node = match fs::symlink_metadata(path) {
             Ok(metadata) if metadata.is_file() && machine::is_public(&metadata) => {
                 Some(Node::file(path.into(), &metadata))

@@ -15,7 +15,6 @@ use crate::{Request, Source};
 pub fn ask(source: Source, request: &Request<'_>) -> Result<Answer> {
     let answer = match (source, offer::check_name(request.name)) {
         (Source::Dir, _) => dir::ask(request)?,
-        (_, Err(_)) if request.sources.contains(&Source::Dir) => Answer::Lacks("not a package name".into()),
         (_, Err(error)) => return Err(error),
         (Source::Host, Ok(())) => host::ask(request)?,
         (Source::Apt, Ok(())) => apt::ask(request)?,

@@ -182,6 +182,12 @@ fn relay(output: io::PipeReader, client: &mut Client) -> Option<String> {
     error
 }
 
+/// apt and micromamba quote their sources' addresses, which can hold a token.
+pub fn conceal(_: Error, wanted: &Requirement) -> Error {
+    Error::new(format!("cannot fetch {wanted}: apt and conda-forge do not have it, or its build failed"))
+        .with_remedy(format!("\"aio-pkg build {}\" on the host says more", wanted.for_shell()))
+}
+
 /// Runs a build for the server, which holds the standard input open. When the server ends in any way,
 /// so does this process group.
 pub fn run_tied(build: impl FnOnce() -> Result<()>) -> Result<()> {

@@ -8,15 +8,17 @@ use aio_archive::{Compression, compress, pack_files, survey};
 use aio_catalogue::{Assembled, Request, Source, assemble};
 use aio_packages::resolve::{Want, resolve};
 use aio_packages::stored::{self, Format};
-use aio_packages::{ARCHITECTURE, Index, Manifest, Package, Requirement, Version};
+use aio_packages::{ARCHITECTURE, Manifest, Package, Requirement, Version};
 use aio_sys::output::print_line;
 use aio_sys::text::{byte_size, escaped};
 use aio_sys::{Context, Error, Result, fail};
 
 use super::Repository;
+use crate::sources::Sources;
 use crate::team::remotes;
 use crate::{parse, say};
 
+const MAX_SHOWN: usize = 8;
 const ANYWHERE: &[Source] = &[Source::Host, Source::Apt, Source::Conda];
 /// What a sandbox may have the host build from: never the host's own files.
 const PUBLIC: &[Source] = &[Source::Apt, Source::Conda];
@@ -61,22 +63,36 @@ pub fn build(repository: &Repository, from: Option<Source>, words: &[String]) ->
     Ok(())
 }
 
-/// Builds whatever `requirements` lack, for a sandbox that is not trusted with more than a name.
-pub fn fetch(repository: &Repository, requirements: &[Requirement]) -> Result<()> {
+/// Builds whatever `requirements` lack, for a sandbox that is not trusted with more than a name. `explain` is
+/// given the errors that may quote the machine's sources.
+pub fn fetch(
+    repository: &Repository,
+    requirements: &[Requirement],
+    explain: impl Fn(Error, &Requirement) -> Error,
+) -> Result<()> {
     let wants: Vec<_> = requirements.iter().cloned().map(Want::asked).collect();
     let mut built = Vec::new();
     loop {
-        let index = Index::load(&repository.shared)?;
-        let offers: Vec<_> = index.native().into_iter().map(|listed| &listed.package).collect();
+        let mut sources = Sources::open()?;
+        let offers: Vec<_> = sources.local.native().into_iter().map(|listed| &listed.package).collect();
         let Err(failure) = resolve(&wants, &offers) else { return Ok(()) };
         let Some(lacking) = failure.lacking.clone().filter(|lacking| !built.contains(lacking)) else {
             fail!("{failure}");
         };
+        sources.ask_teams().map_err(|error| explain(error, &lacking))?;
         // A stranger's package of the same name would win over the user's own in every later sandbox.
-        if offers.iter().any(|known| known.name == lacking.name && *known.source == Source::Dir.to_string()) {
-            fail!("{failure}, and a package that was made from a folder is never fetched in another version");
+        if let Some(own) = sources.available().iter().find(|one| {
+            one.listed.package.name == lacking.name && (!one.listed.fetched || one.team.is_some())
+        }) {
+            let (place, verb) =
+                own.team.map_or(("local".into(), "build"), |team| (team.name.to_string(), "pull"));
+            return Err(Error::new(format!(
+                "{failure}, and the {place} repository's name is never fetched from elsewhere"
+            ))
+            .with_remedy(format!("run \"aio-pkg {verb} {}\" on the host", lacking.for_shell())));
         }
-        make(repository, &Subject::Named(lacking.clone()), PUBLIC)?;
+        make(repository, &Subject::Named(lacking.clone()), PUBLIC)
+            .map_err(|error| explain(error, &lacking))?;
         built.push(lacking);
     }
 }
@@ -98,22 +114,30 @@ fn make(repository: &Repository, subject: &Subject<'_>, sources: &[Source]) -> R
     {
         fail!("cannot build {wanted}: {} has version {}", package.source, package.version);
     }
+    if !package.programs.contains_key(&*package.name) {
+        let names: Vec<_> = package.programs.keys().take(MAX_SHOWN).map(String::as_str).collect();
+        let more = if package.programs.len() > MAX_SHOWN { " and more" } else { "" };
+        let programs = if names.is_empty() { "none".into() } else { names.join(", ") + more };
+        say(&format!("{} is \"{}\", and its programs are: {programs}", package.name, package.summary));
+    }
     write_manifest(package, &tree).context(cannot)?;
     let prepared = stage.prepare(None, |out| {
         let mut out = compress(Compression::Zstd, out).context(|| "cannot compress it")?;
         pack_files(&tree, Some(Manifest::FILE), &mut out)?;
         out.finish().context(|| "cannot write its archive")
     });
-    repository.add(vec![prepared.context(cannot)?])?.iter().try_for_each(|listed| {
-        let (package, path) = (&listed.package, repository.shared.join(listed.archive_path()));
-        let size = byte_size(listed.size);
-        print_line(format_args!(
-            "built {} from {} ({size}): {}",
-            package.title(),
-            package.source,
-            escaped(&path)
-        ))
-    })
+    repository.add(vec![prepared.context(cannot)?.fetched(sources == PUBLIC)])?.iter().try_for_each(
+        |listed| {
+            let (package, path) = (&listed.package, repository.shared.join(listed.archive_path()));
+            let size = byte_size(listed.size);
+            print_line(format_args!(
+                "built {} from {} ({size}): {}",
+                package.title(),
+                package.source,
+                escaped(&path)
+            ))
+        },
+    )
 }
 
 fn describe(assembled: Assembled) -> Result<Package> {

@@ -66,5 +66,8 @@ pub fn prune(repository: &Repository) -> Result<()> {
         0 => String::new(),
         kept => format!(", and kept {kept} that running sandboxes may use"),
     };
-    print_line(format_args!("deleted {}{kept}", count(swept.deleted, "dropped package")))
+    print_line(format_args!(
+        "deleted the cached downloads and {}{kept}",
+        count(swept.deleted, "dropped package")
+    ))
 }

@@ -11,7 +11,7 @@ use aio_sys::paths::if_exists;
 use aio_sys::state::{StagingFolder, StateDir};
 use aio_sys::text::escaped;
 use aio_sys::tree::{list, remove_tree};
-use aio_sys::{Context, Result};
+use aio_sys::{Context, Result, fail};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::retire::Swept;
@@ -42,6 +42,13 @@ pub struct Stage(StagingFolder);
 pub struct Prepared {
     stage: Stage,
     listed: Listed,
+}
+
+impl Prepared {
+    pub fn fetched(mut self, fetched: bool) -> Self {
+        self.listed.fetched = fetched;
+        self
+    }
 }
 
 impl Repository {
@@ -97,6 +104,11 @@ impl Repository {
         self.change(|index| {
             for package @ Prepared { listed, .. } in &packages {
                 self.move_in(package).context(|| format!("cannot store {}", listed.package.title()))?;
+                let same_name = |known: &Listed| known.package.name == listed.package.name;
+                if listed.fetched && index.packages.iter().any(|known| same_name(known) && !known.fetched) {
+                    fail!("the user has added a package {} meanwhile", listed.package.name);
+                }
+                index.packages.retain(|known| listed.fetched || !known.fetched || !same_name(known));
                 index.insert(listed.clone());
             }
             Ok(())
@@ -179,7 +191,13 @@ impl Stage {
             None => archive,
         };
         archive.extract(&self.folder(COPY)?)?;
-        let listed = Listed { package: archive.manifest.package, id: archive.id, archive: digest, size };
+        let listed = Listed {
+            package: archive.manifest.package,
+            id: archive.id,
+            archive: digest,
+            size,
+            fetched: false,
+        };
         Ok(Prepared { stage: self, listed })
     }
 

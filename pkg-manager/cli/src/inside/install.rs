@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use aio_archive::Digest;
-use aio_packages::resolve::{Failure, Reason, Want, resolve};
+use aio_packages::resolve::{Failure, Want, resolve};
 use aio_packages::{Manifest, Mark, Name, PREFIX, Package, Requirement};
 use aio_sys::output::print_line;
 use aio_sys::{Context, Error, Result, fail};
@@ -120,7 +120,14 @@ impl Job<'_> {
             }
             sources.unreachable.iter().for_each(|error| failure.note(error));
             let Some(lacking) = failure.lacking.clone().filter(|_| door::client::is_open()) else {
-                return Err(failure.with_host_command());
+                let from_team = failure.lacking.as_ref().filter(|_| !sources.unreachable.is_empty());
+                let remedy = from_team.map(|lacking| {
+                    format!(
+                        "run \"aio-pkg pull {0}\" or \"aio-pkg build {0}\" on the host",
+                        lacking.for_shell()
+                    )
+                });
+                return Err(remedy.into_iter().fold(failure.with_host_command(), Error::with_remedy));
             };
             if requested.contains(&lacking) {
                 fail!("{failure}");
@@ -142,10 +149,7 @@ impl Job<'_> {
             .collect();
         // An earlier want has the first choice.
         staying.sort_by_key(|(name, _)| !self.order.upgraded.contains(*name));
-        let staying = staying.into_iter().map(|(name, found)| Want {
-            requirement: found.mark.pin.clone().unwrap_or_else(|| name.clone().into()),
-            reason: Reason::Installed,
-        });
+        let staying = staying.into_iter().map(|(name, found)| Want::installed(name, &found.mark));
         self.order.asked.iter().cloned().map(Want::asked).chain(staying).collect()
     }
 
@@ -207,6 +211,7 @@ impl Job<'_> {
             let transaction = Transaction::begin(self.prefix)?;
             for offer in &new {
                 self.stage(&transaction, sources, *offer)
+                    .and_then(|()| transaction.reserve_links(offer.package()))
                     .context(|| format!("cannot install {}", offer.package().title()))?;
             }
             marks.iter().try_for_each(|(name, mark)| transaction.mark(name, mark))?;

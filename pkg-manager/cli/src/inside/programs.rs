@@ -49,6 +49,13 @@ pub fn reconcile(prefix: &Prefix<'_>, changed: &[&Name], gone: &BTreeSet<Name>) 
     Ok(())
 }
 
+pub fn make_folders(prefix: &Prefix<'_>) -> Result<()> {
+    FOLDERS.into_iter().try_for_each(|path| match prefix.target.root.ensure_dir(Path::new(path)) {
+        Err(errno) if is_closed(errno) => Ok(()),
+        made => made.map(drop).context(|| format!("cannot make {path}")),
+    })
+}
+
 /// The programs of `package` whose name is in neither folder.
 pub fn unlinked<'a>(prefix: &Prefix<'_>, package: &'a Package) -> Vec<&'a String> {
     let exists = |folder: &str, name: &str| {

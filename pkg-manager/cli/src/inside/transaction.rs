@@ -2,7 +2,7 @@
 //!
 //! Everything is first put into `.staging`, and renaming that to `.commit` is the point of no return.
 //! Each entry in it is one step that can be repeated, so the next command finishes after a kill. No step
-//! of a removal holds data, so it works on a full disk.
+//! of a removal holds data, so it works on a full tmpfs, as a sandbox's root is.
 //!
 //! | Entry          | Step                                                                    |
 //! |----------------|-------------------------------------------------------------------------|
@@ -12,6 +12,7 @@
 //! | `NAME@mark`    | make this its mark, or delete the mark if this is empty                 |
 //! | `NAME@link`    | link its programs                                                       |
 
+use std::cell::Cell;
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, Write};
@@ -19,7 +20,7 @@ use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use aio_archive::Digest;
-use aio_packages::{Mark, Name, PREFIX, stored};
+use aio_packages::{Mark, Name, PREFIX, Package, stored};
 use aio_sys::paths::if_exists;
 use aio_sys::tree::{list, open_dir, remove_tree};
 use aio_sys::{Context, Errno, Result};
@@ -38,12 +39,17 @@ const COMMIT: &str = ".commit";
 pub struct Transaction<'a> {
     prefix: &'a Prefix<'a>,
     staging: OwnedFd,
+    reserved: Cell<usize>,
 }
 
 impl<'a> Transaction<'a> {
     pub fn begin(prefix: &'a Prefix<'a>) -> Result<Self> {
         fs::mkdirat(&prefix.folder, STAGING, Mode::from(0o755)).map_err(cannot_write)?;
-        Ok(Self { prefix, staging: open_dir(&prefix.folder, STAGING).map_err(cannot_write)? })
+        Ok(Self {
+            prefix,
+            staging: open_dir(&prefix.folder, STAGING).map_err(cannot_write)?,
+            reserved: Cell::new(0),
+        })
     }
 
     pub fn put_link(&self, name: &Name, copy: &Path) -> Result<()> {
@@ -63,6 +69,16 @@ impl<'a> Transaction<'a> {
             fs::symlinkat(identity, &self.staging, format!("{name}@swap")).map_err(cannot_write)?;
         }
         self.create(&format!("{name}@link")).map(drop)
+    }
+
+    /// Takes the room that the links to its programs will need, so that a full disk shows before the commit.
+    pub fn reserve_links(&self, package: &Package) -> Result<()> {
+        programs::make_folders(self.prefix)?;
+        for (_, target) in package.installed_programs().flat_map(|program| [program.clone(), program]) {
+            let number = self.reserved.replace(self.reserved.get() + 1);
+            fs::symlinkat(target, &self.staging, format!(".room-{number}")).map_err(cannot_write)?;
+        }
+        Ok(())
     }
 
     pub fn remove(&self, name: &Name) -> Result<()> {
@@ -104,6 +120,10 @@ impl<'a> Transaction<'a> {
 
     /// Where programs have the same name, a package of `order` comes before later ones.
     pub fn commit(self, order: &[&Name]) -> Result<()> {
+        let mut reserved = (0..self.reserved.get()).map(|number| format!(".room-{number}"));
+        reserved
+            .try_for_each(|name| fs::unlinkat(&self.staging, name, AtFlags::empty()))
+            .map_err(cannot_write)?;
         fs::renameat(&self.prefix.folder, STAGING, &self.prefix.folder, COMMIT).map_err(cannot_write)?;
         (self.prefix.finish(&self.staging, order, false))
             .map_err(|error| error.with_remedy("the next aio-pkg command finishes the change"))

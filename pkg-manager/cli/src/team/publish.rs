@@ -11,10 +11,12 @@ use aio_packages::resolve::{Want, resolve};
 use aio_packages::{Index, Listed, Requirement, lock, stored};
 use aio_sys::output::print_line;
 use aio_sys::paths::if_exists;
+use aio_sys::state::{StateDir, replace_file};
 use aio_sys::text::{count, escaped};
 use aio_sys::tree::{list, remove_tree};
 use aio_sys::{Context, Error, Result, fail};
 use rustix::fs::CWD;
+use serde::{Deserialize, Serialize};
 
 use super::client::authentic;
 use super::keys::{self, Signer, is_within, signature_file};
@@ -90,13 +92,22 @@ fn update(args: &Publish, signer: &Signer, local: &Path, added: &[&Listed]) -> R
         }
         None => Default::default(),
     };
+    let mut published = Published::of(folder, &signer.public)?;
+    if old.serial > 0 && old.serial < published.serial {
+        let (found, last) = (old.serial, published.serial);
+        return Err(Error::new(format!(
+            "its index has serial {found}, and {last} was published there, so it was rolled back"
+        ))
+        .with_remedy(format!("restore it, or delete its {} to start afresh", Index::FILE)));
+    }
     let mut index = old.clone();
     for unwanted in &args.withdraw {
         if index.packages.extract_if(.., |listed| unwanted.is_met_by(&listed.package)).count() == 0 {
             fail!("it has no package {unwanted}");
         }
     }
-    let Some((serial, expiry)) = old.serial.checked_add(1).zip(SystemTime::now().checked_add(args.expires))
+    let Some((serial, expiry)) =
+        old.serial.max(published.serial).checked_add(1).zip(SystemTime::now().checked_add(args.expires))
     else {
         fail!("its serial or its expiry is too large");
     };
@@ -104,7 +115,7 @@ fn update(args: &Publish, signer: &Signer, local: &Path, added: &[&Listed]) -> R
     index.set_expiry(expiry)?;
     for listed in added {
         copy_archive(local, folder, listed).context(|| listed.package.title())?;
-        index.insert((*listed).clone());
+        index.insert(Listed { fetched: false, ..(*listed).clone() });
     }
     let bytes = stored::to_bytes(&index);
     Index::parse(&bytes).context(|| "its index would be invalid")?;
@@ -114,6 +125,8 @@ fn update(args: &Publish, signer: &Signer, local: &Path, added: &[&Listed]) -> R
             file.write_all(content).context(|| format!("cannot write {name}"))
         })?;
     }
+    published.serial = serial;
+    published.save()?;
     // A client that has just read the old index still finds all that it names.
     let archives = old.packages.iter().chain(&index.packages).map(Listed::archive_folder);
     let needed = archives.chain([name, old_signature].map(PathBuf::from)).collect();
@@ -121,6 +134,28 @@ fn update(args: &Publish, signer: &Signer, local: &Path, added: &[&Listed]) -> R
         say(error);
     }
     Ok(index)
+}
+
+/// The last serial that this machine gave a folder. Signing an older index again would make clients accept it.
+#[derive(Default, Serialize, Deserialize)]
+struct Published {
+    format: stored::Format,
+    serial: u64,
+    #[serde(skip)]
+    path: PathBuf,
+}
+
+impl Published {
+    fn of(folder: &Path, key: &str) -> Result<Self> {
+        let real = folder.canonicalize().context(|| "cannot find it")?;
+        let name = Digest::of(&[key.as_bytes(), real.as_os_str().as_encoded_bytes()].concat()).hex();
+        let path = StateDir::find()?.create("packages/published")?.join(name);
+        Ok(Self { path: path.clone(), ..stored::load(&path, stored::parse)? })
+    }
+
+    fn save(&self) -> Result<()> {
+        replace_file(&self.path, &stored::to_bytes(self))
+    }
 }
 
 fn copy_archive(local: &Path, folder: &Path, listed: &Listed) -> Result<()> {

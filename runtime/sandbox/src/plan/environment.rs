@@ -6,11 +6,9 @@ use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use aio_profiles::{EnvVar, Image, matches};
+use aio_profiles::{DEFAULT_PATH, EnvVar, Image, matches};
 
 use super::{Inputs, Session};
-
-const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
 pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path, search_path: &[PathBuf]) -> Vec<OsString> {
     let policy = inputs.policy;

@@ -27,13 +27,14 @@ pub use workspace::{Part, Workspace};
 
 use crate::caller::Caller;
 use crate::identity::Identity;
-use crate::image::Image;
+use crate::image::{Files, Image};
 use crate::packages::Packages;
 use crate::paths::normalize;
 use crate::private::PrivatePaths;
 
 const HOSTNAME: &str = "sandbox";
 const HOME_FOLDERS: [&str; 2] = [".cache", ".config"];
+const LOWEST_PORT: &str = "net/ipv4/ip_unprivileged_port_start";
 const OOM_SCORE_ADJ: i16 = 500;
 
 /// Everything that a plan is made from.
@@ -53,6 +54,8 @@ pub struct Inputs<'a> {
     /// Empty for the image's own, or else a shell.
     pub command: &'a [OsString],
     pub always_survey: bool,
+    /// What the command changes in the root is kept, so it should see as little as possible that is generated.
+    pub saves_layer: bool,
     /// The plan is for reading: it writes no cache, and shows no value that `--env NAME` passes on.
     pub for_display: bool,
 }
@@ -106,6 +109,7 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         return Err(error.with_remedy("drop one of the two; a nested user namespace needs only --seccomp"));
     }
     let env = environment::resolve(inputs, &session, &cwd, &tree.search_path);
+    let warnings = std::mem::take(&mut tree.warnings);
     let mut filesystem = tree.into_steps();
     if policy.read_only {
         filesystem.push(Step::Seal("/".into()));
@@ -125,11 +129,15 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
     // The rlimit is per user, so it cannot hold a sandbox that has several.
     let several_users =
         policy.has_capability(Capability::SETUID) && identity.maps.written_by != MapWriter::Itself;
+    let is_stored_image_apart = policy.net == Network::None
+        && inputs.image.is_some_and(|image| matches!(image.files, Files::Layers { .. }));
     let filters = filter::resolve(inputs, writable_share)?;
     let plan = Plan {
         namespaces,
         ids: Some(identity.maps.clone()),
         hostname: Some(HOSTNAME.into()),
+        // Images expect it of their engine, as their servers listen on port 80.
+        sysctls: Vec::from_iter(is_stored_image_apart.then(|| (LOWEST_PORT.into(), "0".into()))),
         filesystem,
         limits: Limits {
             memory_bytes: policy.memory.map(|size| size.0),
@@ -147,6 +155,7 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
             cwd,
             uid: identity.uid,
             gid: identity.gid,
+            groups: identity.groups.clone(),
             max_tasks: tasks,
             oom_score_adj: Some(OOM_SCORE_ADJ),
             confinement: Confinement {
@@ -162,7 +171,7 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         },
         ..Plan::default()
     };
-    Ok((plan, filters.warnings))
+    Ok((plan, [warnings, filters.warnings].concat()))
 }
 
 /// The entrypoint and then the command, as container engines put them together.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use aio_launch::plan::{Entry, Source};
 use aio_packages::{MOUNT, PREFIX, SOCKET};
+use aio_sys::text::escaped;
 use aio_sys::{Result, fail};
 
 use super::tree::{Tree, mount};
@@ -44,14 +45,24 @@ pub fn entries(
         let is_replaced =
             tree.inputs.policy.tmpfs.iter().any(|tmpfs| Path::new(LOCAL_BIN).starts_with(&tmpfs.path));
         match local_bin.as_ref().filter(|_| !is_replaced && !tree.is_covered(Path::new(LOCAL_BIN))) {
-            Some(folder) => entries.push(Entry::link(folder.join("aio-pkg"), PROGRAM)),
-            None => tree.search_path.extend(Path::new(PROGRAM).parent().map(Into::into)),
+            // It may cover the host's, which can be of another release, and never an image's.
+            Some(folder) if tree.inputs.image.is_none() || is_free(&folder.join("aio-pkg")) => {
+                entries.push(Entry::link(folder.join("aio-pkg"), PROGRAM));
+            }
+            _ => tree.search_path.extend(Path::new(PROGRAM).parent().map(Into::into)),
         }
     }
     for package in &packages.linked {
         let Some(prefix) = &prefix else { fail!("--with: the image's {PREFIX} cannot be a folder") };
         entries.push(Entry::link(prefix.join(&package.name), &package.copy));
         entries.extend(package.mark.iter().map(|(path, content)| Entry::file(prefix.join(path), content)));
+        let is_taken =
+            |(name, _): &&(String, _)| local_bin.as_ref().is_some_and(|folder| !is_free(&folder.join(name)));
+        if let Some((name, target)) = package.programs.iter().find(is_taken) {
+            let (name, target) = (escaped(name), escaped(target));
+            tree.warnings
+                .push(format!("--with: {LOCAL_BIN}/{name} is taken and stays; the package's is {target}"));
+        }
         for (name, target) in &package.programs {
             let places = [&local_bin, &bin].into_iter().flatten().map(|folder| folder.join(name));
             entries.extend(places.filter(|place| is_free(place)).map(|place| Entry::link(place, target)));

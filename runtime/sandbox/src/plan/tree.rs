@@ -25,6 +25,7 @@ pub struct Tree<'a> {
     pub has_writable_share: bool,
     /// Folders that `PATH` must have.
     pub search_path: Vec<PathBuf>,
+    pub warnings: Vec<String>,
     /// Each group's depth, and its steps.
     groups: Vec<(usize, Vec<Step>)>,
 }
@@ -70,6 +71,7 @@ impl<'a> Tree<'a> {
             state_paths,
             has_writable_share: false,
             search_path: Vec::new(),
+            warnings: Vec::new(),
             groups: Vec::new(),
         }
     }

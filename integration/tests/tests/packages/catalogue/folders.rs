@@ -30,7 +30,7 @@ fn programs_find_their_libraries_and_plug_ins(w: &World) {
     .shows("app 0 from dir");
     w.inside(&format!("{BARE} --with app"), "app; absolute; script; head -1 /usr/local/bin/script")
         .prints("42\n42\nscript\n#!/bin/sh");
-    w.host("aio-pkg build ../app").fails().says("needs libdeep.so, which is missing from this machine");
+    w.host("aio-pkg build ../app").fails().says("needs libdeep.so, which is missing from the folder");
 }
 
 #[apply(user_only)]
@@ -47,10 +47,12 @@ fn a_description_names_the_package_and_its_programs(w: &World) {
 fn a_bad_folder_is_refused_by_its_cause(w: &World) {
     for (change, cause) in [
         (r#"printf '\nnmae = "x"' > aio-pkg.toml"#, "line 2: unknown field `nmae`"),
-        (r#"echo 'name = "../x"' > aio-pkg.toml"#, "is not a package name"),
-        (r#"echo 'version = "1 2"' > aio-pkg.toml"#, "is not a package version"),
+        (r#"echo 'name = "../x"' > aio-pkg.toml"#, "is not a valid name"),
+        (r#"echo 'version = "1 2"' > aio-pkg.toml"#, "is not a valid version"),
         (r#"echo 'programs = ["../x"]' > aio-pkg.toml"#, "outside the folder"),
-        (r#"echo 'programs = ["bin/gone"]' > aio-pkg.toml"#, "not an executable file"),
+        (r#"echo 'programs = ["bin/gone"]' > aio-pkg.toml"#, "has no file bin/gone"),
+        (r#"echo 'programs = ["bin/true"]' > aio-pkg.toml; chmod -x bin/true"#, "chmod +x"),
+        ("install -m 600 /dev/null .env", ".env is private"),
         ("mkfifo aio-pkg.toml", "not a regular file"),
         ("mkfifo bin/pipe", "bin/pipe is not a file"),
         ("touch aio-pkg.json", "is reserved"),
@@ -64,4 +66,25 @@ fn a_bad_folder_is_refused_by_its_cause(w: &World) {
             format!("cd $(mktemp -dp $SCRATCH); install -D /bin/true app/bin/true; cd app; {change}");
         w.host(&format!("{script}; aio-pkg build .")).refused(1, cause);
     }
+}
+
+#[apply(user_only)]
+fn a_program_cannot_name_a_private_file_as_its_library(w: &World) {
+    w.host(
+        "mkdir -p $SCRATCH/{private,app/bin}; cd $SCRATCH; echo 'int secret;' | cc -shared -fPIC -xc - -o private/libsecret.so
+        echo 'int main(void) {}' | cc -xc - -o app/bin/app -Wl,--no-as-needed -Lprivate -lsecret -Wl,-rpath,$PWD/private",
+    )
+    .ok();
+    w.host("aio-pkg build ../app").ok();
+    w.host("chmod 700 ../private; aio-pkg build ../app").fails().says("libsecret.so");
+}
+
+#[apply(user_only)]
+fn a_module_that_was_compiled_from_an_older_source_is_left_out(w: &World) {
+    w.host(
+        "mkdir ../app; cd ../app; echo 'V = 1' | tee edited.py > same.py; touch -d 2020-01-01 *.py
+        python3 -m compileall -q .; echo 'V = 2' > edited.py; aio-pkg build .",
+    )
+    .ok();
+    w.inside("--with app", "ls /usr/local/aio-pkgs/app/__pycache__ | cut -d. -f1").prints("same");
 }
