@@ -180,7 +180,7 @@ impl<'a> Writer<'a> {
         let Entry { kind, size, mode, owner, mtime, mut xattrs, segments, .. } = entry;
         xattrs.retain(|(name, _)| name != owner::ATTRIBUTE);
         if self.is_layer && !self.cursor.keeps_owners && owner != (0, 0) {
-            xattrs.insert(0, (owner::ATTRIBUTE.into(), owner::encode(owner)));
+            xattrs.push((owner::ATTRIBUTE.into(), owner::encode(owner)));
         }
         let (parent, name) =
             path.parent().zip(path.file_name()).ok_or_else(|| invalid("the top must be a folder"))?;

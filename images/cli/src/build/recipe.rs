@@ -150,6 +150,9 @@ impl Recipe {
             for (at, step) in written.step.into_iter().enumerate() {
                 steps.push(step.check(written.workdir.as_deref()).context(|| format!("step {}", at + 1))?);
             }
+            if steps.is_empty() && written.base.is_none() {
+                fail!("it has no base, packages or step");
+            }
             let env = written.env.map(Variables::into_list).unwrap_or_default();
             if let Some(bad) = env.iter().find(|text| text.find('=').is_none_or(|at| at == 0)) {
                 fail!("env: expected NAME=VALUE, not \"{bad}\"");

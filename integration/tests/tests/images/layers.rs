@@ -10,8 +10,12 @@ use crate::fixtures::Layout;
 fn describe(w: &World, image: &str) -> Vec<String> {
     let flags =
         format!("--profile build --workspace none --image {image} -v ~/.local/bin/describe:/describe");
-    let mut lines: Vec<_> =
-        w.host(&format!("aio-run {flags} -- /describe /t")).text().lines().map(String::from).collect();
+    let mut lines: Vec<_> = w
+        .host(&format!("aio-run {flags} -- /describe /t"))
+        .text()
+        .lines()
+        .map(with_sorted_attributes)
+        .collect();
     lines.sort();
     let mut first = HashMap::new();
     let rename = |line: &String| match line.rsplit_once(" #") {
@@ -21,6 +25,13 @@ fn describe(w: &World, image: &str) -> Vec<String> {
         None => line.clone(),
     };
     lines.iter().map(rename).collect()
+}
+
+fn with_sorted_attributes(line: &str) -> String {
+    let (mut attributes, others): (Vec<_>, Vec<_>) =
+        line.split(' ').partition(|word| word.starts_with("user."));
+    attributes.sort_unstable();
+    [&others[..3], &attributes, &others[3..]].concat().join(" ")
 }
 
 /// Returns what both show, or `None` if umoci refuses the layers.
