@@ -49,6 +49,7 @@ lint:
 FUZZ_SECONDS := 60
 fuzz: build
 	@integration/setup.sh fuzz
+	@$(ALLOW)
 	integration/fuzz/run.sh "$(BIN)" $(FUZZ_SECONDS)
 
 # SUITES names some of the suites, and BENCH_FLAGS goes to aio-bench. It measures installed copies, as it does of

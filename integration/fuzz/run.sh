@@ -33,6 +33,11 @@ cp state/packages/repository/{index.json,unpacked/*/aio-pkg.json} state/images/b
 printf '%s' "example.com:5000/a/b:c@sha256:$(printf '0%.0s' {1..64})" >../manifests/reference
 printf '%s' 'jq>=1:1.6-2,<2' >../manifests/requirement
 
+# In a sandbox, so that an input that escapes harms nothing. The corpus comes back on standard output.
+# shellcheck disable=SC2016 # The sandbox's shell expands these.
+fuzz='cp -r "/fuzz/$1" /tmp; cd /tmp
+  "/fuzz/$2/debug/$1" -max_total_time="$3" -max_len=16384 -artifact_prefix="$1/failed-" "$1" >&2
+  status=$?; tar -c "$1"; exit $status'
 for target in extractor manifests; do
-  "$out/$host/debug/$target" -max_total_time="$2" -max_len=16384 -artifact_prefix="$out/$target-" "$out/$target"
+  "$bin/aio-run" --workspace none -v "$out:/fuzz" -- sh -c "$fuzz" sh "$target" "$host" "$2" | tar -x -C "$out"
 done
