@@ -9,7 +9,8 @@ use std::{fmt, fs};
 use aio_archive::{Digest, Item, ItemKind, survey};
 use aio_packages::{Manifest, stored};
 use aio_sys::text::escaped;
-use aio_sys::{Context, Result, Root};
+use aio_sys::{Context, Result};
+use rustix::fs::{Mode, OFlags};
 use serde::Serialize;
 
 #[derive(Serialize)]
@@ -89,8 +90,9 @@ pub fn differences(manifest: &Manifest, id: Digest, found: &[Item]) -> Vec<Diffe
 
 /// Compares an unpacked package with the manifest in it, which must have the digest `id` if that is known.
 pub fn inspect(folder: &Path, id: Option<Digest>) -> Result<Vec<Difference>> {
-    let bytes = (Root::open(folder).map_err(Into::into))
-        .and_then(|folder| folder.read(Path::new(Manifest::FILE), stored::MAX_BYTES))
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let bytes = (rustix::fs::open(folder.join(Manifest::FILE), flags, Mode::empty()).map_err(Into::into))
+        .and_then(|file| stored::read_within(stored::regular(file.into())?, stored::MAX_BYTES))
         .context(|| "cannot read its manifest")?;
     let manifest = Manifest::parse(&bytes).context(|| "its manifest is invalid")?;
     let found = survey(folder)?;

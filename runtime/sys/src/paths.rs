@@ -12,7 +12,7 @@ pub fn real(path: &Path) -> io::Result<(PathBuf, Stat)> {
     // Most paths hold no link, which one call shows.
     match openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS) {
         Ok(_) => Ok((normalize(path), found)),
-        Err(Errno::LOOP) => Ok((fs::canonicalize(path)?, found)),
+        Err(Errno::LOOP | Errno::NOSYS) => Ok((fs::canonicalize(path)?, found)),
         Err(errno) => Err(errno.into()),
     }
 }

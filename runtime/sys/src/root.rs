@@ -18,16 +18,28 @@ type Result<T, E = Errno> = std::result::Result<T, E>;
 /// `openat2` gives up on `..` when any rename or mount on the machine races with it.
 const MAX_RETRIES: u32 = 1024;
 
-pub struct Root(OwnedFd);
+pub struct Root {
+    folder: OwnedFd,
+    /// It is this process's own, which no path can leave.
+    is_own: bool,
+}
 
 impl Root {
     /// Opens the folder at `path`, which is trusted.
     pub fn open(path: &Path) -> Result<Self> {
-        fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map(Self)
+        fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty()).map(Self::from)
+    }
+
+    /// This process's own root, for a program in a sandbox whose filter may refuse `openat2`.
+    pub fn own() -> Result<Self> {
+        Self::open(Path::new("/")).map(|root| Self { is_own: true, ..root })
     }
 
     /// Opens `path`, following links as a process confined to this root would.
     pub fn resolve(&self, path: &Path, flags: OFlags) -> Result<OwnedFd> {
+        if self.is_own {
+            return fs::open(Path::new("/").join(path), flags | OFlags::CLOEXEC, Mode::empty());
+        }
         self.open_with(path, flags, ResolveFlags::NO_MAGICLINKS)
     }
 
@@ -40,7 +52,7 @@ impl Root {
         let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
         let (flags, resolve) = (flags | OFlags::CLOEXEC, resolve | ResolveFlags::IN_ROOT);
         (0..MAX_RETRIES)
-            .map(|_| fs::openat2(&self.0, path, flags, Mode::empty(), resolve))
+            .map(|_| fs::openat2(&self.folder, path, flags, Mode::empty(), resolve))
             .find(|opened| !matches!(opened, Err(Errno::AGAIN)))
             .unwrap_or(Err(Errno::AGAIN))
     }
@@ -51,7 +63,7 @@ impl Root {
             fs::statx(fd, "", AtFlags::EMPTY_PATH, StatxFlags::INO | StatxFlags::MNT_ID)
                 .map(|found| (found.stx_mnt_id, found.stx_ino))
         };
-        Ok(place(&self.0)? == place(found)?)
+        Ok(place(&self.folder)? == place(found)?)
     }
 
     /// Reads a regular file of at most `limit` bytes. A FIFO or a device is refused without being opened.
@@ -139,12 +151,12 @@ impl Root {
 
 impl From<OwnedFd> for Root {
     fn from(folder: OwnedFd) -> Self {
-        Self(folder)
+        Self { folder, is_own: false }
     }
 }
 
 impl AsFd for Root {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.folder.as_fd()
     }
 }

@@ -25,6 +25,16 @@ fn any_user_installs_in_any_image_with_no_capability(w: &World) {
 }
 
 #[apply(both)]
+fn every_command_works_under_the_filter_of_a_writable_share(w: &World) {
+    prepare(w);
+    let script = "{ aio-pkg install app=1; aio-pkg install --copy app=1; aio-pkg upgrade app=2; aio-pkg verify; aio-pkg info app
+        aio-pkg search; aio-pkg repo list; } >&2; app; aio-pkg remove app >&2; ls -A /usr/local/aio-pkgs";
+    for image in IMAGES {
+        w.inside(&format!("--image {image} --workspace write"), script).prints("app 2");
+    }
+}
+
+#[apply(both)]
 fn aio_pkg_is_found_whatever_the_path_and_the_images_links(w: &World) {
     prepare(w);
     let script = "aio-pkg install app >&2; app";

@@ -27,7 +27,8 @@ impl Target {
     pub fn find(folder: Option<PathBuf>) -> Result<Option<Self>> {
         let is_own = folder.is_none();
         let Some(folder) = folder.or_else(|| in_sandbox().then(|| "/".into())) else { return Ok(None) };
-        let root = Root::open(&folder).context(|| format!("cannot use {} as the root", escaped(&folder)))?;
+        let root = if is_own { Root::own() } else { Root::open(&folder) };
+        let root = root.context(|| format!("cannot use {} as the root", escaped(&folder)))?;
         Ok(Some(Self { root, is_own }))
     }
 
