@@ -45,6 +45,8 @@ lint:
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	git ls-files -z .ci/run '*.sh' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
+	git ls-files -z '*.py' | xargs -0 flake8 --max-line-length 120
+	git ls-files -z '*.py' ':!integration/tests' | xargs -0 mypy --strict --cache-dir /dev/null
 
 FUZZ_SECONDS := 60
 fuzz: build

@@ -112,6 +112,8 @@ registry) unpack "$2" docker-registry ;;
 lint)
   "$0" build
   program shellcheck shellcheck
+  program flake8 flake8
+  program mypy mypy
   if ! { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1; then rustup component add clippy rustfmt; fi
   ;;
 bench)

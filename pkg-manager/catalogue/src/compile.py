@@ -1,8 +1,10 @@
 # Writes the cache's tag and then each module of /sources, compiled, as a length followed by the bytes.
-import importlib.util, marshal, sys
+import importlib.util
+import marshal
+import sys
 
 
-def send(record):
+def send(record: bytes) -> None:
     sys.stdout.buffer.write(len(record).to_bytes(4, "little") + record)
 
 
@@ -15,4 +17,5 @@ for path in open("/sources", encoding="utf-8", newline="").read().split("\0"):
         send(b"")
     else:
         unchecked = (1).to_bytes(4, "little")
-        send(importlib.util.MAGIC_NUMBER + unchecked + importlib.util.source_hash(source) + marshal.dumps(code))
+        source_hash = bytes(importlib.util.source_hash(source))
+        send(importlib.util.MAGIC_NUMBER + unchecked + source_hash + marshal.dumps(code))

@@ -19,7 +19,7 @@ for number, layer in enumerate(sys.stdin.read().split("\n-\n")):
     with tarfile.open(f"{number}.tar", "w", format=tarfile.PAX_FORMAT) as archive:
         for at, line in enumerate(layer.splitlines()):
             words = line.split()
-            kind, path, mode, owner, target = words + ["755", "0", ""][len(words) - 2 :]
+            kind, path, mode, owner, target = words + ["755", "0", ""][len(words) - 2:]
             entry = tarfile.TarInfo(path)
             entry.type, entry.mode, entry.linkname = KINDS[kind], int(mode, 8), target
             entry.uid = entry.gid = int(owner)

@@ -1,7 +1,14 @@
 #!/usr/bin/env python3
 """forge FILE [CODE]: writes the package evil 1 without aio-pkg, after CODE has changed its manifest or entries."""
 
-import hashlib, io, json, os, platform, subprocess, sys, tarfile
+import hashlib
+import io
+import json
+import os
+import platform
+import subprocess
+import sys
+import tarfile
 
 
 def describe(content, executable=False):
