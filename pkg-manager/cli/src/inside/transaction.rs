@@ -138,6 +138,9 @@ impl Drop for Transaction<'_> {
 
 impl Prefix<'_> {
     pub(super) fn recover(&self) -> Result<()> {
+        // A sandbox's pid 1 moves a folder aside and back before its rename, and goes on if the caller is killed.
+        // It serves one rename at a time, so this one, of nothing, waits until all is in its place.
+        let _ = fs::renameat(&self.folder, ".nothing", &self.folder, ".nothing");
         // On a read-only root, even removing what is not there fails.
         let clear = |name| match fs::statat(&self.folder, name, AtFlags::SYMLINK_NOFOLLOW) {
             Ok(_) => remove_tree(&self.folder, name).context(|| format!("cannot clear {PREFIX}/{name}")),
