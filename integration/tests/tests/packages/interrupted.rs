@@ -156,3 +156,15 @@ fn running_out_of_files_at_any_step_installs_nothing(w: &World) {
     };
     assert!((10..60).find(works_with).is_some_and(|files| files > 10));
 }
+
+#[apply(both)]
+fn recovery_waits_for_the_rename_that_pid_1_prepares_for_a_killed_command(w: &World) {
+    packages(w, &["lib 1"]);
+    w.busybox_image();
+    // strace holds pid 1 up while it has the staging folder aside.
+    let slowed =
+        "strace -f -qq -o /dev/null -e trace=renameat2 -e inject=renameat2:delay_exit=2000000:when=1";
+    let script = "aio-pkg install lib & until test -e /usr/local/aio-pkgs/.aio-rename-0; do :; done
+        kill -9 $!; wait; aio-pkg verify; ls -A /usr/local/aio-pkgs";
+    w.host(&format!("{slowed} aio-run --image $IMAGE -- sh -c '{script}'")).prints("");
+}
