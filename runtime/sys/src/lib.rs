@@ -7,6 +7,7 @@
 pub mod attributes;
 mod background;
 pub mod bpf;
+pub mod descendants;
 pub mod entry;
 mod error;
 pub mod follow;

@@ -17,6 +17,11 @@ impl Stat {
         Ok(Self(String::from_utf8_lossy(rest).into()))
     }
 
+    /// The letter that `ps` shows, such as `R` for running.
+    pub fn state(&self) -> char {
+        self.0.trim_start().chars().next().unwrap_or('X')
+    }
+
     /// Fields are numbered as in proc_pid_stat(5), from 3 on.
     pub fn field(&self, number: usize) -> io::Result<u64> {
         let parsed = self.0.split_whitespace().nth(number - 3).and_then(|text| text.parse().ok());
