@@ -60,7 +60,7 @@ impl Table {
     pub fn descendants(&self, pid: Pid) -> Vec<&Process> {
         // A pid that was reused during the scan can make a process its own ancestor.
         let mut seen = HashSet::from([pid]);
-        let (mut found, mut parent, mut next) = (Vec::new(), Some(pid), 0);
+        let (mut found, mut parent, mut next) = (Vec::<&Process>::new(), Some(pid), 0);
         while let Some(pid) = parent {
             found.extend(self.children(pid).filter(|child| seen.insert(child.pid)));
             parent = found.get(next).map(|process| process.pid);
