@@ -141,8 +141,21 @@ pub fn as_owner<T: Serialize + DeserializeOwned>(
         Err(error) if !caller.is_root && matches!(error.errno(), Some(Errno::ACCESS | Errno::PERM)) => {}
         done => return done,
     }
-    let maps = |uses_range| unprivileged_maps(caller, (caller.uid, caller.gid), uses_range);
-    in_namespace(&maps(true), &mut work).or_else(|_| in_namespace(&maps(false), &mut work))?
+    let own = unprivileged_maps(caller, (caller.uid, caller.gid), false);
+    let Some((uids, gids)) = subordinate_ranges(caller) else { return in_namespace(&own, work)? };
+    let all = IdMaps {
+        uids: with_whole_range(caller.uid, uids),
+        gids: with_whole_range(caller.gid, gids),
+        written_by: MapWriter::Helpers,
+    };
+    in_namespace(&all, &mut work).or_else(|_| in_namespace(&own, &mut work))?
+}
+
+/// Also maps the subordinate id whose place `own` takes, which a sandbox with another user inside can use.
+fn with_whole_range(own: u32, (start, count): (u32, u32)) -> Vec<IdRange> {
+    let displaced =
+        (own < count.min(RANGE)).then(|| IdRange { inside: RANGE, outside: start + own, count: 1 });
+    around(own, Some(own), (start, count)).into_iter().chain(displaced).collect()
 }
 
 /// Runs `work` in a child that has these maps. The outer error means that it did not start.
@@ -181,6 +194,14 @@ mod tests {
         assert_eq!(
             lookup(&around(70000, None, (500_000, RANGE)), ids),
             [Some(500_000), Some(501_000), None, Some(565_535)]
+        );
+    }
+
+    #[test]
+    fn the_owners_map_leaves_out_no_subordinate_id() {
+        assert_eq!(
+            lookup(&with_whole_range(1000, (500_000, RANGE)), [999, 1000, 1001, RANGE]),
+            [500_999, 1000, 501_001, 501_000].map(Some)
         );
     }
 
