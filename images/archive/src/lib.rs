@@ -23,6 +23,7 @@ pub use digest::{Digest, Hashing};
 pub use entries::{Entries, Entry, EntryKind};
 pub use extract::{Unpacked, extract_files, extract_layer};
 pub use listing::{Item, ItemKind, survey};
+pub use metadata::{Metadata, clear_xattrs, read_xattrs};
 pub use pack::{LayerOptions, pack_copy, pack_files, pack_layer};
 pub use stack::{Found, Stack};
 

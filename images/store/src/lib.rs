@@ -83,6 +83,11 @@ impl Store {
         Ok(Descriptor { media_type: oci::layer_type(kind).into(), ..layer.clone() })
     }
 
+    /// A hard link to this file keeps the image stored.
+    pub fn record(&self, image: &Image) -> PathBuf {
+        self.file("records", &image.digest)
+    }
+
     pub fn blob(&self, digest: &Digest) -> PathBuf {
         self.file("blobs", digest)
     }

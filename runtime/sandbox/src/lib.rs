@@ -9,7 +9,9 @@ mod image;
 mod layer;
 mod packages;
 mod paths;
+pub mod pause;
 pub mod pending;
+pub mod pins;
 mod plan;
 mod private;
 pub mod project;
@@ -18,6 +20,7 @@ mod refusal;
 pub mod review;
 pub mod run;
 mod scratch;
+pub mod snapshot;
 mod supervisor;
 pub mod trust;
 

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use aio_launch::Plan;
 use aio_launch::plan::{HostPath, MountIds, Source, Step, Upper};
@@ -57,7 +57,11 @@ impl<'a> Scratch<'a> {
         self.path.join("0/upper")
     }
 
-    fn create(caller: &'a Caller) -> Result<Self> {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn create(caller: &'a Caller) -> Result<Self> {
         let (own, leftovers) = claim_new_folder(&caller.state.create(FOLDER)?)?;
         let adopt = |(path, _lock)| Self { caller, path, _lock };
         leftovers.into_iter().map(adopt).for_each(drop);

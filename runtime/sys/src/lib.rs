@@ -26,6 +26,7 @@ pub mod stat;
 pub mod state;
 pub mod terminal;
 pub mod text;
+pub mod trace;
 pub mod tree;
 
 pub use background::Background;

@@ -41,6 +41,11 @@ impl StateDir {
         ))
     }
 
+    /// `path` is absolute, and holds no link.
+    pub fn at(path: PathBuf) -> Self {
+        Self(path)
+    }
+
     pub fn path(&self) -> &Path {
         &self.0
     }

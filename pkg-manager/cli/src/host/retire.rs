@@ -2,11 +2,13 @@
 //!
 //! Every sandbox holds a shared lock on the file `lease`. When something leaves the index, that file
 //! becomes retired lease number n, and later sandboxes, which cannot see what left, lock a new one.
-//! What was retired at n is deleted when nobody holds any retired lease up to n.
+//! What was retired at n is deleted when nobody holds any retired lease up to n. A named sandbox, which may be
+//! stopped, holds its lease by a hard link.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use aio_packages::stored::{self, Format};
@@ -106,7 +108,7 @@ impl Locked<'_> {
         for number in self.numbers()? {
             let path = self.leases().join(number.to_string());
             let lease = File::open(&path)?;
-            if lock::attempt(&lease)? {
+            if lock::attempt(&lease)? && lease.metadata()?.nlink() == 1 {
                 fs::remove_file(path)?;
             } else {
                 oldest.get_or_insert(number);

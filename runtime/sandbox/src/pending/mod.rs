@@ -12,7 +12,7 @@ mod copy;
 pub(crate) mod files;
 pub(crate) mod git_file;
 pub(crate) mod host;
-mod layer;
+pub(crate) mod layer;
 mod open;
 mod outset;
 pub(crate) mod part;

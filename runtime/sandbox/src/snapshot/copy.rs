@@ -1,0 +1,72 @@
+//! Copying one file's content and attributes.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::{AsFd, BorrowedFd};
+
+use aio_archive::{Metadata, clear_xattrs, read_xattrs};
+use rustix::fs::{self, AtFlags, Gid, SeekFrom, Stat, Uid, XattrFlags};
+use rustix::io::Errno;
+
+use super::manifest::ORIGIN;
+use crate::paths::kind;
+use crate::pending::files::{is_dir, permissions, times};
+
+/// The first `size` bytes. Holes stay holes.
+pub fn content(from: &File, mut to: &File, size: u64) -> io::Result<()> {
+    if size == 0 || fs::ioctl_ficlone(to, from).is_ok() {
+        return Ok(());
+    }
+    let mut done = 0;
+    while done < size {
+        let data = fs::seek(from, SeekFrom::Data(done));
+        let (start, end) = match data.and_then(|start| Ok((start, fs::seek(from, SeekFrom::Hole(start))?))) {
+            Err(Errno::NXIO) => break,
+            range => range?,
+        };
+        fs::seek(from, SeekFrom::Start(start))?;
+        fs::seek(to, SeekFrom::Start(start))?;
+        let copied = io::copy(&mut from.take(end.min(size).saturating_sub(start)), &mut to)?;
+        if copied == 0 {
+            break;
+        }
+        done = start + copied;
+    }
+    if done < size { to.set_len(size) } else { Ok(()) }
+}
+
+/// For a new file or folder, once it is filled.
+pub fn attributes(from: BorrowedFd<'_>, stat: &Stat, to: BorrowedFd<'_>) -> io::Result<()> {
+    let xattrs = read_xattrs(from)?;
+    // Its value is a handle into a mount that the copy will not be part of.
+    if is_dir(stat) || xattrs.iter().any(|(name, _)| name == ORIGIN.as_bytes()) {
+        fs::fsetxattr(to, ORIGIN, b"", XattrFlags::empty())?;
+    }
+    give_away(to, OsStr::new(""), stat)?;
+    Metadata { xattrs, ..Metadata::of(stat) }.apply(to, false)
+}
+
+/// For a folder that has all of `from`'s attributes but the extended ones.
+pub fn extended_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
+    clear_xattrs(to)?;
+    Metadata { xattrs: read_xattrs(from)?, ..Metadata::of(&fs::fstat(from)?) }.apply(to, false)
+}
+
+/// For a new link or FIFO, which cannot be opened.
+pub fn attributes_at(folder: impl AsFd, name: &OsStr, stat: &Stat) -> io::Result<()> {
+    give_away(folder.as_fd(), name, stat)?;
+    if !kind(stat).is_symlink() {
+        fs::chmodat(&folder, name, permissions(stat), AtFlags::empty())?;
+    }
+    Ok(fs::utimensat(&folder, name, &times(stat), AtFlags::SYMLINK_NOFOLLOW)?)
+}
+
+fn give_away(folder: BorrowedFd<'_>, name: &OsStr, like: &Stat) -> io::Result<()> {
+    let (uid, gid) = (Uid::from_raw(like.st_uid), Gid::from_raw(like.st_gid));
+    match fs::chownat(folder, name, Some(uid), Some(gid), AtFlags::SYMLINK_NOFOLLOW | AtFlags::EMPTY_PATH) {
+        // An id that this user namespace lacks, such as one of the caller's other groups.
+        Err(Errno::INVAL) => Ok(()),
+        given => Ok(given?),
+    }
+}
