@@ -80,12 +80,18 @@ impl Profile {
         }
     }
 
-    /// Loads a built-in profile, or else the file of that name.
-    pub fn load(name: &Path, cwd: &Path, home: &Path) -> Result<Self> {
+    /// The text of the file called `name`, unless that stands for a built-in profile.
+    pub fn read(name: &Path) -> Result<Option<String>> {
         let is_word = name.extension().is_none() && name.parent() == Some(Path::new(""));
-        match Self::built_in(&name.to_string_lossy()) {
-            Err(_) if !is_word || name.exists() => Self::from_file(&read_text(name)?, &cwd.join(name), home),
-            built_in => built_in,
+        let is_built_in = BUILT_IN.iter().any(|(known, _)| name == Path::new(known));
+        (!is_built_in && (!is_word || name.exists())).then(|| read_text(name)).transpose()
+    }
+
+    /// The profile called `name`, given what [`read`](Self::read) found.
+    pub fn load(name: &Path, text: Option<&str>, cwd: &Path, home: &Path) -> Result<Self> {
+        match text {
+            Some(text) => Self::from_file(text, &cwd.join(name), home),
+            None => Self::built_in(&name.to_string_lossy()),
         }
     }
 

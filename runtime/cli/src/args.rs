@@ -12,6 +12,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
+use crate::named::args::{ExecArgs, LogsArgs, SnapshotArgs, StartArgs, StopArgs};
+
 /// Run a command in a sandbox. Changes to the project are kept for review.
 #[derive(Parser)]
 #[command(name = "aio-run", version, args_conflicts_with_subcommands = true, args_override_self = true)]
@@ -29,21 +31,44 @@ pub struct Args {
 
 #[derive(Subcommand)]
 pub enum Action {
+    /// Start a sandbox that stays, or resume one
+    #[command(args_override_self = true)]
+    Start(Box<StartArgs>),
+    /// Run a command in a sandbox that was started
+    #[command(args_override_self = true)]
+    Exec(ExecArgs),
+    /// End the processes of sandboxes, and keep their files
+    Stop(StopArgs),
+    /// Show what a sandbox's own command and its background processes have written
+    Logs(LogsArgs),
+    /// Save a sandbox's files under a tag, or without one list the tags
+    Snapshot(SnapshotArgs),
+    /// Put a sandbox's files back to a snapshot, and restart it
+    Restore { name: String, tag: String },
+    /// Start a new sandbox from a snapshot, which is taken now if no tag is given
+    Fork {
+        #[arg(value_name = "NAME[@TAG]")]
+        origin: String,
+        new_name: String,
+    },
+    /// Be the supervisor of a sandbox
+    #[command(hide = true)]
+    Supervise { name: String },
     /// Show the pending changes as a patch
     Diff(DiffArgs),
     /// Write pending changes to the project
     Apply(ApplyArgs),
     /// Drop pending changes
     Discard(Target),
-    /// List the sets of pending changes of all projects
+    /// List the sandboxes, and the pending changes of all projects
     List {
         /// Print JSON
         #[arg(long)]
         json: bool,
     },
-    /// Remove sets of pending changes
+    /// Remove sandboxes, snapshots or sets of pending changes
     Remove {
-        /// Names from "aio-run list" [default: this project's]
+        /// Names from "aio-run list", or NAME@TAG [default: the changes of this project's runs]
         name: Vec<String>,
         /// Even if they have changes that were not applied
         #[arg(short, long)]
@@ -67,7 +92,7 @@ pub enum Action {
 
 #[derive(clap::Args)]
 pub struct Target {
-    /// Which set of changes [default: this project's]
+    /// Which sandbox or set of changes [default: this project's]
     pub name: Option<String>,
     /// Only this file or folder (repeatable)
     #[arg(long)]
@@ -197,7 +222,7 @@ pub struct RunArgs {
 }
 
 /// A parser for a value that need not be UTF-8.
-fn bytes<T: Clone + Send + Sync + 'static>(
+pub fn bytes<T: Clone + Send + Sync + 'static>(
     parse: fn(&OsStr) -> Result<T, String>,
 ) -> impl TypedValueParser<Value = T> {
     OsStringValueParser::new().try_map(move |text| parse(&text))
@@ -217,6 +242,7 @@ impl RunArgs {
         let parser = Args::command();
         let action = parser
             .get_subcommands()
+            .filter(|action| !action.is_hide_set())
             .map(clap::Command::get_name)
             .find(|action| strsim::damerau_levenshtein(action, word) <= 1);
         match action {
@@ -265,12 +291,15 @@ impl RunArgs {
 /// `None` once help or the version has been printed.
 pub fn parse() -> Result<Option<Args>> {
     // The usual call has no flags, and building the parser is a measurable part of a launch.
-    let mut words = std::env::args_os().skip(1);
-    if words.next().is_some_and(|first| first == "--") {
-        return Ok(Some(Args {
-            action: None,
-            run: RunArgs { command: words.collect(), ..RunArgs::default() },
-        }));
+    let mut words: Vec<_> = std::env::args_os().skip(1).collect();
+    let plain = |action, command| Ok(Some(Args { action, run: RunArgs { command, ..RunArgs::default() } }));
+    match words.iter().take(3).map(|word| word.to_str()).collect::<Vec<_>>()[..] {
+        [Some("--"), ..] => return plain(None, words.split_off(1)),
+        [Some("exec"), Some(name), Some("--")] if !name.starts_with('-') => {
+            let args = ExecArgs { name: name.into(), command: words.split_off(3), ..ExecArgs::default() };
+            return plain(Some(Action::Exec(args)), Vec::new());
+        }
+        _ => {}
     }
     match Args::try_parse() {
         Ok(args) => Ok(Some(args)),

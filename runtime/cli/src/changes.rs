@@ -5,9 +5,10 @@ use std::io::{self, BufWriter, IsTerminal, Seek, Write};
 use std::path::PathBuf;
 
 use aio_sandbox::caller::Caller;
+use aio_sandbox::named::{GRACE, Locked, Sandbox};
 use aio_sandbox::pending::{ChangeSet, Clash};
 use aio_sandbox::review::apply::{Applied, Options, Remark};
-use aio_sandbox::review::{choose, discard_all, review, ways_out};
+use aio_sandbox::review::{Selection, choose, discard_all, review, ways_out};
 use aio_sandbox::shell_word;
 use aio_sys::text::count;
 use aio_sys::text::escaped;
@@ -39,13 +40,24 @@ pub fn say_clashes(clashes: &[Clash]) {
     }
 }
 
+/// The set that `target` means. A sandbox's comes from `pause`, and with that sandbox's lock.
+fn take<'a>(
+    caller: &'a Caller,
+    target: &Target,
+    pause: impl FnOnce(&Locked<'a>) -> Result<ChangeSet>,
+) -> Result<(ChangeSet, Option<Locked<'a>>)> {
+    let set = choose(caller, target.name.as_deref())?;
+    let lock = set.is_of_sandbox().then(|| Sandbox::named(caller, &set.name)?.lock()).transpose()?;
+    Ok((lock.as_ref().map_or(Ok(set), pause)?, lock))
+}
+
 pub fn diff(caller: &Caller, args: &DiffArgs) -> Result<u8> {
     let is_terminal = io::stdout().is_terminal();
     let colour = match args.color {
         ColorChoice::Auto => is_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty()),
         choice => choice == ColorChoice::Always,
     };
-    let set = choose(caller, args.target.name.as_deref())?;
+    let (set, lock) = take(caller, &args.target, Locked::pause)?;
     // A pager may keep the output waiting for hours, and the set must not stay locked meanwhile.
     let spool = File::from(memfd_create("diff", MemfdFlags::CLOEXEC).context(|| "cannot hold the output")?);
     let shown = review(caller, &set, |review| {
@@ -66,6 +78,8 @@ pub fn diff(caller: &Caller, args: &DiffArgs) -> Result<u8> {
             .filter(|item| item.change.conflict.is_some() && item.change.place.ignored.is_none())
             .count())
     })?;
+    let name = set.name.clone();
+    drop((set, lock));
     print(|out| (&spool).rewind().and_then(|()| io::copy(&mut &spool, out)).map(drop))?;
     if let (Some(conflicts @ 1..), false) = (shown, is_terminal || args.json || args.stat) {
         say(format_args!(
@@ -75,7 +89,7 @@ pub fn diff(caller: &Caller, args: &DiffArgs) -> Result<u8> {
     }
     if shown.is_none() {
         nothing_at(&args.target.path)?;
-        args.json.then(|| print_json(&aio_sandbox::review::Summary::empty(&set.name))).transpose()?;
+        args.json.then(|| print_json(&aio_sandbox::review::Summary::empty(&name))).transpose()?;
     }
     Ok(0)
 }
@@ -86,17 +100,19 @@ fn nothing_at(paths: &[PathBuf]) -> Result<()> {
 }
 
 pub fn apply(caller: &Caller, args: &ApplyArgs) -> Result<u8> {
-    let set = choose(caller, args.target.name.as_deref())?;
+    let (set, lock) = take(caller, &args.target, Locked::pause_firmly)?;
     let options = Options { paths: &args.target.path, force: args.force, all: args.all };
     let applied =
         review(caller, &set, |review| review.apply(&options).inspect(|_| say_clashes(review.clashes)))?;
     let applied = applied.map_or_else(|| nothing_at(options.paths).map(|()| Applied::default()), Ok)?;
-    tell(&applied, &set, args.target.name.is_some())?;
+    let name = args.target.name.clone();
+    drop((set, lock));
+    tell(&applied, name)?;
     Ok(if applied.conflicts.is_empty() { 0 } else { CONFLICT })
 }
 
-fn tell(applied: &Applied, set: &ChangeSet, was_named: bool) -> Result<()> {
-    let name = if was_named { format!(" {}", set.name) } else { String::new() };
+fn tell(applied: &Applied, set: Option<String>) -> Result<()> {
+    let name = set.as_ref().map(|name| format!(" {name}")).unwrap_or_default();
     let path_of =
         |remarks: &[Remark]| if let [only] = remarks { shell_word(&only.path) } else { "PATH".into() };
     let Applied { files, git_files, ignored, held, conflicts, altered } = applied;
@@ -105,10 +121,7 @@ fn tell(applied: &Applied, set: &ChangeSet, was_named: bool) -> Result<()> {
         .for_each(|Remark { path, text }| say(format_args!("conflict: {}: {text}", escaped(path))));
     if !conflicts.is_empty() {
         let outcome = if files + git_files == 0 { "nothing was applied" } else { "the rest was applied" };
-        let ways = ways_out(
-            conflicts.iter().map(|conflict| conflict.path.as_path()),
-            was_named.then_some(&set.name),
-        );
+        let ways = ways_out(conflicts.iter().map(|conflict| conflict.path.as_path()), set.as_ref());
         say(format_args!("{outcome}; {ways}"));
     }
     print(|out| {
@@ -139,13 +152,23 @@ fn tell(applied: &Applied, set: &ChangeSet, was_named: bool) -> Result<()> {
 }
 
 pub fn discard(caller: &Caller, target: &Target) -> Result<u8> {
-    let set = choose(caller, target.name.as_deref())?;
-    if target.path.is_empty() {
-        return discard_all(caller, &set).map(|()| 0);
+    let (set, lock) = take(caller, target, |sandbox| Ok(sandbox.changes()))?;
+    // A slip in a path should cost no restart.
+    if lock.is_some() && !target.path.is_empty() {
+        review(caller, &set, |review| Selection::new(review, &target.path).map(drop))?;
     }
-    match review(caller, &set, |review| review.discard(&target.path))? {
+    let was_running = lock.as_ref().map_or(Ok(false), |sandbox| sandbox.stop(GRACE))?;
+    let discarded = discard_in(caller, &set, &target.path);
+    let restarted = lock.filter(|_| was_running).map_or(Ok(()), |sandbox| crate::named::restart(&sandbox));
+    discarded.and(restarted).map(|()| 0)
+}
+
+fn discard_in(caller: &Caller, set: &ChangeSet, paths: &[PathBuf]) -> Result<()> {
+    if paths.is_empty() {
+        return discard_all(caller, set);
+    }
+    match review(caller, set, |review| review.discard(paths))? {
         Some(files) => print_line(format_args!("Discarded {}.", count(files, "file"))),
-        None => nothing_at(&target.path),
+        None => nothing_at(paths),
     }
-    .map(|()| 0)
 }

@@ -4,6 +4,7 @@
 
 mod args;
 mod changes;
+mod named;
 mod output;
 mod report;
 mod run;
@@ -49,6 +50,14 @@ fn dispatch(Args { action, run }: Args) -> Result<u8> {
     let caller = Caller::detect()?;
     match action {
         None => run::run(&caller, run),
+        Some(Action::Start(args)) => named::start(&caller, &args),
+        Some(Action::Exec(args)) => named::exec(&caller, &args),
+        Some(Action::Stop(args)) => named::stop(&caller, &args),
+        Some(Action::Logs(args)) => named::logs(&caller, &args),
+        Some(Action::Snapshot(args)) => named::snapshot(&caller, &args),
+        Some(Action::Restore { name, tag }) => named::restore(&caller, &name, &tag),
+        Some(Action::Fork { origin, new_name }) => named::fork(&caller, &origin, &new_name),
+        Some(Action::Supervise { name }) => named::supervise(&caller, &name),
         Some(Action::Diff(args)) => changes::diff(&caller, &args),
         Some(Action::Discard(target)) => changes::discard(&caller, &target),
         Some(Action::Apply(args)) => changes::apply(&caller, &args),

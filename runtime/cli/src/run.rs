@@ -1,7 +1,7 @@
 //! Running a command: layering the policy, and telling the user how it went.
 
 use aio_launch::Status;
-use aio_profiles::{Policy, Profile, WorkspaceMode};
+use aio_profiles::{Policy, Profile, Size, Timeout, WorkspaceMode};
 use aio_sandbox::caller::Caller;
 use aio_sandbox::project::Project;
 use aio_sandbox::run::{Finished, Run, Streams};
@@ -19,13 +19,12 @@ const TIMED_OUT: u8 = 124;
 pub fn run(caller: &Caller, args: RunArgs) -> Result<u8> {
     let found = Project::find(caller);
     let root = found.as_ref().ok().map(|project| project.root.as_path());
-    let report = args
-        .report
-        .as_deref()
-        .filter(|_| !args.dry_run)
-        .map(|path| Report::create(path, root))
-        .transpose()?;
-    let finished = start(caller, &args, found);
+    let report = args.report.as_deref().filter(|_| !args.dry_run).map(|path| Report::create(path, root));
+    conclude(report.transpose()?, start(caller, &args, found))
+}
+
+/// Writes the report, and returns the exit status.
+pub fn conclude(report: Option<Report>, finished: Result<Option<Finished>>) -> Result<u8> {
     let status = match &finished {
         Ok(finished) => finished.as_ref().map_or(0, status_of),
         Err(error) => crate::status_of(error),
@@ -37,29 +36,15 @@ pub fn run(caller: &Caller, args: RunArgs) -> Result<u8> {
 
 /// `None` for a dry run.
 fn start(caller: &Caller, args: &RunArgs, found: Result<Project>) -> Result<Option<Finished>> {
-    let policy = layer_policy(caller, args, found.as_ref().ok())?;
+    let profile = args.profile.as_deref().map(Profile::read).transpose()?.flatten();
+    let own = read_project_profile(caller, &found)?;
+    let policy =
+        layer_policy(caller, args, profile.as_deref(), |policy| apply_own(caller, args, own, policy))?;
     if args.fresh && policy.workspace == Some(WorkspaceMode::Write) {
         return Err(Error::new("--fresh keeps changes apart, and --workspace write puts them on the host")
             .with_remedy("use one of them"));
     }
-    let project = match (found, policy.workspace) {
-        (_, Some(WorkspaceMode::None)) => None,
-        (Ok(project), _) => Some(project),
-        (Err(why), _) if args.settings().workspace.is_some() => {
-            return Err(why.with_remedy("go to a project's folder, or use --workspace none"));
-        }
-        (Err(why), _) => {
-            say(why.with_remedy("the command runs without one"));
-            None
-        }
-    };
-    if let Some(repository) = project.as_ref().and_then(|project| project.foreign_repository.as_ref()) {
-        let word = aio_sandbox::shell_word(repository);
-        say(format_args!(
-            "{} is not shared, as it does not name this work tree as its own; --mount {word} shares it",
-            escaped(repository)
-        ));
-    }
+    let project = choose_project(args, &policy, found)?;
     let layer = args.save_layer.as_deref().filter(|_| !args.dry_run).map(|path| {
         let created = create_file(path, project.as_ref().map(|project| project.root.as_path()));
         created.context(|| format!("cannot write the layer to {}", escaped(path)))
@@ -80,19 +65,60 @@ fn start(caller: &Caller, args: &RunArgs, found: Result<Project>) -> Result<Opti
         return print_json(&run.plan()?).map(|()| None);
     }
     let finished = run.execute(Streams::inherit(caller.is_root)?).map_err(|error| args.explain(error))?;
-    tell(&finished, &policy, args.fresh);
+    tell(&finished, (policy.timeout, policy.memory), args.fresh);
     Ok(Some(finished))
 }
 
-/// The default profile, `--profile`, the project's `aio.toml`, and the flags, each over those before it.
-fn layer_policy(caller: &Caller, args: &RunArgs, project: Option<&Project>) -> Result<Policy> {
-    let mut policy = Policy::new()?;
-    let chosen =
-        args.profile.as_deref().map(|name| Profile::load(name, &caller.cwd, &caller.home)).transpose()?;
-    chosen.map_or(Ok(()), |profile| policy.apply(profile))?;
-    if let Some(own) = project.map(|project| ProjectProfile::read(project, caller)).transpose()?.flatten() {
-        own.apply(&mut policy, caller, args.profile.is_none())?.inspect(|notice| say(notice));
+pub fn choose_project(args: &RunArgs, policy: &Policy, found: Result<Project>) -> Result<Option<Project>> {
+    let project = match (found, policy.workspace) {
+        (_, Some(WorkspaceMode::None)) => None,
+        (Ok(project), _) => Some(project),
+        (Err(why), _) if args.settings().workspace.is_some() => {
+            return Err(why.with_remedy("go to a project's folder, or use --workspace none"));
+        }
+        (Err(why), _) => {
+            say(why.with_remedy("the command runs without one"));
+            None
+        }
+    };
+    if let Some(repository) = project.as_ref().and_then(|project| project.foreign_repository.as_ref()) {
+        let word = aio_sandbox::shell_word(repository);
+        say(format_args!(
+            "{} is not shared, as it does not name this work tree as its own; --mount {word} shares it",
+            escaped(repository)
+        ));
     }
+    Ok(project)
+}
+
+pub fn read_project_profile(caller: &Caller, found: &Result<Project>) -> Result<Option<ProjectProfile>> {
+    found.as_ref().map_or(Ok(None), |project| ProjectProfile::read(project, caller))
+}
+
+pub fn apply_own(
+    caller: &Caller,
+    args: &RunArgs,
+    own: Option<ProjectProfile>,
+    policy: &mut Policy,
+) -> Result<()> {
+    let notice = own.map(|own| own.apply(policy, caller, args.profile.is_none())).transpose()?;
+    notice.flatten().inspect(|notice| say(notice));
+    Ok(())
+}
+
+/// The default profile, `--profile`, the project's `aio.toml`, and the flags, each over those before it.
+///
+/// `profile` is the text of `--profile FILE`, and `add_own` applies the project's.
+pub fn layer_policy(
+    caller: &Caller,
+    args: &RunArgs,
+    profile: Option<&str>,
+    add_own: impl FnOnce(&mut Policy) -> Result<()>,
+) -> Result<Policy> {
+    let mut policy = Policy::new()?;
+    let chosen = args.profile.as_deref().map(|name| Profile::load(name, profile, &caller.cwd, &caller.home));
+    chosen.transpose()?.map_or(Ok(()), |profile| policy.apply(profile))?;
+    add_own(&mut policy)?;
     let mut flags = args.settings();
     flags.anchor(&caller.cwd, &caller.home);
     policy.apply(flags).map(|()| policy)
@@ -106,12 +132,12 @@ fn status_of(finished: &Finished) -> u8 {
     }
 }
 
-fn tell(finished: &Finished, policy: &Policy, fresh: bool) {
-    if let (true, Some(limit)) = (finished.outcome.timed_out, policy.timeout) {
-        say(format_args!("timed out after {limit} (--timeout), and every process was killed"));
+pub fn tell(finished: &Finished, (timeout, memory): (Option<Timeout>, Option<Size>), fresh: bool) {
+    if let (true, Some(limit)) = (finished.outcome.timed_out, timeout) {
+        say(format_args!("timed out after {limit} (--timeout), and every process of the command was killed"));
     }
     if let Some(kills @ 1..) = finished.usage.oom_kills {
-        let limit = policy.memory.map_or_else(
+        let limit = memory.map_or_else(
             || "the machine has no more".into(),
             |limit| format!("the limit is {limit} (--memory)"),
         );

@@ -3,15 +3,32 @@
 use std::io::{self, IsTerminal};
 
 use aio_sandbox::caller::Caller;
+use aio_sandbox::named::{Sandbox, Summary};
 use aio_sandbox::pending::ChangeSet;
 use aio_sandbox::review::choose;
 use aio_sandbox::review::inventory::{self, Listing};
+use aio_sandbox::snapshot::Tag;
 use aio_sys::text::escaped;
 use aio_sys::text::{byte_size, count};
-use aio_sys::{Context, Result};
+use aio_sys::{Context, Error, Result};
+use serde::Serialize;
 
 use crate::args::PruneArgs;
 use crate::output::{print, print_json, print_line};
+
+#[derive(Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum Entry<'a> {
+    Sandbox(&'a Summary),
+    Changes(&'a Listing),
+}
+
+/// What `remove` can be given.
+enum Removable<'a> {
+    Sandbox(Sandbox<'a>),
+    Snapshot(Sandbox<'a>, Tag),
+    Changes(ChangeSet),
+}
 
 fn listings(caller: &Caller) -> Result<Vec<(ChangeSet, Listing)>> {
     let sets = ChangeSet::all(caller)?.into_iter();
@@ -22,9 +39,15 @@ fn listings(caller: &Caller) -> Result<Vec<(ChangeSet, Listing)>> {
 pub fn list(caller: &Caller, json: bool) -> Result<u8> {
     let listings: Vec<_> =
         listings(caller)?.into_iter().map(|(_, listing)| listing).filter(Listing::has_content).collect();
+    let sandboxes = Summary::of_all(caller)?;
     if json {
-        return print_json(&listings).map(|()| 0);
+        let sandboxes = sandboxes.iter().map(Entry::Sandbox);
+        return print_json(&Vec::from_iter(sandboxes.chain(listings.iter().map(Entry::Changes)))).map(|()| 0);
     }
+    print(|out| {
+        crate::named::table::write(out, &sandboxes)?;
+        if sandboxes.is_empty() || listings.is_empty() { Ok(()) } else { writeln!(out) }
+    })?;
     let Some(width) = listings.iter().map(|listing| listing.name.len()).max() else { return Ok(0) };
     print(|out| {
         writeln!(out, "{:width$}  {:>7}  {:>7}  {:>10}  PROJECT", "NAME", "FILES", "IGNORED", "SIZE")?;
@@ -57,9 +80,29 @@ pub fn list(caller: &Caller, json: bool) -> Result<u8> {
 }
 
 pub fn remove(caller: &Caller, names: &[String], force: bool) -> Result<u8> {
+    let find = |name: Option<&str>| {
+        if let Some((name, tag)) = name.and_then(|name| name.split_once('@')) {
+            return Ok(Removable::Snapshot(Sandbox::find(caller, name)?, tag.parse()?));
+        }
+        match choose(caller, name)? {
+            set if !set.is_of_sandbox() => Ok(Removable::Changes(set)),
+            set if name.is_some() => Sandbox::named(caller, &set.name).map(Removable::Sandbox),
+            set => Err(Error::new(format!(
+                "this project's pending changes are those of the sandbox {}",
+                set.name
+            ))
+            .with_remedy("name it to remove it, or drop only them with \"aio-run discard\"")),
+        }
+    };
     let names = names.iter().map(|name| Some(name.as_str())).chain(names.is_empty().then_some(None));
-    let sets = names.map(|name| choose(caller, name)).collect::<Result<Vec<_>>>()?;
-    sets.iter().try_for_each(|set| inventory::remove(caller, set, force)).map(|()| 0)
+    for found in names.map(find).collect::<Result<Vec<_>>>()? {
+        match found {
+            Removable::Sandbox(sandbox) => sandbox.lock()?.remove(force),
+            Removable::Snapshot(sandbox, tag) => sandbox.lock()?.shelf().remove(&tag),
+            Removable::Changes(set) => inventory::remove(caller, &set, force),
+        }?;
+    }
+    Ok(0)
 }
 
 pub fn prune(caller: &Caller, args: &PruneArgs) -> Result<u8> {

@@ -23,13 +23,23 @@ pub enum Request {
     /// The ids are mapped and the id-mapped mounts are ready. Sent only when the caller maps the ids.
     Mapped,
     /// Deliver a signal to the command, or to the whole foreground job.
-    Signal { number: i32, whole_job: bool },
+    Signal {
+        number: i32,
+        whole_job: bool,
+    },
     /// What the last report asked for is done. It carries the descriptor, if that was for one.
     Done,
     /// Execute the command.
     Start,
     /// The caller is leaving. It carries a listening socket, whose first connection takes the caller's place.
     Park,
+    /// To a resident pid 1. It carries a channel, on which a job will be given.
+    Serve,
+    /// To a resident pid 1: ask every process to end, and end after them.
+    Stop,
+    /// It carries a file that holds the job. One `Stream` follows for each that is not the terminal.
+    Run,
+    Stream,
 }
 
 /// From the sandbox.
@@ -50,17 +60,27 @@ pub enum Report {
     /// It has taken this connection as the word to start. The socket closes when the command is executed.
     Starting,
     Event(Event),
+    /// An overlay of a resident sandbox. It carries the overlay's settings, and `Folder` follows.
+    View {
+        #[serde(with = "exact")]
+        target: PathBuf,
+        read_only: bool,
+    },
+    /// It carries the top of the last `View`.
+    Folder,
+    /// It carries the master of a job's terminal, whose modes the caller sets.
+    Terminal,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Event {
     /// The command was stopped by this signal.
     Stopped(i32),
-    /// The command has ended, and so has every other process but pid 1.
+    /// The command has ended. Unless it was a job, so has every other process but pid 1.
     Ended(Outcome),
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Outcome {
     pub status: Status,
     pub timed_out: bool,
@@ -74,7 +94,7 @@ pub enum Status {
 }
 
 /// The traces that the sandbox's restrictions left.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Findings {
     /// The numbers of the system calls that the listener refused.
     pub refused_calls: Vec<u32>,
@@ -84,7 +104,7 @@ pub struct Findings {
     #[serde(with = "exact::list")]
     pub full: Vec<PathBuf>,
     pub tasks_started: u64,
-    /// The processes that outlived the command and were killed.
+    /// The processes that outlived the command and were killed. Of a job's, which stay, only whether there are any.
     pub processes_left: u64,
 }
 
@@ -106,6 +126,12 @@ pub fn pair() -> Result<(CallerEnd, SandboxEnd)> {
 impl<S, R> From<OwnedFd> for Channel<S, R> {
     fn from(socket: OwnedFd) -> Self {
         Self { socket, messages: PhantomData }
+    }
+}
+
+impl<S, R> From<Channel<S, R>> for OwnedFd {
+    fn from(channel: Channel<S, R>) -> Self {
+        channel.socket
     }
 }
 

@@ -32,6 +32,15 @@ pub fn set_stream(number: usize, fd: BorrowedFd<'_>) -> Result<()> {
     .context(|| "cannot connect a standard stream")
 }
 
+/// Makes `cwd` the working directory. It follows no link of `/proc`, since one to a descriptor could lead out
+/// of the root.
+pub fn enter(root: &Root, cwd: &Path) -> Result<()> {
+    root.resolve(cwd, OFlags::PATH | OFlags::DIRECTORY)
+        .and_then(rustix::process::fchdir)
+        .context(|| format!("cannot enter {}", escaped(cwd)))
+        .map_err(|error| error.with_kind(Kind::NoWorkingDirectory))
+}
+
 /// A command that has been found, with all that starting it takes.
 pub struct Program {
     name: OsString,

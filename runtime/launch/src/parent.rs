@@ -16,6 +16,7 @@ use crate::plan::{MapWriter, Plan};
 use crate::procfs::Procfs;
 use crate::setup::Setup;
 use crate::terminal::Terminal;
+use crate::view::View;
 use crate::{attributes, gate, spawn};
 
 /// What a launch takes besides the plan.
@@ -67,6 +68,8 @@ pub struct Running {
     cgroup: Option<Cgroup>,
     /// The master of the sandbox's terminal.
     pub terminal: Option<OwnedFd>,
+    /// A resident sandbox's overlays of the host's folders, each after those that it is made of.
+    pub views: Vec<View>,
 }
 
 /// Starts the sandbox that `plan` describes. The calling process must have one thread.
@@ -93,7 +96,7 @@ pub fn launch(plan: &Plan, handles: &Handles<'_>) -> Result<Running> {
     };
     drop(theirs);
     let channel = ours.expect("only the child closes its copy");
-    let mut running = Running { init, reaped: false, channel, cgroup, terminal: None };
+    let mut running = Running { init, reaped: false, channel, cgroup, terminal: None, views: Vec::new() };
 
     handles.attend(Moment::Spawned(&running.init))?;
     if handles.entrance.is_some_and(Entrance::needs_adoption) {
@@ -119,6 +122,10 @@ impl Running {
                 }
                 Some((Report::Failed(error), _)) => return Err(error),
                 Some((Report::NeedsSource(step), _)) => Some(mounts::open_for(plan, step, pid)?),
+                Some((Report::View { target, read_only }, Some(settings))) => {
+                    self.views.push(View::receive(&self.channel, target, read_only, settings)?);
+                    continue;
+                }
                 Some((Report::Mounted, _)) => handles.attend(Moment::Mounted(pid)).map(|()| None)?,
                 Some((Report::Listening, Some(listener))) => {
                     handles.attend(Moment::Listening(pid, listener.as_fd())).map(|()| None)?
@@ -198,9 +205,25 @@ impl Running {
         self.channel.send(&Request::Signal { number, whole_job }, None)
     }
 
+    /// Has a resident sandbox take a job from the other end of `channel`.
+    pub fn serve(&self, channel: BorrowedFd<'_>) -> Result<()> {
+        self.channel.send(&Request::Serve, Some(channel))
+    }
+
+    /// Sends SIGTERM to every process of a resident sandbox, which ends once they have.
+    pub fn ask_to_stop(&self) -> Result<()> {
+        self.channel.send(&Request::Stop, None)
+    }
+
+    /// So far.
+    pub fn usage(&self) -> Usage {
+        self.cgroup.as_ref().map(Cgroup::usage).unwrap_or_default()
+    }
+
     /// Kills whatever still runs, waits until the sandbox's mounts are gone, and removes its cgroup.
     pub fn finish(mut self) -> Result<Usage> {
         self.reap()?;
+        self.views.clear();
         let Some(cgroup) = self.cgroup.take() else { return Ok(Usage::default()) };
         let usage = cgroup.usage();
         cgroup.remove().map(|()| usage)

@@ -1,14 +1,11 @@
 //! What the first process does, from the clone to the command, in the order the kernel needs.
 
 use std::os::fd::{AsFd, BorrowedFd};
-use std::path::Path;
 
 use aio_sys::process::{close_inherited, erase_environment};
-use aio_sys::text::escaped;
-use aio_sys::{Context, Errno, Kind, Result, Root, fail};
-use rustix::fs::OFlags;
+use aio_sys::{Context, Result, Root, fail};
 use rustix::process::{
-    DumpableBehavior, Signal, Uid, fchdir, set_dumpable_behavior, set_parent_process_death_signal,
+    DumpableBehavior, Signal, Uid, set_dumpable_behavior, set_parent_process_death_signal,
 };
 
 use crate::cgroup::{Cgroup, Entrance};
@@ -16,7 +13,7 @@ use crate::channel::{Report, Request, SandboxEnd};
 use crate::command::{Command, Program};
 use crate::gate::Gate;
 use crate::ids::refused;
-use crate::init::Init;
+use crate::init::{Guards, Init};
 use crate::mounts::{self, Sources};
 use crate::namespaces::{self, Others};
 use crate::parent::Handles;
@@ -24,6 +21,7 @@ use crate::plan::{self, MapWriter, Namespace, Plan};
 use crate::procfs::Procfs;
 use crate::second_thread::SecondThread;
 use crate::terminal::Pair;
+use crate::view::View;
 use crate::{attributes, command, credentials, null};
 
 pub const FAILED: u8 = 125;
@@ -56,6 +54,7 @@ impl Setup<'_> {
         self.join_cgroups(born_in_cgroup)?;
         // These two need the caller's identity, which root's sandbox is about to lose.
         plan.init.as_ref().and(plan.process.oom_score_adj).map_or(Ok(()), attributes::raise_oom_score)?;
+        let guards = plan.is_resident().then(|| Guards::set_up(plan, self.procfs)).transpose()?;
         sources.open_the_rest()?;
         namespaces::make_the_rest(plan)?;
         self.get_id_maps()?;
@@ -70,9 +69,13 @@ impl Setup<'_> {
         thread.enter_network()?;
         // After the attendant, who may have added the interfaces that they are about.
         self.set_sysctls()?;
-        match &plan.init {
-            Some(init) => self.be_init(init, &root, thread).map(|()| 0),
-            None => {
+        match (&plan.init, guards) {
+            (Some(init), Some(guards)) => {
+                thread.finish();
+                self.be_resident(init, &root, guards).map(|()| 0)
+            }
+            (Some(init), None) => self.be_init(init, &root, thread).map(|()| 0),
+            (None, _) => {
                 thread.finish();
                 self.be_command(root, console)
             }
@@ -82,7 +85,7 @@ impl Setup<'_> {
     /// Starts the command, and stays as its pid 1.
     fn be_init(&self, settings: &plan::Init, root: &Root, mut thread: SecondThread) -> Result<()> {
         let process = &self.plan.process;
-        self.enter_working_directory(root)?;
+        command::enter(root, &process.cwd)?;
         let mut listener = thread.listener()?;
         let terminal = self.start_session(root, None)?;
         let kept = [listener.as_ref().map(AsFd::as_fd), Some(root.as_fd()), self.handles.held];
@@ -104,6 +107,18 @@ impl Setup<'_> {
         init.supervise(Command { pid, listener }, slave)
     }
 
+    /// Stays as a pid 1 that runs jobs.
+    fn be_resident(&self, settings: &plan::Init, root: &Root, guards: Guards) -> Result<()> {
+        View::share_all(self.channel, self.plan, root)?;
+        self.start_session(root, None)?;
+        let kept = [Some(root.as_fd()), self.handles.held, guards.descriptor()];
+        self.close_all_but(&None, kept.into_iter().flatten())?;
+        credentials::drop_privileges(&self.plan.process.confinement)?;
+        let init = Init::prepare(self.plan, settings, self.channel)?;
+        self.channel.send(&Report::Started, None)?;
+        init.reside(root, &guards)
+    }
+
     /// Waits to be started, and becomes the command.
     fn be_command(&self, root: Root, console: Option<Pair>) -> Result<u8> {
         let process = &self.plan.process;
@@ -118,10 +133,10 @@ impl Setup<'_> {
         self.close_all_but(&terminal, [root.as_fd()])?;
         let home = command::missing_home(process, &root);
         // Either identity may be the one with the right to enter it.
-        let entered = self.enter_working_directory(&root);
+        let entered = command::enter(&root, &process.cwd);
         credentials::become_command(process)?;
         self.guard_this_process()?;
-        entered.or_else(|_| self.enter_working_directory(&root))?;
+        entered.or_else(|_| command::enter(&root, &process.cwd))?;
         drop(root);
         let program = (!process.argv.is_empty()).then(|| Program::find(process, None)?.with_home(home));
         Gate::new(self).pass(program.transpose()?, terminal.map(|pair| pair.master))
@@ -179,15 +194,6 @@ impl Setup<'_> {
             let written = self.procfs.write(&format!("sys/{path}"), value);
             written.context(|| format!("cannot set the sysctl {path} to {value:?}"))
         })
-    }
-
-    /// It follows no link of `/proc`, since one to a descriptor could lead out of the root.
-    fn enter_working_directory(&self, root: &Root) -> Result<()> {
-        let cwd: &Path = &self.plan.process.cwd;
-        let entered: Result<(), Errno> = root.resolve(cwd, OFlags::PATH | OFlags::DIRECTORY).and_then(fchdir);
-        entered
-            .context(|| format!("cannot enter {}", escaped(cwd)))
-            .map_err(|error| error.with_kind(Kind::NoWorkingDirectory))
     }
 
     /// Leaves the caller's streams and terminal behind. Returns the sandbox's own.

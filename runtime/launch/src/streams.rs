@@ -53,17 +53,29 @@ struct Output {
 impl Streams {
     /// This process's own streams. `as_other_user` says that the sandbox has another uid on the host.
     pub fn inherit(as_other_user: bool) -> Result<Self> {
+        Self::pass_on(as_other_user, false)
+    }
+
+    /// The same for a command whose children may outlive it. They must not keep the caller's reader waiting, so
+    /// no pipe or socket for output goes to them.
+    pub fn lend(as_other_user: bool) -> Result<Self> {
+        Self::pass_on(as_other_user, true)
+    }
+
+    fn pass_on(as_other_user: bool, relays_output: bool) -> Result<Self> {
         let mut streams = Self::default();
         let mut output_file = None;
         for (number, fd) in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().enumerate() {
             let cannot = || format!("cannot pass on {}", NAMES[number]);
             let stat = fs::fstat(fd).context(cannot)?;
-            match FileType::from_raw_mode(stat.st_mode) {
+            let is_relayed = relays_output && number > 0;
+            let kind = FileType::from_raw_mode(stat.st_mode);
+            match if is_relayed && kind.is_socket() { FileType::Fifo } else { kind } {
                 FileType::CharacterDevice => streams.terminals[number] = rustix::termios::isatty(fd),
                 FileType::Directory => {
                     fail!("{} is a folder, which would lead out of the sandbox", NAMES[number])
                 }
-                FileType::Fifo if is_pipe(fd) => {
+                FileType::Fifo if !is_relayed && is_pipe(fd) => {
                     streams.pipes[number] = true;
                     as_other_user.then(|| let_anyone_reopen(fd)).transpose().context(cannot)?;
                 }
@@ -164,11 +176,21 @@ impl Streams {
         }
     }
 
-    /// Writes what is left, and gives back the input that the command did not read.
-    pub fn finish(mut self, waits_for_readers: bool) -> Result<()> {
+    /// Writes what is left, and gives back the input that the command did not read. Returns the pipes for output,
+    /// to which the command's children may go on writing.
+    pub fn finish(mut self, waits_for_readers: bool) -> Result<Vec<OwnedFd>> {
         for output in &mut self.outputs {
-            output.is_fifo &= !waits_for_readers;
-            while output.pump(&mut self.failure).is_some_and(|length| length > 0) {}
+            let mut left = ioctl_fionread(&output.pipe).unwrap_or(0) as usize;
+            while left > 0 {
+                if waits_for_readers {
+                    let _ = poll(&mut [PollFd::new(&output.file, PollFlags::OUT)], None);
+                }
+                match output.pump(&mut self.failure) {
+                    Some(0) if waits_for_readers && output.is_stalled => {}
+                    None | Some(0) => break,
+                    Some(length) => left = left.saturating_sub(length),
+                }
+            }
         }
         if let Some(Input { reader, lent, .. }) = self.input {
             let unread = ioctl_fionread(reader).unwrap_or(0);
@@ -177,7 +199,7 @@ impl Streams {
                 None => fs::seek(stdio::stdin(), SeekFrom::Current(-(unread as i64))).map(drop),
             };
         }
-        self.failure.map_or(Ok(()), Err)
+        self.failure.map_or(Ok(self.outputs.into_iter().map(|output| output.pipe).collect()), Err)
     }
 }
 
@@ -239,7 +261,7 @@ impl Output {
             Ok(length) => {
                 let written = self.file.write_all(&buffer).context(|| format!("cannot write {}", self.name));
                 // A FIFO's reader has left, which the command learns when its own pipe closes.
-                let is_fault = |error: &Error| error.errno() != Some(Errno::PIPE);
+                let is_fault = |error: &Error| !matches!(error.errno(), Some(Errno::PIPE | Errno::CONNRESET));
                 *failure = failure.take().or(written.clone().err().filter(is_fault));
                 written.ok().map(|()| length)
             }

@@ -1,6 +1,6 @@
 //! The sandbox's own pseudo-terminal.
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use aio_sys::{Context, Result, Root, fail};
@@ -36,11 +36,16 @@ impl Terminal {
             unlockpt(&master)?;
             let slave =
                 ioctl_tiocgptpeer(&master, OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC)?;
-            self.modes.as_ref().map_or(Ok(()), |modes| tcsetattr(&slave, OptionalActions::Now, modes))?;
-            self.size.map_or(Ok(()), |size| tcsetwinsize(&slave, size))?;
+            self.adjust(slave.as_fd())?;
             Ok(Pair { master, slave })
         };
         open_pair().context(cannot)
+    }
+
+    /// Sets the modes and the size, through either end.
+    pub(crate) fn adjust(&self, end: BorrowedFd<'_>) -> rustix::io::Result<()> {
+        self.modes.as_ref().map_or(Ok(()), |modes| tcsetattr(end, OptionalActions::Now, modes))?;
+        self.size.map_or(Ok(()), |size| tcsetwinsize(end, size))
     }
 
     /// Makes it this session's.

@@ -8,9 +8,9 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 
 use aio_sys::process::execute_again;
-use aio_sys::program::switch_to;
+use aio_sys::program::{is_out_of_reach, switch_to};
 use aio_sys::{Context, Result};
-use rustix::fs::{self, Access, CWD, MemfdFlags, SealFlags};
+use rustix::fs::{self, CWD, MemfdFlags, SealFlags};
 use rustix::mount::{MountAttrFlags, OpenTreeFlags, open_tree};
 
 const OWN: &str = "/proc/self/exe";
@@ -28,6 +28,7 @@ pub fn protect() -> Result<()> {
     let view = match read_only_mount() {
         Ok(view) if switch_to(view.as_fd()).is_ok() => return Ok(()),
         Ok(view) => view,
+        // An unprivileged user's containers never have root's id.
         Err(_) if is_out_of_reach() => return Ok(()),
         Err(_) => sealed_copy().context(cannot)?,
     };
@@ -38,13 +39,6 @@ pub fn protect() -> Result<()> {
 fn read_only_mount() -> rustix::io::Result<OwnedFd> {
     let view = open_tree(CWD, OWN, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC)?;
     aio_sys::mount::restrict(view.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY).map(|()| view)
-}
-
-/// An unprivileged user's containers never have root's id.
-fn is_out_of_reach() -> bool {
-    !rustix::process::geteuid().is_root()
-        && fs::stat(OWN).is_ok_and(|found| found.st_uid == 0 && found.st_mode & 0o022 == 0)
-        && fs::access(OWN, Access::WRITE_OK).is_err()
 }
 
 fn sealed_copy() -> io::Result<OwnedFd> {

@@ -204,7 +204,7 @@ impl Foreground {
         for pump in self.pumps.iter_mut().filter(|pump| !pump.is_input) {
             (0..LAST_READS).map_while(|_| pump.advance().filter(|moved| *moved > 0)).for_each(drop);
         }
-        std::mem::take(&mut self.streams).finish(true)
+        std::mem::take(&mut self.streams).finish(true).map(drop)
     }
 }
 

@@ -8,7 +8,7 @@ use std::{env, fs};
 
 use aio_launch::cgroup::Usage;
 use aio_launch::mountinfo::MountTable;
-use aio_launch::plan::{EntryKind, MapWriter, Source, Step};
+use aio_launch::plan::{EntryKind, MapWriter, Source, Step, Upper};
 use aio_launch::{Outcome, Plan, Status};
 use aio_profiles::seccomp::call_name;
 use aio_profiles::{Capability, Image, WorkspaceMode};
@@ -150,7 +150,7 @@ fn about_files(run: &Run<'_>, plan: &Plan, status: i32) -> Option<String> {
 /// Adds a remedy to an error from the launch, where one can be found.
 pub fn explain(error: Error, run: &Run<'_>, plan: &Plan, mounts: &MountTable) -> Error {
     let state = run.caller.state.path();
-    let keeps_changes = plan.mounts().any(|mount| matches!(&mount.source, Source::Overlay(overlay) if matches!(overlay.upper, aio_launch::plan::Upper::Disk(_))));
+    let keeps_changes = plan.mounts().any(|mount| matches!(&mount.source, Source::Overlay(overlay) if matches!(overlay.upper, Upper::Disk(_) | Upper::Lasting { .. })));
     let unfit = mounts.containing(state).map(|mount| mount.fs_type).filter(|kind| !can_hold_upper(kind));
     let remedy = match (&error.kind, error.errno(), unfit) {
         (Kind::CommandNotFound, ..) if run.policy.image == Image::Host => {
@@ -162,6 +162,9 @@ pub fn explain(error: Error, run: &Run<'_>, plan: &Plan, mounts: &MountTable) ->
         )),
         (Kind::NoWorkingDirectory, Some(Errno::NOENT | Errno::NOTDIR), _) if run.project.is_some() && run.policy.workdir.is_none() => {
             Some("a pending change or a mount has taken its place; run from another folder, or bring it back with \"aio-run discard --path .\"".into())
+        }
+        (Kind::NoIdMap(path), ..) if path.starts_with(state) => {
+            Some("run as an ordinary user, or set AIO_HOME to a folder on ext4, XFS or Btrfs".into())
         }
         (Kind::Failed, Some(Errno::NODEV), _) => {
             Some("load the overlay module with \"sudo modprobe overlay\"".into())

@@ -7,6 +7,7 @@ mod hints;
 mod identity;
 mod image;
 mod layer;
+pub mod named;
 mod packages;
 mod paths;
 pub mod pause;
@@ -21,6 +22,7 @@ pub mod review;
 pub mod run;
 mod scratch;
 pub mod snapshot;
+mod stacks;
 mod supervisor;
 pub mod trust;
 

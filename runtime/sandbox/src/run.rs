@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use aio_launch::cgroup::{self, Usage};
@@ -31,6 +31,7 @@ use crate::{hints, layer, refusal};
 
 const CGROUP_RECORDS: &str = "cgroups";
 
+#[derive(Clone, Copy)]
 pub struct Run<'a> {
     pub caller: &'a Caller,
     pub policy: &'a Policy,
@@ -73,7 +74,9 @@ pub(crate) struct Supplies {
 }
 
 /// What is settled before the first attempt to launch.
-struct Prepared<'a> {
+pub(crate) struct Prepared<'a> {
+    /// For a named sandbox, the folder that keeps the layers which a run has in memory.
+    pub lasting: Option<PathBuf>,
     identity: Identity,
     mounts: MountTable,
     workspace: Option<Workspace<'a>>,
@@ -84,8 +87,50 @@ struct Prepared<'a> {
     scratch: Option<Scratch<'a>>,
 }
 
+impl Prepared<'_> {
+    fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.workspace.iter().flat_map(|workspace| &workspace.parts)
+    }
+
+    /// Call it once the sandbox's mounts are gone.
+    pub fn remove_copies(&self, caller: &Caller) -> Result<()> {
+        self.parts().filter_map(|part| part.copy.as_ref()).try_for_each(|copy| {
+            as_owner(caller, || remove_tree(CWD, copy).context(|| "cannot remove the project's copy"))
+        })
+    }
+
+    /// For each part of a project in review, the folder that holds its upper layer.
+    pub fn slots(&self) -> impl Iterator<Item = &PathBuf> {
+        self.parts().filter_map(|part| part.slot.as_ref())
+    }
+
+    /// Whether the command's working directory follows the caller's.
+    pub fn starts_in_project(&self, policy: &Policy) -> bool {
+        let of_image = self.supplies.image.as_ref().and_then(Image::working_directory);
+        self.workspace.is_some() && policy.workdir.is_none() && of_image.is_none()
+    }
+
+    pub fn has_copies(&self) -> bool {
+        self.parts().any(|part| part.copy.is_some())
+    }
+
+    /// The protected paths that have appeared on the host since the launch, or since the last call.
+    pub fn new_protected(&mut self, caller: &Caller) -> Result<Vec<PathBuf>> {
+        let mut found = Vec::new();
+        let parts = self.workspace.iter_mut().flat_map(|workspace| &mut workspace.parts);
+        // Each scan remembers where the settings led before the run, since the run may have redirected them.
+        for (part, protection) in parts.zip(&mut self.protections) {
+            let now = protection.scan(caller.state.path())?;
+            let created = now.iter().filter(|path| part.protected.binary_search(path).is_err());
+            found.extend(created.map(|path| part.host.join(path)));
+            part.protected = now;
+        }
+        Ok(found)
+    }
+}
+
 impl<'a> Run<'a> {
-    fn mode(&self) -> WorkspaceMode {
+    pub(crate) fn mode(&self) -> WorkspaceMode {
         self.project.map_or(WorkspaceMode::None, |_| self.policy.workspace.unwrap_or_default())
     }
 
@@ -129,7 +174,10 @@ impl<'a> Run<'a> {
         Ok(Finished { changed_files: Some(summary.changed), set_name, clashes, ..finished })
     }
 
-    fn session(&self, open: impl FnOnce(&Project, bool) -> Result<Session>) -> Result<Option<Session>> {
+    pub(crate) fn session(
+        &self,
+        open: impl FnOnce(&Project, bool) -> Result<Session>,
+    ) -> Result<Option<Session>> {
         match (self.project, self.mode()) {
             (Some(project), mode @ (WorkspaceMode::Review | WorkspaceMode::Read)) => {
                 open(project, mode == WorkspaceMode::Review).map(Some)
@@ -143,32 +191,25 @@ impl<'a> Run<'a> {
         &self,
         session: Option<&Session>,
         supplies: Supplies,
-        streams: Streams,
+        mut streams: Streams,
     ) -> Result<Finished> {
         let started = Instant::now();
         let mut prepared = self.prepare(session, supplies)?;
         let ended = self
-            .launch(&mut prepared, session, streams)
+            .launch(&mut prepared, |plan, records| {
+                Supervisor::start(plan, &mut streams, session.and_then(Session::held), records)
+            })
             .inspect(|_| session.into_iter().for_each(Session::mounted))
             .and_then(|(supervisor, plan)| Ok((supervisor.wait()?, plan)));
         let duration = started.elapsed();
-        let parts = prepared.workspace.iter().flat_map(|workspace| &workspace.parts);
-        for copy in parts.clone().filter_map(|part| part.copy.as_ref()) {
-            as_owner(self.caller, || remove_tree(CWD, copy).context(|| "cannot remove the project's copy"))?;
-        }
+        prepared.remove_copies(self.caller)?;
         let (Ended { outcome, usage, interrupt }, plan) = ended?;
         if let (Some(out), Some(scratch), Status::Exited(0)) = (self.layer, &prepared.scratch, outcome.status)
         {
             let repository = prepared.supplies.packages.repository.as_deref();
             layer::save(self.caller, &plan, &scratch.root_layer(), repository, out)?;
         }
-        let mut new_protected = Vec::new();
-        // Each scan remembers where the settings led before the run, since the run may have redirected them.
-        for (part, protection) in parts.zip(&mut prepared.protections) {
-            let now = protection.scan(self.caller.state.path())?;
-            let created = now.iter().filter(|path| part.protected.binary_search(path).is_err());
-            new_protected.extend(created.map(|path| part.host.join(path)));
-        }
+        let new_protected = prepared.new_protected(self.caller)?;
         let (denied, hints) = (hints::denied(&outcome), hints::after_failure(self, &plan, &outcome, &usage));
         let changed_files = (self.mode() != WorkspaceMode::Write).then(Vec::new);
         Ok(Finished {
@@ -195,7 +236,7 @@ impl<'a> Run<'a> {
         Ok(Supplies { image, packages, private: private.unwrap_or_default() })
     }
 
-    fn identity(&self, image: Option<&Image>) -> Result<Identity> {
+    pub(crate) fn identity(&self, image: Option<&Image>) -> Result<Identity> {
         let (of_image, groups) =
             image.filter(|_| self.policy.user.is_none()).map_or(Ok(None), Image::user)?.unzip();
         let identity = Identity::new(self.caller, self.policy, self.policy.user.or(of_image))
@@ -206,7 +247,7 @@ impl<'a> Run<'a> {
         Ok(identity)
     }
 
-    fn prepare(&self, session: Option<&Session>, supplies: Supplies) -> Result<Prepared<'a>> {
+    pub(crate) fn prepare(&self, session: Option<&Session>, supplies: Supplies) -> Result<Prepared<'a>> {
         let mode = self.mode();
         let mut workspace = self.project.filter(|_| mode != WorkspaceMode::None).map(|project| Workspace {
             project,
@@ -218,7 +259,7 @@ impl<'a> Run<'a> {
             for (at, host) in project.parts().enumerate() {
                 let mut part = Part { host: host.into(), ..Part::default() };
                 if let Some(session) = session {
-                    (part.pending, part.slot) = (session.layers(at), session.slot(at));
+                    (part.pending, part.slot) = (session.layers(at)?, session.slot(at));
                 }
                 if session.is_none() || self.shares_writable(project) {
                     let mut protection = Protection::new(host, self.policy, &self.caller.home);
@@ -229,6 +270,7 @@ impl<'a> Run<'a> {
             }
         }
         Ok(Prepared {
+            lasting: None,
             identity: self.identity(supplies.image.as_ref())?,
             mounts: MountTable::read()?,
             workspace,
@@ -260,17 +302,19 @@ impl<'a> Run<'a> {
             command: self.command,
             always_survey: self.thorough,
             saves_layer: self.layer.is_some(),
+            is_named: prepared.lasting.is_some(),
             for_display,
         })
     }
 
     /// Only trying shows which filesystems can be id-mapped. Each refusal leads to a plan that does without.
-    fn launch(
+    ///
+    /// `start` takes a plan and the folder for its cgroup's record.
+    pub(crate) fn launch<T>(
         &self,
         prepared: &mut Prepared<'a>,
-        session: Option<&Session>,
-        mut streams: Streams,
-    ) -> Result<(Supervisor, Plan)> {
+        mut start: impl FnMut(&Plan, &Path) -> Result<T>,
+    ) -> Result<(T, Plan)> {
         let records = self.caller.state.path().join(CGROUP_RECORDS);
         loop {
             self.copy_where_needed(prepared, true)?;
@@ -280,16 +324,15 @@ impl<'a> Run<'a> {
                 hints::can_hold_upper(mount.fs_type)
                     && prepared.unmappable.iter().all(|point| point != mount.point)
             };
-            // Without a fit place on disk, layers in memory still serve most work.
-            prepared.scratch = (self.layer.is_some() || scratch::is_needed() && state().is_some_and(fits))
-                .then(|| {
-                    Scratch::adopt(
-                        &mut plan,
-                        self.caller,
-                        prepared.identity.as_owner_of((0, self.caller.gid)),
-                    )
-                })
-                .transpose()?;
+            let id_map = || prepared.identity.as_owner_of((0, self.caller.gid));
+            if let Some(folder) = &prepared.lasting {
+                plan::make_lasting(&mut plan, self.caller, folder, id_map())?;
+            } else if self.layer.is_some() || scratch::is_needed() && state().is_some_and(fits) {
+                prepared.scratch = Some(Scratch::adopt(&mut plan, self.caller, id_map())?);
+            } else {
+                // Without a fit place on disk, layers in memory still serve most work.
+                prepared.scratch = None;
+            }
             if prepared.unmappable.is_empty() {
                 warnings.iter().for_each(|warning| (self.warn)(warning));
             }
@@ -298,11 +341,10 @@ impl<'a> Run<'a> {
             } else {
                 self.caller.state.create(CGROUP_RECORDS)?;
             }
-            let error =
-                match Supervisor::start(&plan, &mut streams, session.and_then(Session::held), &records) {
-                    Ok(supervisor) => return Ok((supervisor, plan)),
-                    Err(error) => error,
-                };
+            let error = match start(&plan, &records) {
+                Ok(started) => return Ok((started, plan)),
+                Err(error) => error,
+            };
             if let Some(error) = hints::unmappable_tree(&error, &plan, &prepared.mounts) {
                 return Err(error);
             }
@@ -325,7 +367,7 @@ impl<'a> Run<'a> {
     fn copy_where_needed(&self, prepared: &mut Prepared<'_>, really: bool) -> Result<()> {
         let Prepared { mounts, workspace: Some(workspace), unmappable, .. } = prepared else { return Ok(()) };
         let (caller, root) = (self.caller, &workspace.project.stat);
-        let refuses = |path: &std::path::Path| {
+        let refuses = |path: &Path| {
             mounts.containing(path).is_some_and(|mount| unmappable.iter().any(|point| point == mount.point))
         };
         for part in workspace
@@ -352,7 +394,7 @@ impl<'a> Run<'a> {
             let Some(slot) = &part.slot else {
                 fail!("{what}; apply or discard its pending changes, or use --fresh")
             };
-            let copy = part.copy.insert(slot.join("copy"));
+            let copy = part.copy.insert(slot.join(crate::pending::COPY));
             if really {
                 let copied =
                     copy_project(&part.host, copy, caller.state.path(), caller.is_root).context(|| what);

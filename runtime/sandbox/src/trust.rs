@@ -7,6 +7,7 @@ use std::{fs, io};
 use aio_profiles::{MAX_FILE_BYTES, Policy, Profile};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::caller::Caller;
 use crate::paths::{self, if_exists};
@@ -19,6 +20,22 @@ pub struct ProjectProfile {
     pub path: PathBuf,
     text: String,
     profile: Profile,
+}
+
+/// A project's profile as a named sandbox found it at its first start, and keeps it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Adopted {
+    #[serde(with = "aio_sys::text::exact")]
+    path: PathBuf,
+    text: String,
+    is_trusted: bool,
+}
+
+impl Adopted {
+    pub fn apply(&self, policy: &mut Policy, caller: &Caller) -> Result<()> {
+        let profile = Profile::from_file(&self.text, &self.path, &caller.home)?;
+        if self.is_trusted { policy.apply(profile) } else { policy.tighten(profile).map(drop) }
+    }
 }
 
 impl ProjectProfile {
@@ -48,6 +65,12 @@ impl ProjectProfile {
         *policy = tightened;
         Ok((!wider.is_empty())
             .then(|| format!("ignoring {wider} in aio.toml, which would widen the sandbox; {advice}")))
+    }
+
+    /// What [`apply`](Self::apply) would do now, for doing it again later.
+    pub fn adopt(&self, caller: &Caller, may_widen: bool) -> Adopted {
+        let is_trusted = may_widen && paths::read_small(self.record(caller)) == self.seal().as_bytes();
+        Adopted { path: self.path.clone(), text: self.text.clone(), is_trusted }
     }
 
     /// Records it as trusted, as it is now. Returns the keys that this puts into effect.

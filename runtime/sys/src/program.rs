@@ -42,6 +42,14 @@ pub(crate) fn segments(kind: u32) -> impl Iterator<Item = Segment> {
     })
 }
 
+/// Whether the program's file is root's alone to change, and this process is not root.
+pub fn is_out_of_reach() -> bool {
+    const OWN: &str = "/proc/self/exe";
+    !rustix::process::geteuid().is_root()
+        && rustix::fs::stat(OWN).is_ok_and(|found| found.st_uid == 0 && found.st_mode & 0o022 == 0)
+        && rustix::fs::access(OWN, rustix::fs::Access::WRITE_OK).is_err()
+}
+
 /// Makes `/proc/self/exe` and every mapping of the program lead to `view`, as executing it would, but
 /// sooner. It takes `CAP_SYS_ADMIN`, and a kernel that is built for checkpoints.
 ///

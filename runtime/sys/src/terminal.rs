@@ -6,10 +6,10 @@ use rustix::io::Result;
 
 use crate::check;
 
-/// Turns on packet mode: each read from `master` starts with a status byte, which is 0 before data, and
+/// In packet mode, each read from `master` starts with a status byte, which is 0 before data, and
 /// under `EXTPROC` a change of the terminal's modes makes `master` readable.
-pub fn enable_packet_mode(master: BorrowedFd<'_>) -> Result<()> {
-    let on: libc::c_int = 1;
+pub fn set_packet_mode(master: BorrowedFd<'_>, on: bool) -> Result<()> {
+    let on = libc::c_int::from(on);
     // SAFETY: TIOCPKT reads one `int`, which outlives the call.
     check(unsafe { libc::ioctl(master.as_raw_fd(), libc::TIOCPKT, &raw const on) }).map(drop)
 }

@@ -4,7 +4,7 @@ use super::group::Group;
 use super::layout::Version;
 
 /// A figure is `None` where it cannot be measured.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
     /// Includes the page cache. On cgroup v2 it takes Linux 5.19.
     pub peak_memory_bytes: Option<u64>,

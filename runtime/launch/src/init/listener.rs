@@ -27,6 +27,7 @@ const RENAME: libc::c_long = -2;
 #[cfg(any(target_arch = "riscv64", target_arch = "loongarch64"))]
 const RENAME_AT: libc::c_long = -3;
 
+#[derive(Clone)]
 pub struct Server {
     /// The mounts whose files never reach the host as they are.
     private_mounts: Vec<u64>,

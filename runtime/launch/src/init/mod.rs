@@ -1,11 +1,14 @@
 //! The sandbox's pid 1: it reaps, delivers signals, keeps the time limit, and ends with the command.
 
+mod guards;
+mod keeper;
 mod listener;
 mod operand;
 mod rename;
+mod resident;
 mod survey;
 
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -18,6 +21,7 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
 use rustix::process::{Pid, WaitOptions, wait};
 
+pub use self::guards::Guards;
 use crate::channel::{Event, Findings, Outcome, Report, Request, SandboxEnd, Status};
 use crate::command::Command;
 use crate::plan::{self, Plan, Source, Upper};
@@ -33,11 +37,21 @@ pub struct Init<'a> {
     children: SignalFd,
     findings: Findings,
     server: listener::Server,
+    is_confined: bool,
 }
 
 impl<'a> Init<'a> {
     /// Call before the command starts, so that its end cannot be missed.
     pub fn prepare(plan: &'a Plan, settings: &'a plan::Init, channel: &'a SandboxEnd) -> Result<Self> {
+        Self::serving(plan, settings, channel, listener::Server::new(plan))
+    }
+
+    fn serving(
+        plan: &'a Plan,
+        settings: &'a plan::Init,
+        channel: &'a SandboxEnd,
+        server: listener::Server,
+    ) -> Result<Self> {
         // Every other signal stays blocked and unread: the workload cannot make pid 1 do anything.
         let children = reset_signal(Signal::SIGCHLD)
             .and_then(|()| SigSet::all().thread_set_mask())
@@ -49,7 +63,8 @@ impl<'a> Init<'a> {
             channel,
             children,
             findings: Findings::default(),
-            server: listener::Server::new(plan),
+            server,
+            is_confined: false,
         })
     }
 
@@ -57,62 +72,74 @@ impl<'a> Init<'a> {
         // The other end of a pipe should see it close when the command closes it.
         close_standard_streams().context(|| "cannot close the standard streams")?;
         let mounts = hold_private_mounts(self.plan);
-        let started = Instant::now();
         let limit = self.settings.time_limit_ms.map(Duration::from_millis);
-        let mut is_confined = false;
-        let (status, timed_out) = loop {
-            let elapsed = started.elapsed();
-            if limit.is_some_and(|limit| elapsed >= limit) {
-                break (Status::Killed(libc::SIGKILL), true);
-            }
-            let next = limit.into_iter().chain((!is_confined).then_some(CONFINE_AFTER)).min();
-            let [child_changed, request, call] =
-                self.wait(&command, next.map(|next| next.saturating_sub(elapsed)))?;
-            if !is_confined && (call.contains(PollFlags::IN) || started.elapsed() >= CONFINE_AFTER) {
-                let filter = &self.settings.seccomp;
-                seccomp::install(&filter.program, filter.flags)
-                    .context(|| "cannot install the seccomp filter")?;
-                command.listener.iter().for_each(seccomp::Listener::prefer_direct_handover);
-                is_confined = true;
-            }
-            if !child_changed.is_empty()
-                && let Some(status) = self.reap(command.pid)?
-            {
-                break (status, false);
-            }
-            if !request.is_empty() {
-                let Some((Request::Signal { number, whole_job }, _)) = self.channel.receive()? else {
-                    return Ok(());
-                };
-                deliver(number, whole_job, command.pid, terminal.as_ref());
-            }
-            match &command.listener {
-                Some(calls) if call.contains(PollFlags::IN) => {
-                    self.server.serve(calls, limit.map(|limit| started + limit), &mut self.findings)
-                }
-                _ if !call.is_empty() => command.listener = None,
-                _ => {}
-            }
+        let Some((status, timed_out)) = self.follow(&mut command, terminal.as_ref(), limit)? else {
+            return Ok(());
         };
         self.findings.processes_left = end_all_others();
         if status != Status::Exited(0) || self.settings.always_survey {
-            survey::complete(&mut self.findings, self.plan, command.pid);
+            survey::complete(&mut self.findings, self.plan, command.pid, 0);
         }
         let outcome = Outcome { status, timed_out, findings: self.findings };
         close_in_background(mounts);
         self.channel.send(&Report::Event(Event::Ended(outcome)), None)
     }
 
-    fn wait(&self, command: &Command, at_most: Option<Duration>) -> Result<[PollFlags; 3]> {
-        let watched = [self.children.as_fd(), self.channel.as_fd()]
-            .into_iter()
-            .chain(command.listener.as_ref().map(AsFd::as_fd));
-        let mut fds: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-        match poll_idly(&mut fds, at_most) {
-            Ok(_) | Err(Errno::INTR) => {
-                Ok([0, 1, 2].map(|at| fds.get(at).map_or(PollFlags::empty(), PollFd::revents)))
+    /// Serves the command until it ends, or with `true` runs out of time. `None` if the caller has gone.
+    fn follow(
+        &mut self,
+        command: &mut Command,
+        terminal: Option<&OwnedFd>,
+        limit: Option<Duration>,
+    ) -> Result<Option<(Status, bool)>> {
+        let started = Instant::now();
+        loop {
+            let elapsed = started.elapsed();
+            if limit.is_some_and(|limit| elapsed >= limit) {
+                return Ok(Some((Status::Killed(libc::SIGKILL), true)));
             }
-            Err(errno) => Err(errno).context(|| "cannot wait for the command"),
+            let next = limit.into_iter().chain((!self.is_confined).then_some(CONFINE_AFTER)).min();
+            let watched = [self.children.as_fd(), self.channel.as_fd()]
+                .into_iter()
+                .chain(command.listener.as_ref().map(AsFd::as_fd));
+            let [child_changed, request, call] =
+                wait_for(watched, next.map(|next| next.saturating_sub(elapsed)))?;
+            if call.contains(PollFlags::IN) || started.elapsed() >= CONFINE_AFTER {
+                self.confine(command)?;
+            }
+            if !child_changed.is_empty()
+                && let Some(status) = self.reap(command.pid)?
+            {
+                return Ok(Some((status, false)));
+            }
+            if !request.is_empty() {
+                let Some((Request::Signal { number, whole_job }, _)) = self.channel.receive()? else {
+                    return Ok(None);
+                };
+                deliver(number, whole_job, command.pid, terminal);
+            }
+            self.answer(command, call, limit.and_then(|limit| started.checked_add(limit)));
+        }
+    }
+
+    fn confine(&mut self, command: &Command) -> Result<()> {
+        if !std::mem::replace(&mut self.is_confined, true) {
+            let filter = &self.settings.seccomp;
+            seccomp::install(&filter.program, filter.flags)
+                .context(|| "cannot install the seccomp filter")?;
+            command.listener.iter().for_each(seccomp::Listener::prefer_direct_handover);
+        }
+        Ok(())
+    }
+
+    /// `call` is what a wait has found on the command's listener.
+    fn answer(&mut self, command: &mut Command, call: PollFlags, deadline: Option<Instant>) {
+        match &command.listener {
+            Some(calls) if call.contains(PollFlags::IN) => {
+                self.server.serve(calls, deadline, &mut self.findings)
+            }
+            _ if !call.is_empty() => command.listener = None,
+            _ => {}
         }
     }
 
@@ -134,6 +161,20 @@ impl<'a> Init<'a> {
             }
         }
         Ok(None)
+    }
+}
+
+/// Waits until one of up to `N` descriptors can be read, and tells of each.
+fn wait_for<'a, const N: usize>(
+    watched: impl IntoIterator<Item = BorrowedFd<'a>>,
+    at_most: Option<Duration>,
+) -> Result<[PollFlags; N]> {
+    let mut fds: Vec<_> = watched.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+    match poll_idly(&mut fds, at_most) {
+        Ok(_) | Err(Errno::INTR) => {
+            Ok(std::array::from_fn(|at| fds.get(at).map_or(PollFlags::empty(), PollFd::revents)))
+        }
+        Err(errno) => Err(errno).context(|| "cannot wait for the command"),
     }
 }
 

@@ -7,15 +7,25 @@ use rustix::process::Pid;
 use crate::channel::Findings;
 use crate::plan::{Namespace, Overlay, Plan, Source, Upper};
 
-pub fn complete(findings: &mut Findings, plan: &Plan, command: Pid) {
-    let read = |path| read_to_string(path).unwrap_or_default();
-    if plan.makes(Namespace::Network) {
-        let (v4, v6) = (read("/proc/net/snmp"), read("/proc/net/snmp6"));
-        let no_route_v6 = v6.lines().find_map(|line| line.strip_prefix("Ip6OutNoRoutes")).map(str::trim);
-        // A name lookup is a datagram to a port of the loopback interface where nothing listens.
-        let counters = [counter(&v4, "Ip:", "OutNoRoutes"), counter(&v4, "Udp:", "NoPorts"), no_route_v6];
-        findings.tried_network = counters.into_iter().flatten().any(|count| count != "0");
+fn read(path: &str) -> String {
+    read_to_string(path).unwrap_or_default()
+}
+
+/// How often anything has tried an address, or a name server, beyond the network namespace.
+pub fn network_attempts(plan: &Plan) -> u64 {
+    if !plan.makes(Namespace::Network) {
+        return 0;
     }
+    let (v4, v6) = (read("/proc/net/snmp"), read("/proc/net/snmp6"));
+    let no_route_v6 = v6.lines().find_map(|line| line.strip_prefix("Ip6OutNoRoutes")).map(str::trim);
+    // A name lookup is a datagram to a port of the loopback interface where nothing listens.
+    let counters = [counter(&v4, "Ip:", "OutNoRoutes"), counter(&v4, "Udp:", "NoPorts"), no_route_v6];
+    counters.into_iter().flatten().filter_map(|count| count.parse::<u64>().ok()).sum()
+}
+
+/// `earlier_attempts` are the [`network_attempts`] from before the command.
+pub fn complete(findings: &mut Findings, plan: &Plan, command: Pid, earlier_attempts: u64) {
+    findings.tried_network = network_attempts(plan) > earlier_attempts;
     let last_pid = read("/proc/loadavg").split_whitespace().last().and_then(|pid| pid.parse::<u64>().ok());
     findings.tasks_started = last_pid.unwrap_or(0).saturating_sub(command.as_raw_pid() as u64 - 1);
 

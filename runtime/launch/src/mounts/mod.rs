@@ -26,10 +26,11 @@ pub use verbatim::open_for;
 use crate::channel::Report;
 use crate::null;
 use crate::parent::Moment;
-use crate::plan::{Base, Entry, InPlace, Mount, Origin, Overlay, Source, Step, Upper, Verbatim};
+use crate::plan::{Base, Entry, InPlace, Mount, Origin, Overlay, Source, Step, Verbatim};
 use crate::second_thread::SecondThread;
 use crate::setup::Setup;
 use crate::terminal::Pair;
+use crate::view::View;
 
 /// Returns the new root, and the terminal if a step made one.
 pub fn build_root(
@@ -204,9 +205,11 @@ impl Builder<'_> {
                 new("devpts", flags | MountFlags::NOEXEC, "newinstance,ptmxmode=0666,mode=0620,max=1024")
             }
             Source::Overlay(overlay) => {
-                let own_sources = overlay.lower.len() + usize::from(matches!(overlay.upper, Upper::Disk(_)));
-                let points = self.mount_points(&mount.target, later, own_sources);
-                overlay::mount(overlay, &points, &target(true)?, flags, (&mut self.stage, &mut self.sources))
+                let points = self.mount_points(&mount.target, later, overlay.sources().count());
+                let tools = (&mut self.stage, &mut self.sources);
+                let inner = overlay::mount(overlay, &points, &target(true)?, flags, tools)?;
+                let mut shared = inner.iter().filter(|_| self.setup.plan.is_resident());
+                shared.try_for_each(|view| View::share(self.setup.channel, view.as_fd(), None, true))
             }
             Source::Bind(host) => {
                 let cannot_share = || format!("cannot share {}", escaped(&host.path));
@@ -255,9 +258,7 @@ impl Builder<'_> {
             }
             ahead += match &mount.source {
                 Source::Bind(_) | Source::Device { .. } => 1,
-                Source::Overlay(overlay) => {
-                    overlay.lower.len() + usize::from(matches!(overlay.upper, Upper::Disk(_)))
-                }
+                Source::Overlay(overlay) => overlay.sources().count(),
                 _ => 0,
             };
         }

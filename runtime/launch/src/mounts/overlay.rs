@@ -1,6 +1,6 @@
 //! Mounting one overlay.
 
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 
 use aio_sys::{Context, Result, Root};
 use rustix::fs::OFlags;
@@ -43,19 +43,29 @@ impl Lower {
 }
 
 /// Mounts `overlay` on `target`. `mount_points` are the files and folders that later steps mount on.
+///
+/// Returns the overlays that it has made to serve as layers.
 pub fn mount(
     overlay: &Overlay,
     mount_points: &[Entry],
     target: &OwnedFd,
     flags: MountFlags,
     (stage, sources): (&mut Stage, &mut Sources<'_>),
-) -> Result<()> {
-    let mut lower = Lower::default();
+) -> Result<Vec<Root>> {
+    let (mut lower, mut inner) = (Lower::default(), Vec::new());
+    if let Upper::Lasting { earlier, .. } = &overlay.upper {
+        for _ in earlier {
+            lower.push(stage.adopt(sources.next()).context(|| "cannot attach a layer")?.into());
+        }
+    }
     if !overlay.entries.is_empty() && !matches!(overlay.upper, Upper::Memory(_)) {
         lower.push(stage.layer(0o755, &overlay.entries)?);
     }
     for layer in &overlay.lower {
         let opened = open_layer(layer, stage, sources)?;
+        if !layer.without.is_empty() {
+            inner.push(opened.as_fd().try_clone_to_owned().context(|| "cannot open a layer")?.into());
+        }
         match layer.folders.as_slice() {
             [] => lower.push(opened),
             folders => lower.push_folders(opened, folders)?,
@@ -63,7 +73,8 @@ pub fn mount(
     }
     // At the bottom, mount points hide nothing, need no write to a folder that may be another user's, and
     // never count as a change. An overlay without an upper layer needs two lower ones in any case.
-    if !mount_points.is_empty() || lower.paths.len() == 1 && matches!(overlay.upper, Upper::None) {
+    let fewest = if matches!(overlay.upper, Upper::None) { 2 } else { 1 };
+    if !mount_points.is_empty() || lower.paths.len() < fewest {
         lower.push(stage.layer(0o755, mount_points)?);
     }
     let (options, _held) = match &overlay.upper {
@@ -72,12 +83,13 @@ pub fn mount(
             let (upper, work) = (stage.layer(mode.0, &overlay.entries)?, stage.layer(0o700, &[])?);
             (format!(",upperdir={},workdir={}", path_of(&upper), path_of(&work)), vec![upper, work])
         }
-        Upper::Disk(_) => {
+        Upper::Disk(_) | Upper::Lasting { .. } => {
             let folder = stage.adopt(sources.next()).context(|| "cannot attach the upper layer")?;
-            (format!(",upperdir={0}/upper,workdir={0}/work,volatile", path_of(&folder)), vec![folder.into()])
+            let volatile = if matches!(overlay.upper, Upper::Disk(_)) { ",volatile" } else { "" };
+            (format!(",upperdir={0}/upper,workdir={0}/work{volatile}", path_of(&folder)), vec![folder.into()])
         }
     };
-    mount_layers(&lower, &options, target, flags)
+    mount_layers(&lower, &options, target, flags).map(|()| inner)
 }
 
 fn open_layer(layer: &Layer, stage: &mut Stage, sources: &mut Sources<'_>) -> Result<Root> {

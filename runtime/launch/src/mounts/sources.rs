@@ -11,7 +11,7 @@ use rustix::mount::{self, FsMountFlags, FsOpenFlags, MountAttrFlags, OpenTreeFla
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::ids::user_namespace_of;
-use crate::plan::{HostPath, IdMaps, MountIds, Plan, Source, Upper};
+use crate::plan::{HostPath, IdMaps, MountIds, Plan, Source};
 
 /// The name of the node in a tree that holds a copied device.
 pub const DEVICE_NAME: &str = "node";
@@ -46,12 +46,7 @@ impl<'a> Sources<'a> {
         for mount in plan.mounts() {
             match &mount.source {
                 Source::Bind(host) => sources.add(host)?,
-                Source::Overlay(overlay) => {
-                    overlay.lower.iter().try_for_each(|layer| sources.add(&layer.host))?;
-                    if let Upper::Disk(host) = &overlay.upper {
-                        sources.add(host)?;
-                    }
-                }
+                Source::Overlay(overlay) => overlay.sources().try_for_each(|host| sources.add(host))?,
                 Source::Device { path, owner } => {
                     let copy =
                         |owner| copy_device(path, owner).context(|| format!("cannot copy {}", escaped(path)));

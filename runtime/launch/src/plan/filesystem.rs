@@ -104,6 +104,12 @@ pub enum Upper {
     /// A folder that holds `upper` and `work`. It is mounted `volatile`, since unmounting would otherwise
     /// sync its whole filesystem; `work` must be emptied before it is used again.
     Disk(HostPath),
+    /// The same kind of folder, mounted so that `fsync` works and the layer outlasts a power cut.
+    Lasting {
+        folder: HostPath,
+        /// Between it and the overlay's entries, the topmost first.
+        earlier: Vec<HostPath>,
+    },
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -153,6 +159,18 @@ impl Step {
             Self::Mount(mount) => Some(mount),
             _ => None,
         }
+    }
+}
+
+impl Overlay {
+    /// The host's folders that it is made of, from the top down and then the upper layer's.
+    pub fn sources(&self) -> impl Iterator<Item = &HostPath> {
+        let (earlier, upper): (&[_], _) = match &self.upper {
+            Upper::None | Upper::Memory(_) => (&[], None),
+            Upper::Disk(folder) => (&[], Some(folder)),
+            Upper::Lasting { folder, earlier } => (earlier, Some(folder)),
+        };
+        earlier.iter().chain(self.lower.iter().map(|layer| &layer.host)).chain(upper)
     }
 }
 

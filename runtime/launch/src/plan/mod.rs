@@ -109,6 +109,10 @@ pub struct Init {
     /// Look for [`Findings`](crate::Findings) after a command that succeeded too.
     pub always_survey: bool,
     pub seccomp: Filter,
+    /// It starts nothing by itself, and stays until it is stopped. Each command is a [`Job`](crate::Job), which
+    /// takes from the plan's process what it does not set.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub is_resident: bool,
 }
 
 impl Plan {
@@ -127,6 +131,10 @@ impl Plan {
     /// Whether the process is in a namespace of this kind other than the caller's.
     pub fn has(&self, kind: Namespace) -> bool {
         self.makes(kind) || self.joins(kind)
+    }
+
+    pub fn is_resident(&self) -> bool {
+        self.init.as_ref().is_some_and(|init| init.is_resident)
     }
 
     pub fn map_writer(&self) -> Option<MapWriter> {

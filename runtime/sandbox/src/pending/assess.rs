@@ -13,7 +13,7 @@ use super::host::HostNode;
 use super::part::Part;
 use super::places::{Place, above};
 use super::stack::Found;
-use super::state::{Base, Record, Stamp};
+use super::state::{Base, GAVE_WAY, Record, Stamp};
 
 /// What a folder has from when `apply` makes it until it gets its own mode. Nobody else has a use for a
 /// sticky private folder, so after a crash it is not mistaken for one of the user's.
@@ -99,6 +99,10 @@ impl Part {
             };
             if verdict == Verdict::Obsolete {
                 result.obsolete.push(path.clone());
+                // The entry cannot be removed, and would hide the host's next change.
+                if self.is_live && git_file(path, place) != Some(GitFile::Object) {
+                    self.watch(path, place, old_stat, verdict, &mut result.watch)?;
+                }
                 if !below.any {
                     continue;
                 }
@@ -113,13 +117,10 @@ impl Part {
                 && (git_file(path, place) != Some(GitFile::Object) || old_stat.as_ref().is_some_and(is_dir))
                 && (verdict == Verdict::Conflict || !is_passage)
             {
-                self.watch(
-                    path,
-                    place,
-                    old_stat.filter(|_| verdict != Verdict::Conflict),
-                    verdict,
-                    &mut result.watch,
-                )?;
+                // A conflict stops every launch, and a running sandbox needs to learn of it only once.
+                let verdict = if self.is_live { Verdict::Changed } else { verdict };
+                let old_stat = old_stat.filter(|_| verdict != Verdict::Conflict);
+                self.watch(path, place, old_stat, verdict, &mut result.watch)?;
             }
             let is_stale = record.base.stamp != old_stat.map(|stat| Stamp::of(&stat))
                 || record.base.mode != old_stat.map_or(0, |stat| stat.st_mode);
@@ -169,10 +170,10 @@ impl Part {
         let mut additions = Vec::new();
         // A record that no run made is of an earlier addition, which may be a folder that has filled since.
         let may_be_folder = |(path, record): &(&PathBuf, &Record)| match record.base.mode {
-            0 => record.generation == 0 || self.records_below(path).next().is_some(),
+            0 => matches!(record.generation, 0 | GAVE_WAY) || self.records_below(path).next().is_some(),
             mode => FileType::from_raw_mode(mode).is_dir(),
         };
-        for (folder, _) in
+        for (folder, record) in
             self.records.iter().filter(may_be_folder).filter(|(path, _)| !super::is_too_deep(path))
         {
             if self.stack.shows_host_in(folder)?
@@ -194,7 +195,8 @@ impl Part {
             }
             // A folder made anew with the same content, as by a rename there and back, is not removed.
             let is_folder = self.stack.get(folder)?.node().is_some_and(|new| is_dir(&new.stat));
-            let unaltered = is_folder && self.records_below(folder).all(|(_, record)| record.unaltered);
+            let unaltered = record.generation == GAVE_WAY
+                || is_folder && self.records_below(folder).all(|(_, record)| record.unaltered);
             additions.extend(
                 found
                     .into_iter()

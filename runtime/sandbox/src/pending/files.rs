@@ -2,15 +2,15 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Cursor, Read};
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 pub use aio_sys::tree::{list, open_dir, remove_tree};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
 
 use crate::paths::{if_exists, kind};
 
-/// Something that exists. No component of `path` but the last is a link.
+/// Something that exists. No link on the way to it is followed.
 #[derive(Clone, Copy)]
 pub struct Node<'a> {
     pub dir: BorrowedFd<'a>,
@@ -20,8 +20,7 @@ pub struct Node<'a> {
 
 impl Node<'_> {
     pub fn open(&self) -> io::Result<File> {
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
-        Ok(fs::openat(self.dir, self.path, flags, Mode::empty())?.into())
+        Ok(open_below(self.dir, self.path, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?.into())
     }
 
     /// A file's bytes or a link's target. Anything else has none.
@@ -32,7 +31,8 @@ impl Node<'_> {
                 Box::new(BufReader::with_capacity(size.clamp(1, 128 << 10) as usize, self.open()?.take(size)))
             }
             FileType::Symlink => {
-                Box::new(Cursor::new(fs::readlinkat(self.dir, self.path, Vec::new())?.into_bytes()))
+                let link = open_below(self.dir, self.path, OFlags::PATH)?;
+                Box::new(Cursor::new(fs::readlinkat(link, "", Vec::new())?.into_bytes()))
             }
             _ => Box::new(io::empty()),
         })
@@ -82,6 +82,18 @@ impl Node<'_> {
             theirs.consume(length);
         }
     }
+}
+
+/// Follows no link, though a running sandbox may have put one in a folder's place since it was looked at.
+pub fn open_below(dir: impl AsFd, path: &Path, flags: OFlags) -> rustix::io::Result<OwnedFd> {
+    let path = if path.as_os_str().is_empty() { Path::new(".") } else { path };
+    fs::openat2(
+        dir,
+        path,
+        flags | OFlags::NOFOLLOW | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
 }
 
 pub fn is_dir(stat: &Stat) -> bool {

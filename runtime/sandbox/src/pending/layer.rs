@@ -3,14 +3,15 @@
 //! Each step of an edit leaves the stack showing either what it showed or what it should, so an edit that
 //! was interrupted can be repeated.
 
+use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Gid, Mode, RenameFlags, Stat, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RenameFlags, Stat, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::files::{Node, is_dir, list, open_dir, permissions, remove_tree, stat_at, times};
+use super::files::{Node, is_dir, list, open_below, open_dir, permissions, remove_tree, stat_at, times};
 use crate::paths::kind;
 
 const OPAQUE: &str = "user.overlay.opaque";
@@ -38,6 +39,10 @@ impl Layer {
 
     pub fn node<'a>(&'a self, path: &'a Path, stat: Stat) -> Node<'a> {
         Node { dir: self.as_fd(), path, stat }
+    }
+
+    pub fn list(&self, folder: &Path) -> io::Result<Vec<OsString>> {
+        list(open_below(self, folder, OFlags::PATH | OFlags::DIRECTORY)?, "")
     }
 
     /// Whether the folder hides everything that lower layers have in it.

@@ -5,14 +5,19 @@
 //! if it has a `run` file; else rubbish. A run writes only to its slot, over the layers as they were when
 //! it began. Whoever next holds the set's lock turns an ended run's slot into a layer, so a run that was
 //! killed needs no other treatment. A shared lock on a layer's folder says that a sandbox has it mounted.
+//!
+//! A named sandbox has a set of its own. Its slot is reviewed while it is [`live`], and its oldest layer may
+//! stand for a snapshot's.
 
 mod assess;
 mod clash;
 mod copy;
 pub(crate) mod files;
 pub(crate) mod git_file;
+mod give_way;
 pub(crate) mod host;
 pub(crate) mod layer;
+pub(crate) mod live;
 mod open;
 mod outset;
 pub(crate) mod part;
@@ -23,12 +28,14 @@ mod session;
 mod slot;
 pub(crate) mod stack;
 pub(crate) mod state;
+mod track;
 mod unpack;
 
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Result};
@@ -42,9 +49,14 @@ use state::Head;
 
 use crate::caller::Caller;
 use crate::paths::{digest, if_exists};
+use crate::stacks;
 
 const FOLDER: &str = "changes";
 const FRESH: &str = "-fresh-";
+/// In a slot's folder for a part: the project's private copy, where it needs one.
+pub(crate) const COPY: &str = "copy";
+/// What the parts of a project are called on disk.
+pub(crate) const PARTS: [&str; 2] = ["tree", "git"];
 
 /// With a name below it, a longer path would not fit a system call. What lies deeper is kept for later runs,
 /// and cannot be reviewed.
@@ -58,6 +70,10 @@ pub fn is_too_deep(path: &Path) -> bool {
 pub struct ChangeSet {
     pub name: String,
     dir: PathBuf,
+    /// For a named sandbox's set: the folder from which the paths of snapshots start.
+    state_dir: Option<PathBuf>,
+    /// Without it, a live slot is only looked at.
+    pub(crate) access: Option<Rc<live::Access>>,
 }
 
 /// The exclusive hold on a change set, for as long as this lives.
@@ -65,7 +81,16 @@ pub struct Lock(#[allow(dead_code, reason = "closing it releases the lock")] Own
 
 impl ChangeSet {
     fn named(caller: &Caller, name: String) -> Self {
-        Self { dir: caller.state.path().join(FOLDER).join(&name), name }
+        Self { dir: caller.state.path().join(FOLDER).join(&name), name, state_dir: None, access: None }
+    }
+
+    /// The set in `dir` of the sandbox called `name`.
+    pub(crate) fn of_sandbox(caller: &Caller, name: &str, dir: PathBuf) -> Self {
+        Self { name: name.into(), dir, state_dir: Some(caller.state.path().into()), access: None }
+    }
+
+    pub fn is_of_sandbox(&self) -> bool {
+        self.state_dir.is_some()
     }
 
     /// The set that runs in the project at `root` continue from. It may not exist yet.
@@ -101,6 +126,7 @@ impl ChangeSet {
     pub fn is_fresh(&self) -> bool {
         self.name
             .rsplit_once(FRESH)
+            .filter(|_| !self.is_of_sandbox())
             .is_some_and(|(_, number)| number.len() < 10 && number.parse::<u32>().is_ok())
     }
 
@@ -128,11 +154,27 @@ impl ChangeSet {
 
     /// The folder that holds `upper`, and in a slot `work`, for one part of the project.
     fn part_folder(&self, id: u32, part: usize) -> PathBuf {
-        self.folder(id).join(["tree", "git"][part])
+        self.folder(id).join(PARTS[part])
     }
 
     fn upper(&self, id: u32, part: usize) -> PathBuf {
         self.part_folder(id, part).join("upper")
+    }
+
+    /// The folders of the snapshot that the layer stands for, if it does.
+    fn borrowed(&self, id: u32, part: usize) -> std::io::Result<Option<Vec<PathBuf>>> {
+        let read = |state_dir: &PathBuf| stacks::read(&self.part_folder(id, part), state_dir);
+        self.state_dir.as_ref().map_or(Ok(None), read)
+    }
+
+    /// The folders that make up `layers` for one part, the oldest first.
+    pub(crate) fn folders_of(&self, layers: &[u32], part: usize) -> std::io::Result<Vec<PathBuf>> {
+        let folders = |id: &u32| Ok(self.borrowed(*id, part)?.unwrap_or_else(|| vec![self.upper(*id, part)]));
+        layers.iter().map(folders).collect::<std::io::Result<Vec<_>>>().map(|folders| folders.concat())
+    }
+
+    fn stack(&self, layers: &[u32], part: usize) -> std::io::Result<stack::Stack> {
+        stack::Stack::open(self.folders_of(layers, part)?.into_iter().rev())
     }
 
     /// The numbered folders, in order.
@@ -162,7 +204,9 @@ impl ChangeSet {
 
     /// Creates the set's folder. Returns false if it was there.
     fn create(&self, caller: &Caller) -> Result<bool> {
-        caller.state.create(FOLDER)?;
+        if !self.is_of_sandbox() {
+            caller.state.create(FOLDER)?;
+        }
         match fs::create_dir(&self.dir) {
             Err(error) if error.kind() == std::io::ErrorKind::AlreadyExists => Ok(false),
             created => created.map(|()| true).context(|| self.cannot("create")),

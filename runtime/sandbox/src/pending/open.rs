@@ -1,6 +1,5 @@
 //! A change set with its records loaded, under its lock.
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -15,12 +14,12 @@ use super::clash::{self, Clash};
 use super::files::remove_tree;
 use super::host::Host;
 use super::layer::{Layer, Transfer};
+use super::live::Notes;
 use super::outset::Outset;
 use super::part::Part;
 use super::places::Places;
 use super::seal::Seal;
 use super::slot::{Slot, run_file};
-use super::stack::Stack;
 use super::state::{self, Head};
 use super::unpack::unpack_refs;
 use super::{ChangeSet, Lock};
@@ -33,7 +32,9 @@ pub struct Opened<'a> {
     pub set: &'a ChangeSet,
     pub head: Head,
     pub parts: Vec<Part>,
-    home: &'a Path,
+    pub(super) home: &'a Path,
+    /// The slot of a named sandbox that is running. It is the top of each part's stack.
+    pub(super) live: Option<Notes>,
 }
 
 /// What one run did. Paths are relative to the project's root, or absolute in a repository outside it.
@@ -65,27 +66,30 @@ impl<'a> Opened<'a> {
             head.parts.pop();
         }
         records.resize_with(head.parts.len(), Default::default);
-        let mut opened = Self { set, head, parts: Vec::new(), home: &caller.home };
+        let live = set.live_slot(&head)?.map(|id| Notes::read(set, id, head.parts.len()));
+        let layers: Vec<_> = head.layers.iter().copied().chain(live.as_ref().map(|live| live.slot)).collect();
+        let mut opened = Self { set, head, parts: Vec::new(), home: &caller.home, live };
         for (at, records) in records.into_iter().enumerate() {
             let root = Path::new(&opened.head.parts[at]);
             let remedy = format!("\"aio-run remove --force {}\" drops its pending changes", set.name);
             let host =
                 Host::open(root, caller.state.path()).context(|| format!("cannot open {}", escaped(root)));
             let host = host.map_err(|error| error.with_remedy(remedy))?;
-            let stack = opened.stack(&opened.head.layers, at).context(|| set.cannot("read"))?;
-            opened.parts.push(Part {
-                host,
-                stack,
-                places: Places::new(&caller.home),
-                records,
-                packed: Default::default(),
-            });
+            let stack = set.stack(&layers, at).context(|| set.cannot("read"))?;
+            let mut part = Part::new(host, stack, &caller.home, records);
+            part.is_live = opened.live.is_some();
+            opened.parts.push(part);
         }
         Ok(opened)
     }
 
     pub fn save(&self) -> Result<()> {
-        state::write(&self.set.state_file(), &self.head, self.parts.iter().map(|part| &part.records))
+        if self.live.is_some() && self.set.access.is_none() {
+            return Ok(());
+        }
+        state::write(&self.set.state_file(), &self.head, self.parts.iter().map(|part| &part.records))?;
+        // Marks that are older than the records only cost time, while newer ones would hide a change.
+        self.live.as_ref().map_or(Ok(()), |live| live.write(self.set))
     }
 
     /// How the user sees a path of one part.
@@ -103,13 +107,9 @@ impl<'a> Opened<'a> {
         paths.filter(|(at, path)| wanted(*at, path)).map(|(at, path)| (at, path.clone())).collect()
     }
 
-    fn stack(&self, layers: &[u32], part: usize) -> io::Result<Stack> {
-        Stack::open(layers.iter().rev().map(|id| self.set.upper(*id, part)))
-    }
-
-    fn set_layers(&mut self, layers: Vec<u32>) -> io::Result<()> {
+    pub(super) fn set_layers(&mut self, layers: Vec<u32>) -> io::Result<()> {
         for at in 0..self.parts.len() {
-            self.parts[at].stack = self.stack(&layers, at)?;
+            self.parts[at].stack = self.set.stack(&layers, at)?;
             self.parts[at].places = Places::new(self.home);
         }
         self.head.layers = layers;
@@ -133,7 +133,7 @@ impl<'a> Opened<'a> {
         }
         if !ended.is_empty() {
             // Until the records are assessed, the next launch must not trust the old watch.
-            self.head.watch = vec![(OsString::new(), None)];
+            self.head.distrust_watch();
             self.save()?;
         }
         Ok(summary)
@@ -141,6 +141,9 @@ impl<'a> Opened<'a> {
 
     fn seal(&mut self, slot: &Slot, own: Option<&OwnRun>, summary: &mut RunSummary) -> io::Result<()> {
         let (start, earlier) = (slot.start(), self.head.layers.clone());
+        if self.set.is_of_sandbox() {
+            return self.seal_for_good(slot.id);
+        }
         let mut outsets = Vec::new();
         for at in 0..self.parts.len() {
             let index = own.and_then(|own| own.index.as_ref());
@@ -148,18 +151,19 @@ impl<'a> Opened<'a> {
                 time_ns: start.time_ns,
                 generation: start.generation,
                 tracked: index.filter(|_| at == 0).map(|(_, file)| (file, Default::default())),
-                layers: self.stack(own.map_or(&[], |own| &own.layers), at)?,
+                layers: self.set.stack(own.map_or(&[], |own| &own.layers), at)?,
                 index: index
                     .and_then(|(path, file)| Some((path.strip_prefix(&self.head.parts[at]).ok()?, file))),
+                journal: None,
             };
             fs::create_dir_all(self.set.upper(slot.id, at))?;
             let git = Path::new(if at == 0 { ".git" } else { "" });
             // Of a killed run, the layers that it started from are not known.
             if own.is_some() || earlier.is_empty() {
-                unpack_refs(&self.parts[at], &self.stack(&[slot.id], at)?, &outset, git)?;
+                unpack_refs(&self.parts[at], &self.set.stack(&[slot.id], at)?, &outset, git)?;
             }
             if self.head.generation > start.generation {
-                let clashes = clash::resolve(&self.parts[at], &self.stack(&[slot.id], at)?, &outset)?;
+                let clashes = clash::resolve(&self.parts[at], &self.set.stack(&[slot.id], at)?, &outset)?;
                 let shown =
                     |path: PathBuf| if path.as_os_str().is_empty() { path } else { self.shown(at, &path) };
                 summary.clashes.extend(
@@ -173,8 +177,9 @@ impl<'a> Opened<'a> {
         self.head.generation += 1;
         self.set_layers([&earlier[..], &[slot.id]].concat())?;
         for (at, outset) in outsets.iter().enumerate() {
-            let (part, before) = (&self.parts[at], &self.stack(&earlier, at)?);
-            let sealed = Seal { part, before, outset, generation: self.head.generation }.run()?;
+            let (part, before, generation) =
+                (&self.parts[at], &self.set.stack(&earlier, at)?, self.head.generation);
+            let sealed = Seal { part, before, outset, generation, marks: None, scope: Scope::All }.run()?;
             summary.changed.extend(sealed.changed.iter().map(|path| self.shown(at, path)));
             self.parts[at].records.extend(sealed.records);
         }
@@ -192,12 +197,16 @@ impl<'a> Opened<'a> {
             obsolete.extend(assessment.obsolete.into_iter().map(|path| (at, path)));
         }
         self.head.watch = watch;
+        self.note_conflicts(&changes);
         self.revert(&obsolete)?;
         Ok(changes)
     }
 
     /// Lets the host show at these paths, given the deepest first, and saves.
     pub fn revert(&mut self, paths: &[(usize, PathBuf)]) -> Result<()> {
+        if self.live.is_some() {
+            return self.give_way(paths).and_then(|()| self.save());
+        }
         // Once the state no longer lists a layer, it must not look like a slot.
         self.head
             .layers
@@ -228,11 +237,15 @@ impl<'a> Opened<'a> {
         self.remove_rubbish()
     }
 
-    /// Merges the layers into one that no run has mounted. If one has, that takes a tree of links, which is
-    /// only made when `needed`.
+    /// Merges the layers into one that no run has mounted. If one has, or one is a snapshot's, that takes a tree
+    /// of links, which is only made when `needed`.
     fn flatten(&mut self, needed: bool) -> Result<()> {
         let (set, layers) = (self.set, self.head.layers.clone());
-        let claims: Option<Vec<_>> = layers.iter().map(|id| set.claim(*id)).collect::<Result<_>>()?;
+        let claim = |id: &u32| match set.borrowed(*id, 0).context(|| set.cannot("read"))? {
+            Some(_) => Ok(None),
+            None => set.claim(*id),
+        };
+        let claims: Option<Vec<_>> = layers.iter().map(claim).collect::<Result<_>>()?;
         let (target, others, how) = match (claims, layers.split_first()) {
             (Some(_), Some((first, others))) if !others.is_empty() => (*first, others, Transfer::Move),
             (None, _) if needed => {
@@ -244,7 +257,8 @@ impl<'a> Opened<'a> {
             for at in 0..self.parts.len() {
                 fs::create_dir_all(set.upper(target, at))?;
                 let merged = Layer::open(&set.upper(target, at))?;
-                others.iter().try_for_each(|id| merged.absorb(&Layer::open(&set.upper(*id, at))?, how))?;
+                let folders = set.folders_of(others, at)?;
+                folders.iter().try_for_each(|folder| merged.absorb(&Layer::open(folder)?, how))?;
             }
             self.set_layers(vec![target])
         };

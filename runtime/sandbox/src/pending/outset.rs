@@ -15,6 +15,7 @@ use super::part::Part;
 use super::places::Place;
 use super::stack::{Found, Stack};
 use super::state::Base;
+use super::track::Journal;
 use crate::git::index::{self, Index};
 
 /// Of a run that was killed, only the time and the generation are known.
@@ -26,9 +27,16 @@ pub struct Outset<'a> {
     pub index: Option<(&'a Path, &'a File)>,
     /// The same file for the work tree, wherever it lies, and its content once read.
     pub tracked: Option<(&'a File, OnceCell<Option<Index>>)>,
+    /// Of a named sandbox, which has had a new look at the host for each command.
+    pub journal: Option<&'a Journal>,
 }
 
 impl Outset<'_> {
+    /// What the host did to `path` before this time, the run has seen.
+    pub fn time_of(&self, path: &Path) -> i64 {
+        self.journal.map_or(0, |journal| journal.time_of(path)).max(self.time_ns)
+    }
+
     /// The inode of the file that git had at `path`, if it tracked one.
     pub fn tracked_inode(&self, path: &Path) -> Option<u32> {
         let (file, index) = self.tracked.as_ref()?;
@@ -44,6 +52,7 @@ impl Outset<'_> {
             (Found::Node(node), _) if !is_dir(&node.stat) => {
                 (node.stat.st_mode, Some(part.digest(path, place, &node)?))
             }
+            (Found::Host, None) => return Ok(self.journal.and_then(|journal| journal.first_version(path))),
             (Found::Host, Some((index, file))) if index == path => {
                 let metadata = file.metadata()?;
                 // Git replaces the file, so one that still has its name is as good as the host's.

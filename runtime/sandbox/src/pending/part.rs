@@ -23,10 +23,19 @@ pub struct Part {
     pub places: Places,
     pub records: Records,
     /// The host's `packed-refs` that was last read, and its stamp.
-    pub packed: RefCell<Option<(Stamp, Refs)>>,
+    packed: RefCell<Option<(Stamp, Refs)>>,
+    /// The top layer is a running sandbox's.
+    pub is_live: bool,
+    /// For a named sandbox: the index of the project's work tree, if it is in this part.
+    pub index: Option<PathBuf>,
 }
 
 impl Part {
+    pub fn new(host: Host, stack: Stack, home: &Path, records: Records) -> Self {
+        let (places, packed) = (Places::new(home), RefCell::default());
+        Self { host, stack, places, records, packed, is_live: false, index: None }
+    }
+
     pub fn place(&self, path: &Path, is_dir: bool) -> io::Result<Place> {
         let is_known = || {
             let was_there = self.records.get(path).is_some_and(|record| record.base.mode != 0);

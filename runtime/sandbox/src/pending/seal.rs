@@ -1,13 +1,16 @@
 //! Takes in the layer that a run has left: records what it changed, and what the host had there.
 
-use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::files::{Node, is_dir, list};
+use super::assess::Scope;
+use super::files::{Node, is_dir};
 use super::git_file::{GitFile, git_file};
 use super::host::HostNode;
 use super::is_too_deep;
+use super::live::{Mark, Marks};
 use super::outset::Outset;
 use super::part::Part;
 use super::places::{Place, above};
@@ -22,9 +25,14 @@ pub struct Seal<'a> {
     pub before: &'a Stack,
     pub outset: &'a Outset<'a>,
     pub generation: u64,
+    /// For a named sandbox's layer, which is sealed again and again: how it looked the last time.
+    pub marks: Option<&'a Marks>,
+    pub scope: Scope,
 }
 
+#[derive(Default)]
 pub struct Sealed {
+    pub marks: Marks,
     pub records: Vec<(PathBuf, Record)>,
     /// The files that the run changed.
     pub changed: Vec<PathBuf>,
@@ -32,15 +40,16 @@ pub struct Sealed {
 
 impl Seal<'_> {
     pub fn run(&self) -> io::Result<Sealed> {
-        let mut sealed = Sealed { records: Vec::new(), changed: Vec::new() };
+        let mut sealed = Sealed::default();
         let mut moved = HashMap::new();
-        let touched = self.touched()?;
+        let touched = self.touched(&mut sealed.marks)?;
         for (at, path) in touched.iter().enumerate() {
             let (new, old) = (self.part.stack.get(path)?.node(), self.part.host.get(path)?);
             let (new_stat, old_stat) = (new.map(|new| new.stat), old.as_ref().map(|old| old.stat));
             let place = self.part.place_of(path, new_stat.as_ref(), old_stat.as_ref())?;
             let unaltered = self.part.same(path, place, new, old.as_ref().map(HostNode::node))?;
             let is_changed = match self.before.get(path)? {
+                _ if self.known(path).is_some() => true,
                 Found::Host => !unaltered,
                 earlier => !self.part.same(path, place, new, earlier.node())?,
             };
@@ -48,7 +57,9 @@ impl Seal<'_> {
                 Some(earlier) if !is_changed => earlier.clone(),
                 _ if unaltered => {
                     let base = self.part.base(path, place, old.as_ref())?;
-                    Record { base, generation: if is_changed { self.generation } else { 0 }, unaltered }
+                    let copy = self.known(path).filter(|known| known.unaltered);
+                    let first = if is_changed { self.generation } else { 0 };
+                    Record { base, generation: copy.map_or(first, |copy| copy.generation), unaltered }
                 }
                 Some(earlier) if !earlier.unaltered => {
                     Record { generation: self.generation, ..earlier.clone() }
@@ -68,6 +79,11 @@ impl Seal<'_> {
         Ok(sealed)
     }
 
+    /// A named sandbox's record, which has been kept in step with the host.
+    fn known(&self, path: &Path) -> Option<&Record> {
+        self.marks.and_then(|_| self.part.records.get(path))
+    }
+
     /// The record of a path that differs from the host's, and that had no pending change.
     fn first_change(
         &self,
@@ -75,16 +91,23 @@ impl Seal<'_> {
         place: Place,
         new: Option<Node<'_>>,
         old: Option<&HostNode<'_>>,
-        moved: &mut HashMap<PathBuf, Moved>,
+        moved: &mut HashMap<(PathBuf, i64), Moved>,
     ) -> io::Result<Record> {
         let present = self.part.base(path, place, old)?;
         let lost = Base { stamp: None, digest: None, lost: true, ..present };
-        let first = self.outset.version(self.part, path, place)?;
+        let known = self.known(path).map(|copy| copy.base.clone());
+        let first = match known.clone().filter(|base| base.digest.is_some()) {
+            None => self.outset.version(self.part, path, place)?,
+            first => first,
+        };
         if let Some(first) = first.as_ref().filter(|_| old.is_none_or(|old| !is_dir(&old.stat)))
             && self.part.is_copy(path, place, new, first)?
         {
             // It is not this run that made the difference, so its copy must give way.
             return Ok(Record { base: lost, generation: 0, unaltered: true });
+        }
+        if let Some(base) = known {
+            return Ok(Record { base, generation: self.generation, unaltered: false });
         }
         let base = match self.host_changed_meanwhile(path, old, moved)?
             || old.is_none() && self.host_packed_a_move(path, place)?
@@ -95,25 +118,45 @@ impl Seal<'_> {
         Ok(Record { base, generation: self.generation, unaltered: false })
     }
 
-    /// Sorted: every entry of the run's layer, and all that those hide.
-    fn touched(&self) -> io::Result<Vec<PathBuf>> {
+    /// Sorted: every entry of the run's layer, and all that those hide. Of a layer that was sealed before, only
+    /// what differs from its marks, whose successors go to `marks`.
+    fn touched(&self, marks: &mut Marks) -> io::Result<Vec<PathBuf>> {
         let layer = &self.part.stack.layers[0];
         let (mut touched, mut folders) = (Vec::new(), vec![(PathBuf::new(), false)]);
+        let mut passed_over = HashSet::new();
         while let Some((folder, already_hidden)) = folders.pop() {
-            for name in list(layer, &folder)? {
+            for name in layer.list(&folder)? {
                 let path = folder.join(name);
-                let is_folder = layer.stat(&path)?.as_ref().is_some_and(is_dir);
-                let hides = !already_hidden && (!is_folder || layer.is_opaque(&path)?);
+                let Some(stat) = layer.stat(&path)? else { continue };
+                let is_folder = is_dir(&stat);
+                let is_opaque = is_folder && !already_hidden && layer.is_opaque(&path)?;
+                let mark =
+                    self.marks.map(|earlier| (earlier.get(path.as_os_str()), Mark::of(&stat, is_opaque)));
+                let is_same = mark.is_some_and(|(earlier, mark)| earlier == Some(&mark))
+                    && self.part.records.contains_key(&path);
+                marks.extend(mark.map(|(_, mark)| (path.clone().into(), mark)));
+                let hides = !already_hidden && (!is_folder || is_opaque) && !is_same;
                 if hides && !is_too_deep(&path) {
                     touched.extend(self.part.records_below(&path).map(|(below, _)| below.clone()));
                     if self.part.host.stat(&path)?.as_ref().is_some_and(is_dir) {
                         self.part.host.descendants(&path, &mut touched)?;
                     }
                 }
-                if is_folder && !is_too_deep(&path) {
+                if is_folder && self.scope == Scope::Launch && self.part.place(&path, true)?.ignored.is_some()
+                {
+                    passed_over.insert(path.clone());
+                } else if is_folder && !is_too_deep(&path) {
                     folders.push((path.clone(), already_hidden || hides));
                 }
-                touched.push(path);
+                touched.extend((!is_same).then_some(path));
+            }
+        }
+        for (path, mark) in self.marks.into_iter().flatten() {
+            if marks.contains_key(path) {
+            } else if Path::new(path).ancestors().any(|folder| passed_over.contains(folder)) {
+                marks.insert(path.clone(), *mark);
+            } else {
+                touched.push(path.into());
             }
         }
         touched.sort();
@@ -126,23 +169,25 @@ impl Seal<'_> {
         &self,
         path: &Path,
         old: Option<&HostNode<'_>>,
-        moved: &mut HashMap<PathBuf, Moved>,
+        moved: &mut HashMap<(PathBuf, i64), Moved>,
     ) -> io::Result<bool> {
         let Some(old) = old else { return self.host_deleted_meanwhile(path) };
         if is_dir(&old.stat) {
             return Ok(false);
         }
-        if Stamp::of(&old.stat).changed_ns >= self.outset.time_ns {
+        let since = self.outset.time_of(path);
+        if Stamp::of(&old.stat).changed_ns >= since {
             return Ok(true);
         }
         // Where a move is merely possible, git may know that this is another file than it was.
         let is_another =
             || self.outset.tracked_inode(path).is_some_and(|inode| inode != old.stat.st_ino as u32);
         for folder in path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()) {
-            if !moved.contains_key(folder) {
-                moved.insert(folder.into(), self.host_moved_meanwhile(folder)?);
-            }
-            if moved[folder] == Moved::Probably || moved[folder] == Moved::Possibly && is_another() {
+            let verdict = match moved.entry((folder.into(), since)) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(unknown) => *unknown.insert(self.host_moved_meanwhile(folder, since)?),
+            };
+            if verdict == Moved::Probably || verdict == Moved::Possibly && is_another() {
                 return Ok(true);
             }
         }
@@ -152,10 +197,10 @@ impl Seal<'_> {
     /// Moving a folder into place brings files along and leaves their times alone. It shows in the folder's
     /// own: only then, or on a change of mode, does the change time move without the other. A later change in
     /// the folder erases that trace, so where the run removed the whole folder, the possibility is enough.
-    fn host_moved_meanwhile(&self, folder: &Path) -> io::Result<Moved> {
+    fn host_moved_meanwhile(&self, folder: &Path, since: i64) -> io::Result<Moved> {
         let changed = |path| {
             let stamp = self.part.host.stat(path)?.map(|stat| Stamp::of(&stat));
-            io::Result::Ok(stamp.filter(|stamp| stamp.changed_ns >= self.outset.time_ns))
+            io::Result::Ok(stamp.filter(|stamp| stamp.changed_ns >= since))
         };
         let Some((stamp, _)) = changed(folder)?.zip(changed(folder.parent().unwrap_or(folder))?) else {
             return Ok(Moved::No);
@@ -175,7 +220,7 @@ impl Seal<'_> {
         let (host, git) = (&self.part.host, above(path, depth));
         let is_repacked = host
             .stat(&git.join(packed_refs::NAME))?
-            .is_some_and(|stat| Stamp::of(&stat).changed_ns >= self.outset.time_ns);
+            .is_some_and(|stat| Stamp::of(&stat).changed_ns >= self.outset.time_of(path));
         if !is_repacked || self.part.host_ref(path, place)?.is_none() {
             return Ok(false);
         }
@@ -198,13 +243,17 @@ impl Seal<'_> {
         let Some(new) = self.part.stack.get(path)?.node().filter(|new| !is_dir(&new.stat)) else {
             return Ok(false);
         };
+        if self.outset.journal.is_some_and(|journal| journal.was_on_host(path)) {
+            return Ok(true);
+        }
+        let since = self.outset.time_of(path);
         for folder in path.ancestors().skip(1) {
             if let Some(stat) = self.part.host.stat(folder)? {
-                if Stamp::of(&stat).changed_ns < self.outset.time_ns {
+                if Stamp::of(&stat).changed_ns < since {
                     return Ok(false);
                 }
                 // A file that was only moved here is a copy-up too, and one saved by a rename is none.
-                let is_edited = Stamp::of(&new.stat).modified_ns >= self.outset.time_ns;
+                let is_edited = Stamp::of(&new.stat).modified_ns >= since;
                 return Ok(is_edited && self.part.stack.layers[0].was_copied_up(path, new.stat)?
                     || self.outset.tracked_inode(path).is_some());
             }

@@ -100,7 +100,8 @@ impl Session {
         let mut head = session.current_head(project, writes.unwrap_or_default())?;
         let (mut idle, mut others) = session.find_slots(&head)?;
         if idle.iter().any(|slot| slot.is_written(&session.set, session.parts))
-            || !head.watch_holds()
+            // A named sandbox looks before each command.
+            || !session.set.is_of_sandbox() && !head.watch_holds()
             || !head.staging.is_empty()
         {
             idle.clear();
@@ -122,6 +123,7 @@ impl Session {
                 .map_or_else(|| Slot::create(set, set.ids()?.last().map_or(0, |last| last + 1)), Ok)?;
             let mut prepare = || {
                 idle.iter().try_for_each(|spare| remove_tree(CWD, set.folder(spare.id)))?;
+                set.forget_notes(slot.id)?;
                 slot.set_start(Start { time_ns: now_ns(), generation: head.generation })?;
                 for part in 0..session.parts {
                     session.old_work.get_mut().extend(slot::prepare(
@@ -189,13 +191,19 @@ impl Session {
                 .filter(|change| writes || change.place.git.is_none())
                 .map(|change| opened.shown(change.part, &change.path))
                 .collect();
-            if stale.is_empty() { Ok(()) } else { Err(stale_error(&stale, &self.set, caller)) }
+            if stale.is_empty() || self.set.is_of_sandbox() {
+                Ok(())
+            } else {
+                Err(stale_error(&stale, &self.set, caller))
+            }
         })
     }
 
     /// The layers of one part, the latest first.
-    pub fn layers(&self, part: usize) -> Vec<PathBuf> {
-        self.layers.iter().rev().map(|(id, _)| self.set.upper(*id, part)).collect()
+    pub fn layers(&self, part: usize) -> Result<Vec<PathBuf>> {
+        let ids: Vec<_> = self.layers.iter().map(|(id, _)| *id).collect();
+        let folders = self.set.folders_of(&ids, part).context(|| self.set.cannot("read"))?;
+        Ok(folders.into_iter().rev().collect())
     }
 
     /// The folder that holds this run's `upper` and `work` for one part.

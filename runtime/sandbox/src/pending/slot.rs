@@ -23,11 +23,21 @@ pub struct Slot {
     pub run: File,
 }
 
-/// What a `run` file holds, as two little-endian numbers.
+/// What a `run` file starts with, as two little-endian numbers.
 #[derive(Clone, Copy, Default)]
 pub struct Start {
     pub time_ns: i64,
     pub generation: u64,
+}
+
+impl Start {
+    /// One that was never written reads as long ago, which makes every change a conflict.
+    pub fn read(run: &File) -> Self {
+        let mut bytes = [0; 16];
+        let _ = run.read_exact_at(&mut bytes, 0);
+        let [time, generation] = bytes.as_chunks().0 else { return Self::default() };
+        Self { time_ns: i64::from_le_bytes(*time), generation: u64::from_le_bytes(*generation) }
+    }
 }
 
 pub fn run_file(set: &ChangeSet, id: u32) -> PathBuf {
@@ -58,12 +68,8 @@ impl Slot {
         })
     }
 
-    /// A start that was never written reads as long ago, which makes every change a conflict.
     pub fn start(&self) -> Start {
-        let mut bytes = [0; 16];
-        let _ = self.run.read_exact_at(&mut bytes, 0);
-        let [time, generation] = bytes.as_chunks().0 else { return Start::default() };
-        Start { time_ns: i64::from_le_bytes(*time), generation: u64::from_le_bytes(*generation) }
+        Start::read(&self.run)
     }
 
     pub fn set_start(&self, start: Start) -> io::Result<()> {

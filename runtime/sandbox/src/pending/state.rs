@@ -52,6 +52,10 @@ pub struct Record {
     pub unaltered: bool,
 }
 
+/// The generation of a path whose change was applied or became pointless while its layer was mounted. The entry
+/// is still there, and follows the host.
+pub const GAVE_WAY: u64 = u64::MAX;
+
 /// What the host had at a path when the sandbox first changed it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Base {
@@ -73,6 +77,9 @@ pub struct Stamp {
 }
 
 impl Stamp {
+    /// No file has this one.
+    pub const NEVER: Self = Self { inode: 0, size: 0, modified_ns: 0, changed_ns: 0 };
+
     #[allow(clippy::unnecessary_cast, reason = "the fields' types differ between architectures")]
     pub fn of(stat: &Stat) -> Self {
         let nanoseconds =
@@ -96,9 +103,25 @@ pub fn now_ns() -> i64 {
     now.tv_sec * 1_000_000_000 + now.tv_nsec
 }
 
+/// Returns once a change to a file gets a later time than `time_ns`, if that is soon.
+pub fn await_tick_after(time_ns: i64) {
+    let files_clock = || {
+        let now = clock_gettime(ClockId::RealtimeCoarse);
+        now.tv_sec * 1_000_000_000 + now.tv_nsec
+    };
+    while (0..CLOCK_STEP_NS).contains(&(time_ns - files_clock())) {
+        std::thread::sleep(std::time::Duration::from_millis(1));
+    }
+}
+
 impl Head {
     pub fn root(&self) -> &Path {
         self.parts.first().map_or(Path::new(""), Path::new)
+    }
+
+    /// Makes the next launch compare every record with the host.
+    pub fn distrust_watch(&mut self) {
+        self.watch = vec![(OsString::new(), None)];
     }
 
     pub fn watch_holds(&self) -> bool {
@@ -148,13 +171,17 @@ fn damaged() -> io::Error {
     io::Error::other("it is damaged, or a newer aio-run wrote it; \"aio-run discard\" drops these changes")
 }
 
-pub fn write<'a>(path: &Path, head: &Head, parts: impl Iterator<Item = &'a Records>) -> Result<()> {
+pub fn encode<'a>(head: &Head, parts: impl Iterator<Item = &'a Records>) -> Result<Vec<u8>> {
     let parts: Vec<Vec<_>> = parts
         .map(|records| records.iter().map(|(path, record)| (path.as_os_str(), record)).collect())
         .collect();
     let encoded = postcard::to_stdvec(head).and_then(|head| Ok((head, postcard::to_stdvec(&parts)?)));
     let (head, records) = encoded.map_err(|error| Error::new(error.to_string()))?;
-    let content = [VERSION, &(head.len() as u32).to_le_bytes()[..], &head, &records].concat();
+    Ok([VERSION, &(head.len() as u32).to_le_bytes()[..], &head, &records].concat())
+}
+
+pub fn write<'a>(path: &Path, head: &Head, parts: impl Iterator<Item = &'a Records>) -> Result<()> {
+    let content = encode(head, parts)?;
     // So a mere look at the changes waits for no disk, and works on a full one.
     if std::fs::read(path).is_ok_and(|present| present == content) {
         Ok(())

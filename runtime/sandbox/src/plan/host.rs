@@ -7,7 +7,7 @@ use aio_launch::plan::{Entry, Step};
 use aio_sys::Result;
 use rustix::fs::{FileType, lstat};
 
-use super::tree::{Tree, View, tmpfs};
+use super::tree::{Tree, View};
 use super::{Session, accounts, add_home, home, packages};
 use crate::caller::Caller;
 use crate::paths;
@@ -21,7 +21,10 @@ pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
     let credentials = image.credentials.iter().flat_map(|pattern| expand_all(caller, pattern));
     // A whiteout would bring its parent folders into being.
     tree.hidden.extend(credentials.filter_map(|path| lstat(&path).ok().and(real_parent(&path))));
-    tree.add(Path::new("/"), [tmpfs("/", "50%", 0o755), Step::Create(Entry::dir("/var", 0o755))]);
+    tree.add(
+        Path::new("/"),
+        [tree.empty_folder("/".as_ref(), 0o755), Step::Create(Entry::dir("/var", 0o755))],
+    );
 
     let mut shown = vec![Path::new(ETC)];
     for path in &image.system {

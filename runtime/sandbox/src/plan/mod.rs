@@ -7,6 +7,7 @@ mod home;
 mod host;
 mod image;
 mod kernel;
+mod lasting;
 mod packages;
 mod shares;
 mod tree;
@@ -21,6 +22,7 @@ use aio_launch::mountinfo::MountTable;
 use aio_launch::plan::{Capabilities, Confinement, Entry, Init, MapWriter, Namespace, Process, Step};
 use aio_profiles::{Capability, Network, Policy};
 use aio_sys::{Error, Result};
+pub use lasting::make_lasting;
 use tree::Tree;
 pub use tree::why_not_a_layer;
 pub use workspace::{Part, Workspace};
@@ -56,6 +58,8 @@ pub struct Inputs<'a> {
     pub always_survey: bool,
     /// What the command changes in the root is kept, so it should see as little as possible that is generated.
     pub saves_layer: bool,
+    /// It runs many commands, and keeps its root and its home.
+    pub is_named: bool,
     /// The plan is for reading: it writes no cache, and shows no value that `--env NAME` passes on.
     pub for_display: bool,
 }
@@ -124,8 +128,8 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         Namespace::Cgroup,
     ];
     namespaces.extend((policy.net == Network::None).then_some(Namespace::Network));
-    // One more, for pid 1.
-    let tasks = policy.pids.map(|count| u64::from(count.0) + 1);
+    // One more for pid 1, and one for a command's keeper.
+    let tasks = policy.pids.map(|count| u64::from(count.0) + 1 + u64::from(inputs.is_named));
     // The rlimit is per user, so it cannot hold a sandbox that has several.
     let several_users =
         policy.has_capability(Capability::SETUID) && identity.maps.written_by != MapWriter::Itself;
@@ -148,6 +152,7 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
             time_limit_ms: policy.timeout.map(|limit| limit.0.as_millis() as u64),
             always_survey: inputs.always_survey,
             seccomp: filters.init,
+            is_resident: inputs.is_named,
         }),
         process: Process {
             argv: arguments(inputs, &session),
@@ -166,7 +171,7 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
                 seccomp: Some(filters.command),
                 seccomp_with_listener: Some(filters.command_with_listener),
             },
-            confine_early: policy.seccomp.is_none() && !policy.pids_requested,
+            confine_early: policy.seccomp.is_none() && !policy.pids_requested && !inputs.is_named,
             ..Process::default()
         },
         ..Plan::default()
@@ -185,13 +190,19 @@ fn arguments(inputs: &Inputs<'_>, session: &Session) -> Vec<OsString> {
         argv.clear();
     }
     argv.extend_from_slice(if inputs.command.is_empty() { &default } else { inputs.command });
-    if argv.is_empty() { vec![session.shell.clone().into()] } else { argv }
+    if argv.is_empty() && !inputs.is_named { vec![session.shell.clone().into()] } else { argv }
 }
 
 /// Gives the sandbox its private home, as a folder of the root where that will do.
 fn add_home(tree: &mut Tree<'_>, home: &Path, needs_own_mount: bool) {
-    if needs_own_mount || tree.inputs.policy.read_only {
-        tree.add(home, [tree::tmpfs(home, "50%", 0o700)]);
+    let is_in_memory = tree
+        .inputs
+        .policy
+        .tmpfs
+        .iter()
+        .any(|tmpfs| home.parent().is_some_and(|parent| parent.starts_with(&tmpfs.path)));
+    if needs_own_mount || tree.inputs.policy.read_only || tree.inputs.is_named && is_in_memory {
+        tree.add(home, [tree.empty_folder(home, 0o700)]);
     } else {
         tree.add_entry(Entry::dir(home, 0o700));
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use aio_launch::mountinfo::MountTable;
 use aio_launch::plan::{Entry, EntryKind, HostPath, Mode, Mount, MountIds, Overlay, Source, Step, Upper};
-use aio_profiles::{Share, Tmpfs, TmpfsSize};
+use aio_profiles::{Policy, Share, Tmpfs, TmpfsSize};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 
@@ -118,12 +118,32 @@ impl<'a> Tree<'a> {
         others.into_iter().chain(seals).collect()
     }
 
-    pub fn add_tmpfs(&mut self, Tmpfs { path, size }: &Tmpfs) {
-        let size = match size {
-            TmpfsSize::Bytes(bytes) => bytes.0.to_string(),
-            TmpfsSize::Percent(percent) => format!("{percent}%"),
+    pub fn add_tmpfs(&mut self, tmpfs @ Tmpfs { path, size }: &Tmpfs) {
+        let Inputs { policy, is_named, .. } = self.inputs;
+        // The files outlast the command that wrote them, and no kill would give their memory back.
+        let share = policy
+            .memory
+            .filter(|_| *is_named && Policy::new().is_ok_and(|default| default.tmpfs.contains(tmpfs)));
+        let share = share.map(|limit| limit.0 / 10 * if path == Path::new("/tmp") { 4 } else { 1 });
+        let size = match (size, share) {
+            (TmpfsSize::Bytes(bytes), _) => share.map_or(bytes.0, |share| share.min(bytes.0)).to_string(),
+            (TmpfsSize::Percent(_), Some(share)) => share.to_string(),
+            (TmpfsSize::Percent(percent), None) => format!("{percent}%"),
         };
-        self.add(path, [tmpfs(path, &size, 0o1777)]);
+        self.add(path, [self::tmpfs(path, &size, 0o1777)]);
+    }
+
+    /// A private place that starts empty. A named sandbox's is an overlay, so that it can have layers.
+    pub fn empty_folder(&self, target: &Path, mode: u32) -> Step {
+        if !self.inputs.is_named {
+            return tmpfs(target, "50%", mode);
+        }
+        let (entries, lower, only) = Default::default();
+        mount(
+            target,
+            Source::Overlay(Overlay { upper: Upper::Memory(Mode(mode)), entries, lower, only }),
+            false,
+        )
     }
 
     pub fn can_id_map(&self, path: &Path) -> bool {

@@ -4,15 +4,15 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use aio_sys::text::exact;
-use aio_sys::{Context, Error, Result};
-use rustix::fs::CWD;
+use aio_sys::{Context, Errno, Error, Result};
+use rustix::fs::{CWD, OFlags};
 use serde::{Deserialize, Serialize};
 
 use super::{Class, Item, Review, review};
 use crate::caller::Caller;
 use crate::identity::as_owner;
 use crate::paths::if_exists;
-use crate::pending::files::{is_dir, list, open_dir, stat_at};
+use crate::pending::files::{is_dir, list, open_below, open_dir, stat_at};
 use crate::pending::{ChangeSet, is_too_deep};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -95,12 +95,22 @@ impl Listing {
 
 /// What the layers take up, including those of runs in progress.
 fn disk_usage(set: &ChangeSet) -> io::Result<u64> {
+    bytes_in(set.uppers()?)
+}
+
+/// What is in these folders takes up on disk.
+pub(crate) fn bytes_in(folders: Vec<PathBuf>) -> io::Result<u64> {
     let mut bytes = 0;
-    for upper in set.uppers()? {
+    for upper in folders {
         let Some(top) = if_exists(open_dir(CWD, upper))? else { continue };
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
-            for path in if_exists(list(&top, &folder))?.into_iter().flatten().map(|name| folder.join(name)) {
+            // A running sandbox may have put anything in its place.
+            let opened = match open_below(&top, &folder, OFlags::PATH | OFlags::DIRECTORY) {
+                Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => continue,
+                opened => opened?,
+            };
+            for path in if_exists(list(opened, ""))?.into_iter().flatten().map(|name| folder.join(name)) {
                 let Some(stat) = stat_at(&top, &path)? else { continue };
                 // A whiteout has no blocks, and is a change all the same.
                 bytes += (stat.st_blocks as u64 * 512).max(1);
@@ -111,12 +121,20 @@ fn disk_usage(set: &ChangeSet) -> io::Result<u64> {
     Ok(bytes)
 }
 
-/// Removes a set. Without `force`, only one whose changes are all git-ignored.
-pub fn remove(caller: &Caller, set: &ChangeSet, force: bool) -> Result<()> {
+/// Fails unless the set's changes are all git-ignored.
+pub(crate) fn check_expendable(caller: &Caller, set: &ChangeSet) -> Result<()> {
     let is_precious = |listing: Listing| listing.has_content() && (listing.files > 0 || listing.ignored == 0);
-    if !force && Listing::of(caller, set)?.is_some_and(is_precious) {
+    if Listing::of(caller, set)?.is_some_and(is_precious) {
         let remedy = format!("see \"aio-run diff {}\", then apply them or use --force", set.name);
         return Err(Error::new(format!("{} has changes that were not applied", set.name)).with_remedy(remedy));
+    }
+    Ok(())
+}
+
+/// Removes a set. Without `force`, only one whose changes are all git-ignored.
+pub fn remove(caller: &Caller, set: &ChangeSet, force: bool) -> Result<()> {
+    if !force {
+        check_expendable(caller, set)?;
     }
     let Some(_lock) = set.lock()? else { return Ok(()) };
     if set.is_in_use()? {

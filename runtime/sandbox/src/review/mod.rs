@@ -23,6 +23,7 @@ pub(crate) use staging::clear_staging;
 
 use crate::caller::Caller;
 use crate::identity::as_owner;
+use crate::named::Sandbox;
 use crate::pending::files::is_dir;
 use crate::pending::{Change, ChangeSet, Clash, Opened, Scope};
 use crate::project::Project;
@@ -76,6 +77,7 @@ where
     let clashes = as_owner(caller, || Opened::load(set, &lock, caller)?.take_in_ended_runs(None))?.clashes;
     let done = as_owner(caller, || {
         let mut opened = Opened::load(set, &lock, caller)?;
+        opened.seal_live(Scope::All)?;
         clear_staging(&mut opened)?;
         let mut review = Review { caller, opened, items: Vec::new(), clashes: &clashes };
         review.refresh()?;
@@ -127,10 +129,13 @@ pub fn has_changes(caller: &Caller, set: &ChangeSet) -> bool {
 
 /// The set called `name`, or else the one of this project's that has changes.
 pub fn choose(caller: &Caller, name: Option<&str>) -> Result<ChangeSet> {
+    if let Some(sandbox) = name.and_then(|name| Sandbox::find(caller, name).ok()) {
+        return Ok(sandbox.changes());
+    }
     let mut sets = ChangeSet::all(caller)?;
     if let Some(name) = name {
         let unknown = || {
-            Error::new(format!("no pending changes are called {name:?}"))
+            Error::new(format!("no sandbox and no pending changes are called {name:?}"))
                 .with_remedy("\"aio-run list\" shows the names, and --path selects files")
         };
         return sets.into_iter().find(|set| set.name == name).ok_or_else(unknown);
@@ -139,7 +144,10 @@ pub fn choose(caller: &Caller, name: Option<&str>) -> Result<ChangeSet> {
         .map_err(|error| error.with_remedy("go to a project, or give a name from \"aio-run list\""))?;
     let main = ChangeSet::of(caller, &project.root);
     sets.retain(|set| set.is_sibling_of(&main));
-    if sets.len() > 1 {
+    let is_ours =
+        |set: &ChangeSet| set.head().is_ok_and(|head| head.is_some_and(|head| head.root() == project.root));
+    sets.extend(Sandbox::all(caller)?.iter().map(Sandbox::changes).filter(is_ours));
+    if sets.len() > 1 || sets.iter().any(ChangeSet::is_of_sandbox) {
         sets.retain(|set| has_changes(caller, set));
     }
     if sets.len() > 1 {

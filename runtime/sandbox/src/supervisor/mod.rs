@@ -2,13 +2,13 @@
 
 mod terminal;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
 use aio_launch::cgroup::Usage;
 pub use aio_launch::streams::Streams;
-use aio_launch::{Event, Findings, Handles, Outcome, Plan, Running, Status, launch};
+use aio_launch::{Event, Findings, Handles, Outcome, Plan, Running, RunningJob, Status, Terminal, launch};
 use aio_sys::process::{reset_signal, send_signal};
 use aio_sys::release::poll_idly;
 use aio_sys::{Context, Errno, Result};
@@ -21,8 +21,8 @@ use terminal::{Key, Relay};
 const TERMINAL_RECHECK: Duration = Duration::from_millis(30);
 
 /// A started sandbox. From its start on, every signal to this process is the command's.
-pub struct Supervisor {
-    running: Running,
+pub struct Supervisor<C = Running> {
+    running: C,
     signals: SignalFd,
     streams: Streams,
     terminal: Option<Relay>,
@@ -31,6 +31,35 @@ pub struct Supervisor {
     /// This process has passed on a SIGTSTP that the command has yet to obey.
     asked_to_stop: bool,
 }
+
+/// The way to a command: through the sandbox's pid 1, or through a job's keeper.
+pub trait Command {
+    fn events(&self) -> BorrowedFd<'_>;
+    fn next_event(&mut self) -> Result<Option<Event>>;
+    fn signal(&self, number: i32, whole_job: bool) -> Result<()>;
+    fn take_terminal(&mut self) -> Option<OwnedFd>;
+}
+
+macro_rules! commands {
+    ($($kind:ty),*) => {$(
+        impl Command for $kind {
+            fn events(&self) -> BorrowedFd<'_> {
+                self.events()
+            }
+            fn next_event(&mut self) -> Result<Option<Event>> {
+                self.next_event()
+            }
+            fn signal(&self, number: i32, whole_job: bool) -> Result<()> {
+                self.signal(number, whole_job)
+            }
+            fn take_terminal(&mut self) -> Option<OwnedFd> {
+                self.terminal.take()
+            }
+        }
+    )*};
+}
+
+commands!(Running, RunningJob);
 
 pub struct Ended {
     pub outcome: Outcome,
@@ -64,26 +93,32 @@ impl Supervisor {
         held: Option<BorrowedFd<'_>>,
         cgroup_records: &Path,
     ) -> Result<Self> {
-        let signals = reset_signal(Signal::SIGCHLD)
-            .and_then(|()| SigSet::all().thread_set_mask())
-            .and_then(|()| SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC))
-            .context(|| "cannot watch for signals")?;
+        Self::begin(streams, |streams, terminal| {
+            let cgroup_records = Some(cgroup_records);
+            launch(plan, &Handles { streams, terminal, held, cgroup_records, ..Handles::default() })
+        })
+    }
+
+    /// Runs until nothing of the sandbox is left.
+    pub fn wait(self) -> Result<Ended> {
+        let (outcome, usage, interrupt, _) = self.follow(Running::finish)?;
+        Ok(Ended { outcome, usage: usage?, interrupt })
+    }
+}
+
+impl<C: Command> Supervisor<C> {
+    /// `start` takes the command's streams and its terminal.
+    pub fn begin(
+        streams: &mut Streams,
+        start: impl FnOnce([Option<BorrowedFd<'_>>; 3], Option<Terminal>) -> Result<C>,
+    ) -> Result<Self> {
+        let signals = take_signals()?;
         let outer = terminal::Outer::detect(streams.terminals)?;
         let terminal = outer.as_ref().map(terminal::Outer::inner);
-        let launched = launch(
-            plan,
-            &Handles {
-                streams: streams.for_sandbox(),
-                terminal,
-                held,
-                cgroup_records: Some(cgroup_records),
-                ..Handles::default()
-            },
-        );
-        let mut running = launched.inspect_err(|_| unblock_signals())?;
+        let mut running = start(streams.for_sandbox(), terminal).inspect_err(|_| unblock_signals())?;
         streams.started();
         let terminal = outer
-            .zip(running.terminal.take())
+            .zip(running.take_terminal())
             .map(|(outer, master)| Relay::new(outer, master))
             .transpose()?;
         Ok(Self {
@@ -96,22 +131,23 @@ impl Supervisor {
         })
     }
 
-    /// Runs until nothing of the sandbox is left.
-    pub fn wait(mut self) -> Result<Ended> {
+    /// Relays until the command ends, and then has `finish` clean up. Last come this process's ends of its output.
+    pub fn follow<T>(
+        mut self,
+        finish: impl FnOnce(C) -> T,
+    ) -> Result<(Outcome, T, Option<Interrupt>, Vec<OwnedFd>)> {
         let outcome = self.relay_until_end();
         let unseen_by_job = self.terminal.as_mut().is_some_and(|terminal| terminal.took(Key::Interrupt));
         let died_of_it = outcome.as_ref().is_ok_and(|outcome| outcome.status == Status::Killed(libc::SIGINT));
         let interrupt =
             (died_of_it && (unseen_by_job || self.was_interrupted)).then_some(Interrupt { unseen_by_job });
-        let usage = self.running.finish();
-        if let Some(terminal) = self.terminal {
-            terminal.finish();
-        }
+        let finished = finish(self.running);
+        let master = self.terminal.and_then(Relay::finish);
         // The last output may have to wait for its reader.
         unblock_signals();
         let was_killed = outcome.as_ref().map_or(true, |outcome| matches!(outcome.status, Status::Killed(_)));
-        let flushed = self.streams.finish(!was_killed);
-        flushed.and(outcome).and_then(|outcome| Ok(Ended { outcome, usage: usage?, interrupt }))
+        let outputs = self.streams.finish(!was_killed)?.into_iter().chain(master).collect();
+        Ok((outcome?, finished, interrupt, outputs))
     }
 
     fn relay_until_end(&mut self) -> Result<Outcome> {
@@ -193,6 +229,14 @@ impl Supervisor {
         }
         self.running.signal(libc::SIGCONT, true)
     }
+}
+
+/// From here on, signals to this process are only read from the result.
+pub fn take_signals() -> Result<SignalFd> {
+    reset_signal(Signal::SIGCHLD)
+        .and_then(|()| SigSet::all().thread_set_mask())
+        .and_then(|()| SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC))
+        .context(|| "cannot watch for signals")
 }
 
 /// Lets Ctrl-C end this process again, without acting on a signal that was meant for the command.

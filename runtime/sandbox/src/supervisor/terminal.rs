@@ -24,6 +24,9 @@ const LINE_MODES: LocalModes = LocalModes::ICANON.union(LocalModes::ECHO).union(
 /// How long a command may take to act on a key.
 const KEY_GRACE: Duration = Duration::from_secs(10);
 
+/// More than a terminal holds of output that has not been read.
+const MAX_BUFFERED: usize = 128 << 10;
+
 /// Followed by `h` to enter it, or `l` to leave.
 const ALTERNATE_SCREEN: &[u8] = b"\x1b[?1049";
 
@@ -109,7 +112,7 @@ fn same_modes(one: &Termios, other: &Termios) -> bool {
 impl Relay {
     pub fn new(outer: Outer, master: OwnedFd) -> Result<Self> {
         fcntl_setfl(&master, OFlags::NONBLOCK)
-            .and_then(|()| aio_sys::terminal::enable_packet_mode(master.as_fd()))
+            .and_then(|()| aio_sys::terminal::set_packet_mode(master.as_fd(), true))
             .context(|| "cannot set up the terminal")?;
         let mut relay = Self {
             outer,
@@ -233,10 +236,10 @@ impl Relay {
         true
     }
 
-    /// Returns whether there may be more.
-    fn show_output(&mut self) -> rustix::io::Result<bool> {
+    /// Returns how much it has read.
+    fn show_output(&mut self) -> rustix::io::Result<usize> {
         let mut packet = [0; 4097];
-        let Ok(length @ 1..) = read(&self.master, &mut packet) else { return Ok(false) };
+        let Ok(length @ 1..) = read(&self.master, &mut packet) else { return Ok(0) };
         if packet[0] != 0 && !self.outer.is_exclusive() {
             self.update_modes();
         }
@@ -255,7 +258,7 @@ impl Relay {
                 Err(errno) => return Err(errno),
             }
         }
-        Ok(true)
+        Ok(length)
     }
 
     /// Whether `key` has just gone to the sandbox alone, and not to the rest of the caller's job. One press
@@ -279,13 +282,19 @@ impl Relay {
         self.resize();
     }
 
-    /// Shows the last output. Call it once no process is left that could write more.
-    pub fn finish(mut self) {
-        while self.show_output() == Ok(true) {}
+    /// Shows the last output. Returns the master, to which the command's children may go on writing.
+    pub fn finish(mut self) -> Option<OwnedFd> {
+        let mut shown = 0;
+        while shown < MAX_BUFFERED
+            && let Ok(length @ 1..) = self.show_output()
+        {
+            shown += length;
+        }
         if self.is_full_screen {
             // It was killed before it could bring back the shell's screen, the cursor and plain text.
             let _ = write(self.outer.output, &[ALTERNATE_SCREEN, b"l\x1b[?25h\x1b[m"].concat());
         }
+        aio_sys::terminal::set_packet_mode(self.master.as_fd(), false).ok().and(self.master.try_clone().ok())
     }
 }
 

@@ -1,0 +1,71 @@
+//! `snapshot`, `restore` and `fork`.
+
+use aio_sandbox::caller::Caller;
+use aio_sandbox::named::{Origin, Sandbox};
+use aio_sandbox::snapshot::{Snapshot, Tag};
+use aio_sys::text::byte_size;
+use aio_sys::{Error, Result};
+use serde::Serialize;
+
+use super::args::SnapshotArgs;
+use super::{restart, say_conflicts};
+use crate::output::{print, print_json, say};
+
+#[derive(Serialize)]
+struct Entry {
+    tag: String,
+    created: String,
+    bytes: u64,
+}
+
+impl From<&Snapshot> for Entry {
+    fn from(snapshot: &Snapshot) -> Self {
+        let created = humantime::format_rfc3339_seconds(snapshot.created()).to_string();
+        Self { tag: snapshot.tag().to_string(), created, bytes: snapshot.bytes() }
+    }
+}
+
+pub fn snapshot(caller: &Caller, args: &SnapshotArgs) -> Result<u8> {
+    let sandbox = Sandbox::find(caller, &args.name)?;
+    if let Some(tag) = args.tag.as_deref().map(str::parse::<Tag>).transpose()? {
+        let taken = Entry::from(&sandbox.lock()?.snapshot(&tag)?);
+        return args.json.then(|| print_json(&taken)).transpose().map(|_| 0);
+    }
+    let entries: Vec<_> = sandbox.shelf().list()?.iter().map(Entry::from).collect();
+    if args.json {
+        return print_json(&entries).map(|()| 0);
+    }
+    let Some(width) = entries.iter().map(|entry| entry.tag.len().max(3)).max() else { return Ok(0) };
+    print(|out| {
+        writeln!(out, "{:width$}  {:20}  SIZE", "TAG", "TAKEN")?;
+        entries.iter().try_for_each(|Entry { tag, created, bytes }| {
+            writeln!(out, "{tag:width$}  {created:20}  {}", byte_size(*bytes))
+        })
+    })
+    .map(|()| 0)
+}
+
+pub fn restore(caller: &Caller, name: &str, tag: &str) -> Result<u8> {
+    let sandbox = Sandbox::named(caller, name)?.lock()?;
+    sandbox.restore(&tag.parse()?)?.then(|| restart(&sandbox)).transpose().map(|_| 0)
+}
+
+pub fn fork(caller: &Caller, origin: &str, new_name: &str) -> Result<u8> {
+    let (name, tag) = origin.split_once('@').map_or((origin, None), |(name, tag)| (name, Some(tag)));
+    let (origin, fork) = (Sandbox::named(caller, name)?.lock()?, Sandbox::named(caller, new_name)?);
+    if fork.exists() {
+        return Err(
+            Error::new(format!("the sandbox {new_name} already exists")).with_remedy("choose another name")
+        );
+    }
+    let snapshot = match tag {
+        Some(tag) => origin.shelf().get(&tag.parse()?)?,
+        None => origin
+            .snapshot_for_fork()
+            .inspect(|taken| say(format_args!("took the snapshot {name}@{}", taken.tag())))?,
+    };
+    let fork = origin.fork(&snapshot, &fork)?;
+    drop(origin);
+    say_conflicts(new_name, &fork.start(Origin::New)?);
+    Ok(0)
+}

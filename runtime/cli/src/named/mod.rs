@@ -1,0 +1,183 @@
+//! The actions on named sandboxes.
+
+pub mod args;
+mod history;
+pub mod table;
+
+use std::ffi::{OsStr, OsString};
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use aio_profiles::{Profile, WorkspaceMode};
+use aio_sandbox::caller::Caller;
+use aio_sandbox::named::{Exec, GRACE, Locked, Origin, Resolved, Sandbox, Settings, log, serve};
+use aio_sandbox::pending::ChangeSet;
+use aio_sandbox::project::Project;
+use aio_sandbox::review::has_changes;
+use aio_sandbox::run::Run;
+use aio_sys::text::escaped;
+use aio_sys::{Error, Result, fail};
+use args::{ExecArgs, LogsArgs, StartArgs, StopArgs};
+use clap::Parser;
+pub use history::{fork, restore, snapshot};
+
+use crate::args::{Action, Args};
+use crate::output::{print, print_json, say};
+use crate::report::Report;
+use crate::run::{apply_own, choose_project, conclude, layer_policy, read_project_profile, tell};
+
+/// How many conflicts are named.
+const MAX_NAMED: usize = 5;
+
+pub fn start(caller: &Caller, StartArgs { name, run: args }: &StartArgs) -> Result<u8> {
+    let sandbox = Sandbox::named(caller, name)?;
+    let for_one_run = [("--report", args.report.is_some()), ("--save-layer", args.save_layer.is_some())];
+    if let Some((flag, _)) = for_one_run.iter().find(|(_, is_given)| *is_given) {
+        fail!("{flag} is about one command, and a sandbox that is started runs many");
+    }
+    let arguments: Vec<OsString> = std::env::args_os().skip(2).collect();
+    if sandbox.exists() && !args.dry_run {
+        return resume(caller, &sandbox.lock()?, &arguments).map(|()| 0);
+    }
+    let found = Project::find(caller);
+    let own = read_project_profile(caller, &found)?;
+    let mut settings = Settings::default();
+    (settings.arguments, settings.cwd) = (arguments, caller.cwd.clone());
+    settings.profile = args.profile.as_deref().map(Profile::read).transpose()?.flatten();
+    settings.project_profile = own.as_ref().map(|own| own.adopt(caller, args.profile.is_none()));
+    let profile = settings.profile.as_deref();
+    let policy = layer_policy(caller, args, profile, |policy| apply_own(caller, args, own, policy))?;
+    let project = choose_project(args, &policy, found)?;
+    let (policy, project, command, warn) =
+        (&policy, project.as_ref(), &args.command, &|text: &str| say(text));
+    let run = Run { caller, policy, project, command, layer: None, fresh: true, thorough: false, warn };
+    if args.dry_run {
+        return print_json(&run.plan()?).map(|()| 0);
+    }
+    if !args.fresh
+        && project.is_some_and(|project| has_changes(caller, &ChangeSet::of(caller, &project.root)))
+    {
+        say("the project has pending changes from other runs, which this sandbox does not show");
+    }
+    let conflicts =
+        sandbox.create(&run, settings)?.start(Origin::New).map_err(|error| args.explain(error))?;
+    say_conflicts(name, &conflicts);
+    Ok(0)
+}
+
+fn resume(caller: &Caller, sandbox: &Locked<'_>, arguments: &[OsString]) -> Result<()> {
+    let (name, settings) = (&sandbox.name, sandbox.settings()?);
+    let is_same = arguments.len() == 1 || arguments == settings.arguments && caller.cwd == settings.cwd;
+    if !is_same && !sandbox.is_running()? {
+        return Err(Error::new(format!(
+            "the sandbox {name} already exists, and keeps the settings of its first start"
+        ))
+        .with_remedy(format!(
+            "\"aio-run start {name}\" resumes it; for others, remove it or use another name"
+        )));
+    }
+    let here = Project::find(caller).ok();
+    let conflicts = sandbox.start(Origin::Existing)?;
+    if let Some((here, root)) = here.zip(settings.project.first())
+        && here.root != *root
+    {
+        say(format_args!("{name} works on {}, where it was first started", escaped(root)));
+    }
+    say_conflicts(name, &conflicts);
+    Ok(())
+}
+
+/// For a sandbox that had to be stopped for a change to its layers.
+pub fn restart(sandbox: &Locked<'_>) -> Result<()> {
+    let conflicts = sandbox.start(Origin::Existing)?;
+    say(format_args!("restarted {}: its processes were ended, and /tmp is empty", sandbox.name));
+    say_conflicts(&sandbox.name, &conflicts);
+    Ok(())
+}
+
+fn say_conflicts(name: &str, paths: &[PathBuf]) {
+    let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| escaped(path).to_string()).collect();
+    names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
+    if !names.is_empty() {
+        say(format_args!(
+            "conflict: {} changed both on the host and in the sandbox, which shows its own version; see \"aio-run diff {name}\"",
+            names.join(", ")
+        ));
+    }
+}
+
+pub fn supervise(caller: &Caller, name: &str) -> Result<u8> {
+    serve(&Sandbox::find(caller, name)?, |settings| resolve(caller, settings)).map(|()| 0)
+}
+
+fn resolve(caller: &Caller, settings: &Settings) -> Result<Resolved> {
+    let words =
+        ["aio-run", "start"].map(OsString::from).into_iter().chain(settings.arguments.iter().cloned());
+    let Ok(Args { action: Some(Action::Start(args)), .. }) = Args::try_parse_from(words) else {
+        fail!("the sandbox was first started with flags that this aio-run does not know")
+    };
+    // Relative paths start from the first start's folder, even if that is gone.
+    let first = Caller { cwd: settings.cwd.clone(), ..caller.clone() };
+    let mut policy = layer_policy(&first, &args.run, settings.profile.as_deref(), |policy| {
+        settings.project_profile.as_ref().map_or(Ok(()), |own| own.apply(policy, caller))
+    })?;
+    if settings.project.is_empty() {
+        policy.workspace = Some(WorkspaceMode::None);
+    }
+    let project = (!settings.project.is_empty()).then(|| Project::find(caller)).transpose()?;
+    Ok((policy, project, args.run.command))
+}
+
+pub fn exec(caller: &Caller, args: &ExecArgs) -> Result<u8> {
+    let report = args.report.as_deref().map(|path| {
+        Report::create(path, Project::find(caller).ok().as_ref().map(|project| project.root.as_path()))
+    });
+    let exec = Exec {
+        command: &args.command,
+        env: &args.env,
+        workdir: args.workdir.as_deref(),
+        timeout: args.timeout,
+        thorough: args.report.is_some(),
+        on_conflicts: &|paths| say_conflicts(&args.name, paths),
+    };
+    let report = report.transpose()?;
+    let finished =
+        Sandbox::named(caller, &args.name).and_then(|sandbox| sandbox.exec(&exec)).map(|executed| {
+            tell(&executed.finished, executed.limits, false);
+            Some(executed.finished)
+        });
+    conclude(report, finished)
+}
+
+pub fn stop(caller: &Caller, args: &StopArgs) -> Result<u8> {
+    let sandboxes = args.name.iter().map(|name| Sandbox::find(caller, name)).collect::<Result<Vec<_>>>()?;
+    for sandbox in sandboxes {
+        let sandbox = sandbox.lock()?;
+        if sandbox.stop(args.timeout.unwrap_or(GRACE))? {
+            sandbox.take_in_changes();
+        }
+    }
+    Ok(0)
+}
+
+pub fn logs(caller: &Caller, args: &LogsArgs) -> Result<u8> {
+    let sandbox = Sandbox::find(caller, &args.name)?;
+    let (name, is_terminal) = (if args.net { log::NETWORK } else { log::OUTPUT }, io::stdout().is_terminal());
+    print(|out| {
+        sandbox.read_log(name, args.follow, &mut |bytes| {
+            if !is_terminal {
+                return out.write_all(bytes).and_then(|()| out.flush());
+            }
+            // The text is the sandbox's, and must not drive the terminal.
+            for piece in bytes.split_inclusive(|byte| b"\n\t".contains(byte)) {
+                let (text, end) =
+                    piece.split_at(piece.len() - usize::from(matches!(piece.last(), Some(b'\n' | b'\t'))));
+                write!(out, "{}", escaped(OsStr::from_bytes(text.strip_suffix(b"\r").unwrap_or(text))))?;
+                out.write_all(end)?;
+            }
+            out.flush()
+        })
+    })
+    .map(|()| 0)
+}

@@ -1,0 +1,118 @@
+//! One command in a resident sandbox, as its caller starts and follows it.
+//!
+//! The caller talks to the command's keeper as a launch does to pid 1. If the caller goes, the job is killed.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, Seek, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+
+use aio_sys::text::exact;
+use aio_sys::{Context, Result, fail};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::stdio;
+use serde::{Deserialize, Serialize};
+
+use crate::channel::{self, CallerEnd, Event, Report, Request};
+use crate::terminal::Terminal;
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Job {
+    /// Empty for the shell that the environment names.
+    #[serde(with = "exact::list")]
+    pub argv: Vec<OsString>,
+    /// `NAME=VALUE`, over the plan's.
+    #[serde(with = "exact::list")]
+    pub env: Vec<OsString>,
+    /// A relative one starts from the plan's.
+    #[serde(with = "exact")]
+    pub cwd: PathBuf,
+    /// In place of the plan's.
+    pub time_limit_ms: Option<u64>,
+    pub always_survey: bool,
+}
+
+/// What the keeper reads: the job, and which of the standard streams are its terminal.
+pub type Order = (Job, Option<[bool; 3]>);
+
+pub struct RunningJob {
+    channel: CallerEnd,
+    /// The master of the job's terminal.
+    pub terminal: Option<OwnedFd>,
+}
+
+impl Job {
+    /// Sends the job off. `deliver` takes the channel that must reach [`Running::serve`](crate::Running::serve).
+    /// A stream that is neither given nor the terminal is this process's own.
+    pub fn send(
+        &self,
+        streams: [Option<BorrowedFd<'_>>; 3],
+        terminal: Option<&Terminal>,
+        deliver: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
+    ) -> Result<RunningJob> {
+        let (channel, theirs) = channel::pair()?;
+        deliver(theirs.as_fd())?;
+        drop(theirs);
+        // A command line can be longer than a message.
+        let write = || {
+            let mut file = File::from(memfd_create("job", MemfdFlags::CLOEXEC)?);
+            file.write_all(&serde_json::to_vec(&(self, terminal.map(|terminal| terminal.streams)))?)?;
+            io::Result::Ok(file.rewind().map(|()| file)?)
+        };
+        channel.send(&Request::Run, Some(write().context(|| "cannot write down the command")?.as_fd()))?;
+        for (number, own) in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().enumerate() {
+            if !terminal.is_some_and(|terminal| terminal.streams[number]) {
+                channel.send(&Request::Stream, Some(streams[number].unwrap_or(own)))?;
+            }
+        }
+        let mut running = RunningJob { channel, terminal: None };
+        if let Some(terminal) = terminal {
+            let (Report::Terminal, Some(master)) = running.expect()? else {
+                fail!("the sandbox sent a report out of turn")
+            };
+            terminal.adjust(master.as_fd()).context(|| "cannot set up the terminal")?;
+            running.channel.send(&Request::Done, None)?;
+            running.terminal = Some(master);
+        }
+        Ok(running)
+    }
+}
+
+impl RunningJob {
+    fn expect(&self) -> Result<(Report, Option<OwnedFd>)> {
+        match self.channel.receive()? {
+            Some((Report::Failed(error), _)) => Err(error),
+            Some(report) => Ok(report),
+            None => fail!("the sandbox ended, or was out of memory, before the command started"),
+        }
+    }
+
+    /// Returns once the command has been executed.
+    pub fn await_start(&self) -> Result<()> {
+        match self.expect()? {
+            (Report::Started, _) => Ok(()),
+            _ => fail!("the sandbox sent a report out of turn"),
+        }
+    }
+
+    /// Readable when the next report has come.
+    pub fn events(&self) -> BorrowedFd<'_> {
+        self.channel.as_fd()
+    }
+
+    /// `None` means that the keeper was killed, and the job with it.
+    pub fn next_event(&mut self) -> Result<Option<Event>> {
+        match self.channel.receive()? {
+            Some((Report::Event(event), _)) => Ok(Some(event)),
+            Some((Report::Failed(error), _)) => Err(error),
+            Some(_) => fail!("the sandbox sent a report out of turn"),
+            None => Ok(None),
+        }
+    }
+
+    /// Sends a signal to the command, or to every process of the job in the foreground.
+    pub fn signal(&self, number: i32, whole_job: bool) -> Result<()> {
+        self.channel.send(&Request::Signal { number, whole_job }, None)
+    }
+}

@@ -1,0 +1,131 @@
+//! One command in a running sandbox, from the caller's side.
+
+use std::ffi::OsString;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use aio_launch::Job;
+use aio_profiles::{EnvVar, Size, Timeout, matches};
+use aio_sys::{Kind, Result};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+
+use super::control::{Aftermath, Answer, Ask};
+use super::{Locked, Sandbox};
+use crate::run::Finished;
+use crate::supervisor::{Streams, Supervisor};
+
+/// How long a command that is slow to start keeps others from the sandbox.
+const MAX_LOCKED: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+/// How much of a command line goes into the search for hints.
+const HINT_BYTES: usize = 16 << 10;
+
+pub struct Exec<'a> {
+    /// Empty for a shell.
+    pub command: &'a [OsString],
+    pub env: &'a [EnvVar],
+    pub workdir: Option<&'a Path>,
+    pub timeout: Option<Timeout>,
+    /// Look for what was denied even if the command succeeds.
+    pub thorough: bool,
+    /// Takes the paths that both the host and the sandbox have changed, before the command starts.
+    pub on_conflicts: &'a dyn Fn(&[PathBuf]),
+}
+
+pub struct Executed {
+    pub finished: Finished,
+    /// The limits on time and memory that applied.
+    pub limits: (Option<Timeout>, Option<Size>),
+}
+
+impl Locked<'_> {
+    /// Brings the host's edits in where the sandbox's layers would hide them. Returns the conflicts.
+    pub(super) fn look(&self) -> Result<Vec<PathBuf>> {
+        self.changes().look(self.caller, || self.pause())
+    }
+}
+
+impl Sandbox<'_> {
+    pub fn exec(&self, exec: &Exec<'_>) -> Result<Executed> {
+        let started = Instant::now();
+        let locked = self.lock()?;
+        let control = self.connect()?;
+        (exec.on_conflicts)(&locked.look()?);
+        let mut streams = Streams::lend(self.caller.is_root)?;
+        let job = Job {
+            argv: exec.command.into(),
+            env: environment(exec.env, streams.terminals.contains(&true)),
+            cwd: self.place_of_caller().join(exec.workdir.unwrap_or(Path::new(""))),
+            time_limit_ms: exec.timeout.map(|limit| limit.0.as_millis() as u64),
+            always_survey: exec.thorough,
+        };
+        let supervisor = Supervisor::begin(&mut streams, |streams, terminal| {
+            let job =
+                job.send(streams, terminal.as_ref(), |channel| control.tell(&Ask::Exec, Some(channel)))?;
+            // A pause would miss a process that is yet to be born.
+            let _ = poll(&mut [PollFd::from_borrowed_fd(job.events(), PollFlags::IN)], Some(&MAX_LOCKED));
+            drop(locked);
+            job.await_start().map(|()| job)
+        });
+        let supervisor = supervisor.map_err(|error| match error.kind {
+            Kind::NoWorkingDirectory if exec.workdir.is_none() => {
+                error.with_remedy("--workdir chooses another")
+            }
+            _ => error,
+        })?;
+        let (outcome, (), interrupt, outputs) = supervisor.follow(drop)?;
+        let duration = started.elapsed();
+        for output in outputs.iter().filter(|_| outcome.findings.processes_left > 0) {
+            control.tell(&Ask::Drain, Some(output.as_fd()))?;
+        }
+        let mut room = HINT_BYTES;
+        let fits = |word: &&OsString| room.checked_sub(word.len() + 8).inspect(|left| room = *left).is_some();
+        let command = exec.command.iter().take_while(fits).cloned().collect();
+        control.tell(&Ask::Ended { outcome: outcome.clone(), command }, None)?;
+        let aftermath = match control.answer()? {
+            Some((Answer::Aftermath(aftermath), _)) => aftermath,
+            _ => Aftermath {
+                hints: vec![format!("the sandbox {} has ended", self.name)],
+                ..Aftermath::default()
+            },
+        };
+        let (time, memory) = aftermath.limits();
+        let Aftermath { usage, denied, hints, new_protected, .. } = aftermath;
+        let (changed_files, set_name, clashes) = Default::default();
+        let finished = Finished {
+            outcome,
+            usage,
+            interrupt,
+            duration,
+            changed_files,
+            set_name,
+            clashes,
+            new_protected,
+            denied,
+            hints,
+        };
+        Ok(Executed { finished, limits: (exec.timeout.or(time), memory) })
+    }
+
+    /// Where the sandbox has the caller's folder, if that is in its project. Otherwise empty.
+    fn place_of_caller(&self) -> PathBuf {
+        let project = self.status().map(|status| status.project).unwrap_or_default();
+        let [host, guest] = project.as_slice() else { return PathBuf::new() };
+        self.caller.cwd.strip_prefix(host).map(|rest| guest.join(rest)).unwrap_or_default()
+    }
+}
+
+/// The sandbox's own variables describe the terminal that it was started from.
+fn environment(chosen: &[EnvVar], has_terminal: bool) -> Vec<OsString> {
+    let passed = |name: &str| EnvVar { name: name.into(), value: None };
+    let of_terminal = ["TERM", "COLORTERM"].into_iter().filter(|_| has_terminal).map(passed);
+    let mut pairs = Vec::new();
+    for EnvVar { name, value } in of_terminal.chain(chosen.iter().cloned()) {
+        match value {
+            Some(value) => pairs.push((name.into(), value)),
+            None => pairs
+                .extend(std::env::vars_os().filter(|(known, _)| matches(&name, known.as_encoded_bytes()))),
+        }
+    }
+    pairs.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect()
+}

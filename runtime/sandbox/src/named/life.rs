@@ -1,0 +1,199 @@
+//! Making, starting, stopping and removing a named sandbox.
+
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+use aio_sys::descendants::Process;
+use aio_sys::state::claim_new_folder;
+use aio_sys::text::escaped;
+use aio_sys::{Context, Errno, Error, Result, fail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{CWD, RenameFlags, renameat_with};
+use rustix::process::{Pid, PidfdFlags, pidfd_open};
+
+use super::control::Ask;
+use super::server::Ready;
+use super::{DISK, FOLDER, Locked, RUNNING, Sandbox, Settings};
+use crate::identity::as_owner;
+use crate::image::{Files, Image};
+use crate::pending::ChangeSet;
+use crate::pending::files::remove_tree;
+use crate::review::{inventory, review};
+use crate::run::Run;
+use crate::{pins, snapshot};
+
+/// How long processes get between SIGTERM and SIGKILL.
+pub const GRACE: Duration = Duration::from_secs(5);
+/// Beside the sandboxes, for those that are being made or removed.
+const WORKBENCH: &str = ".work";
+/// How long to wait for the processes of a sandbox whose supervisor was killed.
+const TEARDOWN: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
+
+/// What the caller of [`Locked::start`] has just done.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    /// It has made the sandbox, which is removed again if it cannot start.
+    New,
+    Existing,
+}
+
+impl<'a> Sandbox<'a> {
+    /// Makes the sandbox for what `run` describes. `settings` has the command line and the profiles' texts.
+    pub fn create(&self, run: &Run<'_>, mut settings: Settings) -> Result<Locked<'a>> {
+        let image = Image::open(self.caller, &run.policy.image, true)?;
+        let identity = run.identity(image.as_ref())?;
+        settings.complete(run.policy, run.project)?;
+        settings.user = (identity.uid, identity.gid);
+        if let Some(Files::Folder(_, real)) = image.as_ref().map(|image| &image.files) {
+            let Some(path) = real.to_str() else {
+                fail!("the image's path, {}, is not UTF-8", escaped(real))
+            };
+            settings.image_folder = Some(path.into());
+        }
+        self.assemble(|folder| {
+            settings.image =
+                image.as_ref().map_or(Ok(None), |image| pins::pin_image(self.caller, image, folder))?;
+            pins::pin_packages(self.caller, folder)?;
+            fs::create_dir(folder.join(DISK)).context(|| self.cannot("create"))?;
+            settings.write(folder)
+        })
+    }
+
+    /// Has `fill` make the sandbox's folder, and gives that its name in one step.
+    pub(super) fn assemble(&self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<Locked<'a>> {
+        let taken = || {
+            Error::new(format!("the name {} is taken", self.name))
+                .with_remedy(format!("choose another, or run \"aio-run remove {}\"", self.name))
+        };
+        if self.exists() || ChangeSet::all(self.caller)?.iter().any(|set| set.name == self.name) {
+            return Err(taken());
+        }
+        let (folder, lock) = self.workbench()?;
+        let named = fill(&folder).and_then(|()| {
+            match renameat_with(CWD, &folder, CWD, &self.folder, RenameFlags::NOREPLACE) {
+                Err(Errno::EXIST) => Err(taken()),
+                renamed => renamed.context(|| self.cannot("create")),
+            }
+        });
+        named.inspect_err(|_| drop(self.clear_away(&folder)))?;
+        Ok(Locked { sandbox: self.clone(), _lock: lock })
+    }
+
+    /// A new, locked folder. If it is left behind, the next call removes it.
+    pub(super) fn workbench(&self) -> Result<(PathBuf, File)> {
+        let (own, leftovers) =
+            claim_new_folder(&self.caller.state.create(Path::new(FOLDER).join(WORKBENCH))?)?;
+        leftovers.iter().for_each(|(folder, _)| drop(self.clear_away(folder)));
+        Ok(own)
+    }
+
+    pub(super) fn clear_away(&self, folder: &Path) -> Result<()> {
+        as_owner(self.caller, || remove_tree(CWD, folder).context(|| self.cannot("remove the files of")))
+    }
+
+    /// A killed supervisor's lock is free a moment before the sandbox's processes and mounts are gone.
+    pub(super) fn await_last_init(&self) {
+        let Some((pid, started)) =
+            self.status().and_then(|last| Some((Pid::from_raw(last.init)?, last.init_started)))
+        else {
+            return;
+        };
+        let init = pidfd_open(pid, PidfdFlags::empty());
+        if let Some(init) = init.ok().filter(|_| Process::of(pid).is_ok_and(|found| found.started == started))
+        {
+            let _ = poll(&mut [PollFd::new(&init, PollFlags::IN)], Some(&TEARDOWN));
+        }
+    }
+}
+
+impl Locked<'_> {
+    /// Returns once it takes commands and its own has been executed, with the paths that are in conflict.
+    pub fn start(&self, origin: Origin) -> Result<Vec<PathBuf>> {
+        if self.is_running()? {
+            let name = &self.name;
+            return Err(Error::new(format!("the sandbox {name} is already running"))
+                .with_remedy(format!("\"aio-run exec {name} -- COMMAND\" runs a command in it")));
+        }
+        let started = self.start_supervisor().and_then(|Ready { has_command }| {
+            if !has_command {
+                return Ok(Vec::new());
+            }
+            let conflicts = self.look()?;
+            self.connect()?.order(&Ask::Begin).map(|()| conflicts)
+        });
+        started.inspect_err(|_| match origin {
+            Origin::New => drop(self.remove(true)),
+            Origin::Existing => drop(self.stop(Duration::ZERO)),
+        })
+    }
+
+    fn start_supervisor(&self) -> Result<Ready> {
+        let settings = self.settings()?;
+        self.await_last_init();
+        // The user may have removed the folder that they were in.
+        let mut places = [&settings.cwd].into_iter().chain(settings.project.first());
+        let cwd = places.find(|folder| folder.is_dir());
+        if let (None, Some(root)) = (cwd, settings.project.first()) {
+            return Err(Error::new(format!(
+                "{}: its project, {}, is gone",
+                self.cannot("start"),
+                escaped(root)
+            ))
+            .with_remedy("put it back, or remove the sandbox"));
+        }
+        let spawn = || {
+            // Taken here, so that no other start can slip in if this process is killed.
+            let running = File::create(self.folder.join(RUNNING))?;
+            running.lock()?;
+            let (mut answer, writer) = io::pipe()?;
+            let mut command = Command::new("/proc/self/exe");
+            settings.set_environment(&mut command);
+            command.arg0("aio-run").args(["supervise", &self.name]).env("AIO_HOME", self.caller.state.path());
+            command.current_dir(cwd.map_or(Path::new("/"), PathBuf::as_path));
+            let supervisor = command.stdin(running).stdout(writer).spawn()?;
+            drop(command);
+            let mut bytes = Vec::new();
+            answer.read_to_end(&mut bytes).map(|_| (supervisor, bytes))
+        };
+        let (mut supervisor, answer) = spawn().context(|| self.cannot("start"))?;
+        let ready = serde_json::from_slice(&answer)
+            .unwrap_or_else(|_| fail!("{}: its supervisor died", self.cannot("start")));
+        ready.inspect_err(|_| drop(supervisor.wait()))
+    }
+
+    /// Returns once nothing of it runs, and whether anything did.
+    pub fn stop(&self, grace: Duration) -> Result<bool> {
+        let was_running = self.is_running()?;
+        if was_running {
+            // One that has not got this far, or is past it, is ending by itself.
+            self.connect().map_or(Ok(()), |control| control.tell(&Ask::Stop(grace), None))?;
+            let ended = File::open(self.folder.join(RUNNING)).and_then(|running| running.lock_shared());
+            ended.context(|| self.cannot("wait for"))?;
+        }
+        self.await_last_init();
+        Ok(was_running)
+    }
+
+    /// Records what the project was when the sandbox last saw it. Any later review would, but less exactly.
+    pub fn take_in_changes(&self) {
+        let _ = review(self.caller, &self.changes(), |_| Ok(()));
+    }
+
+    /// Without `force`, only if it has no changes to the project but git-ignored ones.
+    pub fn remove(&self, force: bool) -> Result<()> {
+        let check = || if force { Ok(()) } else { inventory::check_expendable(self.caller, &self.changes()) };
+        check()?;
+        // Its processes may write until they end.
+        if self.stop(if force { Duration::ZERO } else { GRACE })? {
+            check()?;
+        }
+        let (bin, _lock) = self.workbench()?;
+        fs::rename(&self.folder, bin.join(&self.name)).context(|| self.cannot("remove"))?;
+        self.clear_away(&bin)?;
+        snapshot::collect(self.caller)
+    }
+}

@@ -1,0 +1,195 @@
+//! Named sandboxes, which run many commands and outlast them. Each has a supervisor process, and nothing else runs.
+//!
+//! ```text
+//! $AIO_HOME/sandboxes/NAME/    locked by whoever starts, stops, pauses or enters it
+//!   settings                   what the first start was given
+//!   running                    locked by the supervisor, which describes itself in it once it is ready
+//!   control                    the supervisor's socket
+//!   log, network-log
+//!   snapshots/
+//!   disk/                      replaced as a whole by a restore
+//!     layers/KEY/              the upper layer of the root, the home and so on
+//!     changes/                 the project's pending changes
+//! ```
+
+mod control;
+mod exec;
+mod history;
+mod life;
+mod listing;
+pub mod log;
+mod server;
+mod settings;
+
+use std::fs::{self, File, TryLockError};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use aio_sys::text::{escaped, exact};
+use aio_sys::{Context, Error, Result};
+pub use exec::{Exec, Executed};
+pub use life::{GRACE, Origin};
+pub use listing::{State, Summary};
+use rustix::fs::CWD;
+use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
+pub use server::{Resolved, serve};
+pub use settings::Settings;
+
+use crate::caller::Caller;
+use crate::paths::if_exists;
+use crate::pause::Pause;
+use crate::pending::ChangeSet;
+use crate::pending::files::{list, open_dir};
+use crate::pending::live::Access;
+use crate::snapshot::Tag;
+
+const FOLDER: &str = "sandboxes";
+const RUNNING: &str = "running";
+const DISK: &str = "disk";
+const LAYERS: &str = "layers";
+const CHANGES: &str = "changes";
+
+#[derive(Clone)]
+pub struct Sandbox<'a> {
+    caller: &'a Caller,
+    pub name: String,
+    folder: PathBuf,
+}
+
+/// A sandbox that nobody else can start, stop or enter meanwhile.
+pub struct Locked<'a> {
+    sandbox: Sandbox<'a>,
+    _lock: File,
+}
+
+/// What a supervisor that is ready says of itself.
+#[derive(Serialize, Deserialize)]
+struct Status {
+    supervisor: i32,
+    init: i32,
+    /// Tells pid 1 from a later process with its number.
+    init_started: u64,
+    since: std::time::SystemTime,
+    ports: Vec<String>,
+    /// Where the host has the project, and then where the sandbox has it. Empty if commands start elsewhere.
+    #[serde(with = "exact::list")]
+    project: Vec<PathBuf>,
+}
+
+impl<'a> Sandbox<'a> {
+    /// It need not exist.
+    pub fn named(caller: &'a Caller, name: &str) -> Result<Self> {
+        match name.parse::<Tag>() {
+            Ok(_) => {
+                Ok(Self { caller, name: name.into(), folder: caller.state.path().join(FOLDER).join(name) })
+            }
+            Err(_) => Err(Error::new(format!("\"{name:.100}\" is not a valid name for a sandbox"))
+                .with_remedy(
+                    "use up to 64 letters, digits, '_', '.' and '-', the first a letter or a digit",
+                )),
+        }
+    }
+
+    pub fn find(caller: &'a Caller, name: &str) -> Result<Self> {
+        let sandbox = Self::named(caller, name)?;
+        if sandbox.exists() { Ok(sandbox) } else { Err(sandbox.unknown()) }
+    }
+
+    /// By name.
+    pub fn all(caller: &'a Caller) -> Result<Vec<Self>> {
+        let folder = caller.state.path().join(FOLDER);
+        let names = if_exists(list(CWD, &folder)).context(|| format!("cannot list {}", escaped(&folder)))?;
+        let mut names = names.unwrap_or_default();
+        names.sort();
+        Ok(names.iter().filter_map(|name| Self::named(caller, name.to_str()?).ok()).collect())
+    }
+
+    pub fn exists(&self) -> bool {
+        self.folder.exists()
+    }
+
+    fn unknown(&self) -> Error {
+        Error::new(format!("no sandbox is called {}", self.name))
+            .with_remedy("\"aio-run list\" shows the names, and \"aio-run start\" makes one")
+    }
+
+    fn cannot(&self, verb: &str) -> String {
+        format!("cannot {verb} the sandbox {}", self.name)
+    }
+
+    pub fn changes(&self) -> ChangeSet {
+        ChangeSet::of_sandbox(self.caller, &self.name, self.folder.join(DISK).join(CHANGES))
+    }
+
+    /// The folder of each upper layer but the project's.
+    fn layers(&self) -> Result<Vec<PathBuf>> {
+        let folder = self.folder.join(DISK).join(LAYERS);
+        let keys = if_exists(list(CWD, &folder)).context(|| self.cannot("read"))?;
+        Ok(keys.into_iter().flatten().map(|key| folder.join(key)).collect())
+    }
+
+    pub fn lock(&self) -> Result<Locked<'a>> {
+        let lock = || loop {
+            let Some(folder) = if_exists(open_dir(CWD, &self.folder))?.map(File::from) else {
+                return Ok(None);
+            };
+            folder.lock()?;
+            // Its last holder may have removed it.
+            let identity = |found: rustix::fs::Stat| (found.st_dev, found.st_ino);
+            if rustix::fs::stat(&self.folder).map(identity) == rustix::fs::fstat(&folder).map(identity) {
+                return std::io::Result::Ok(Some(folder));
+            }
+        };
+        let lock = lock().context(|| self.cannot("lock"))?.ok_or_else(|| self.unknown())?;
+        Ok(Locked { sandbox: self.clone(), _lock: lock })
+    }
+
+    /// Whether it has a supervisor, which may not be ready yet.
+    pub fn is_running(&self) -> Result<bool> {
+        let file = if_exists(File::open(self.folder.join(RUNNING))).context(|| self.cannot("read"))?;
+        Ok(file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))))
+    }
+
+    /// Of the last supervisor, which may have ended.
+    fn status(&self) -> Option<Status> {
+        serde_json::from_slice(&fs::read(self.folder.join(RUNNING)).ok()?).ok()
+    }
+}
+
+impl Locked<'_> {
+    /// Its pending changes, for a review. If it runs, it is paused for as long as the result lives.
+    pub fn pause(&self) -> Result<ChangeSet> {
+        let mut set = self.changes();
+        if self.is_running()? {
+            let control = self.connect()?;
+            let mounts = control.project_mounts()?;
+            let init = self.status().and_then(|status| Pid::from_raw(status.init));
+            let pause = Pause::of(init.ok_or_else(|| Error::new(self.cannot("find the processes of")))?)?;
+            set.access = Some(Rc::new(Access { mounts, pause }));
+        } else {
+            self.await_last_init();
+        }
+        Ok(set)
+    }
+
+    /// The same for a change to the host, which must be exactly what was checked.
+    pub fn pause_firmly(&self) -> Result<ChangeSet> {
+        let set = self.pause()?;
+        if set.access.as_ref().is_some_and(|access| !access.pause.is_firm()) {
+            let cause = "a process in it is being traced or is stuck, or this machine forbids tracing";
+            return Err(Error::new(format!("{}: {cause}", self.cannot("pause")))
+                .with_remedy(format!("end the debugger, or run \"aio-run stop {}\" first", self.name)));
+        }
+        Ok(set)
+    }
+}
+
+impl<'a> Deref for Locked<'a> {
+    type Target = Sandbox<'a>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.sandbox
+    }
+}

@@ -1,0 +1,335 @@
+//! The supervisor of a named sandbox: it launches it, and then serves its socket and its log in one poll loop.
+//!
+//! Whatever is slow, such as a review or a snapshot, is done by the command that wants it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::path::PathBuf;
+use std::time::{Duration, Instant, SystemTime};
+
+use aio_launch::cgroup::Usage;
+use aio_launch::plan::{Source, Upper};
+use aio_launch::{Event, Handles, Job, Outcome, Plan, Running, RunningJob, launch};
+use aio_profiles::{Policy, WorkspaceMode};
+use aio_sys::descendants::Process;
+use aio_sys::release::poll_idly;
+use aio_sys::{Context, Errno, Result};
+use nix::sys::signalfd::SignalFd;
+use rustix::event::{PollFd, PollFlags};
+use rustix::net::{SocketFlags, accept_with};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use rustix::stdio;
+use serde::{Deserialize, Serialize};
+
+use super::control::{Aftermath, Answer, Ask, ServerEnd};
+use super::log::Log;
+use super::{DISK, GRACE, LAYERS, Sandbox, Settings, Status};
+use crate::hints;
+use crate::pending::Session;
+use crate::project::Project;
+use crate::run::{Prepared, Run};
+use crate::supervisor::take_signals;
+
+/// What the supervisor tells whoever started it.
+#[derive(Serialize, Deserialize)]
+pub struct Ready {
+    pub has_command: bool,
+}
+
+/// What the command line makes of a sandbox's settings: the policy, the project and the command.
+pub type Resolved = (Policy, Option<Project>, Vec<std::ffi::OsString>);
+
+struct Server<'a> {
+    run: Run<'a>,
+    prepared: Prepared<'a>,
+    plan: Plan,
+    running: Running,
+    listener: OwnedFd,
+    signals: SignalFd,
+    clients: Vec<Client>,
+    /// The sandbox's own command, and what had been used before it.
+    command: Option<(RunningJob, Usage)>,
+    log: Log,
+    /// When whatever still runs is killed.
+    deadline: Option<Instant>,
+}
+
+struct Client {
+    channel: ServerEnd,
+    /// At the start of its job.
+    usage: Usage,
+}
+
+/// The whole life of a supervisor. Its standard input is the locked file `running`, and its standard output takes
+/// the outcome of the start.
+pub fn serve(sandbox: &Sandbox<'_>, resolve: impl FnOnce(&Settings) -> Result<Resolved>) -> Result<()> {
+    let detach = || {
+        aio_sys::process::close_inherited(3, &[])?;
+        rustix::process::setsid()?;
+        rustix::thread::set_name(c"aio-run")?;
+        let (running, answer) = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
+        let null = File::options().read(true).write(true).open("/dev/null")?;
+        stdio::dup2_stdin(&null).and_then(|()| stdio::dup2_stdout(&null))?;
+        io::Result::Ok((File::from(running), File::from(answer), null))
+    };
+    let (running, answer, null) = detach().context(|| "cannot leave the caller's session")?;
+    let mut answer = Some(answer);
+    let mut tell = |outcome: Result<Ready>| {
+        // Whoever reads the caller's standard error must not wait for this process.
+        let _ = stdio::dup2_stderr(&null);
+        answer.take().map(|answer| serde_json::to_writer(answer, &outcome));
+    };
+    let served = supervise(sandbox, resolve, (&running, null.as_fd()), |ready| tell(Ok(ready)));
+    served.or_else(|error| {
+        Log::open(sandbox).map(|mut log| log.note(&error))?;
+        tell(Err(error));
+        Ok(())
+    })
+}
+
+fn supervise(
+    sandbox: &Sandbox<'_>,
+    resolve: impl FnOnce(&Settings) -> Result<Resolved>,
+    (mut status_file, null): (&File, BorrowedFd<'_>),
+    on_ready: impl FnOnce(Ready),
+) -> Result<()> {
+    let (caller, listener, settings) = (sandbox.caller, sandbox.listen()?, sandbox.settings()?);
+    let (mut policy, project, command) = resolve(&settings)?;
+    settings.pin(sandbox, &mut policy, project.as_ref())?;
+    let warn = |text: &str| drop(io::stderr().write_all(format!("aio-run: {text}\n").as_bytes()));
+    let (policy, project) = (&policy, project.as_ref());
+    let run = Run {
+        caller,
+        policy,
+        project,
+        command: &command,
+        layer: None,
+        fresh: false,
+        thorough: false,
+        warn: &warn,
+    };
+
+    let supplies = run.gather(true)?;
+    let session = run.session(|project, writes| {
+        Session::begin(sandbox.changes(), caller, project, writes.then_some(&policy.protect))
+    })?;
+    let mut prepared = run.prepare(session.as_ref(), supplies)?;
+    prepared.lasting = Some(sandbox.folder.join(DISK).join(LAYERS));
+    let (running, plan) = run.launch(&mut prepared, |plan, records| {
+        let held = session.as_ref().and_then(Session::held);
+        launch(
+            plan,
+            &Handles { streams: [Some(null); 3], held, cgroup_records: Some(records), ..Handles::default() },
+        )
+    })?;
+    session.iter().for_each(Session::mounted);
+    if prepared.has_copies() {
+        warn(
+            "the sandbox has a copy of the project, so it sees the host's edits only when it is started again",
+        );
+    }
+
+    let (signals, log) = (take_signals()?, Log::open(sandbox)?);
+    let (clients, command, deadline) = Default::default();
+    let mut server =
+        Server { run, prepared, plan, running, listener, signals, clients, command, log, deadline };
+    let status = serde_json::to_vec(&server.status()?).map_err(io::Error::from);
+    status.and_then(|status| status_file.write_all(&status)).context(|| sandbox.cannot("start"))?;
+    // It must keep no folder in use, and holds a few descriptors for each command.
+    let _ = std::env::set_current_dir("/");
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    on_ready(Ready { has_command: !server.plan.process.argv.is_empty() });
+    server.serve().and(server.finish())
+}
+
+impl Server<'_> {
+    fn status(&self) -> Result<Status> {
+        let init = Process::of(self.running.process().pid).context(|| "the sandbox has ended")?;
+        let project = self.run.project.filter(|_| self.prepared.starts_in_project(self.run.policy));
+        let project = project.map(|project| {
+            let depth = self.run.caller.cwd.components().count() - project.root.components().count();
+            vec![
+                project.root.clone(),
+                self.plan.process.cwd.ancestors().nth(depth).unwrap_or(&project.root).into(),
+            ]
+        });
+        Ok(Status {
+            supervisor: std::process::id() as i32,
+            init: init.pid.as_raw_pid(),
+            init_started: init.started,
+            since: SystemTime::now(),
+            ports: Vec::new(),
+            project: project.unwrap_or_default(),
+        })
+    }
+
+    /// Returns once the sandbox has ended, or its time to do so has run out.
+    fn serve(&mut self) -> Result<()> {
+        while self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
+            let fixed = [self.running.events(), self.signals.as_fd(), self.listener.as_fd()];
+            let watched = fixed
+                .into_iter()
+                .chain(self.clients.iter().map(|client| client.channel.as_fd()))
+                .chain(self.command.iter().map(|(job, _)| job.events()))
+                .chain(self.log.sources());
+            let mut fds: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+            match poll_idly(
+                &mut fds,
+                self.deadline.map(|deadline| deadline.saturating_duration_since(Instant::now())),
+            ) {
+                Ok(_) | Err(Errno::INTR) => {}
+                Err(errno) => return Err(errno).context(|| "cannot wait for the sandbox"),
+            }
+            let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
+            let (clients, rest) = ready[3..].split_at(self.clients.len());
+            let (command, sources) = rest.split_at(self.command.iter().len());
+            self.log.pump(sources);
+            if command == [true] {
+                self.follow_command()?;
+            }
+            for at in (0..clients.len()).rev().filter(|at| clients[*at]) {
+                let mut client = self.clients.swap_remove(at);
+                if let Ok(true) = self.hear(&mut client) {
+                    self.clients.push(client);
+                }
+            }
+            if ready[2]
+                && let Ok(socket) = accept_with(&self.listener, SocketFlags::CLOEXEC)
+            {
+                self.clients.push(Client { channel: socket.into(), usage: Usage::default() });
+            }
+            if ready[1]
+                && let Ok(Some(signal)) = self.signals.read_signal()
+                && matches!(signal.ssi_signo as i32, libc::SIGTERM | libc::SIGINT)
+            {
+                self.stop(GRACE)?;
+            }
+            if ready[0] {
+                if self.running.next_event()?.is_none() {
+                    self.log.note("the sandbox was killed");
+                }
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn stop(&mut self, grace: Duration) -> Result<()> {
+        let deadline = Instant::now() + grace;
+        self.deadline = Some(self.deadline.map_or(deadline, |earlier| earlier.min(deadline)));
+        self.running.ask_to_stop()
+    }
+
+    /// Returns false once the client has gone.
+    fn hear(&mut self, client: &mut Client) -> Result<bool> {
+        let Some((ask, fd)) = client.channel.receive()? else { return Ok(false) };
+        let answer = self.act(client, ask, fd).unwrap_or_else(|error| Some(Answer::Failed(error)));
+        answer.map_or(Ok(()), |answer| client.channel.send(&answer, None)).map(|()| true)
+    }
+
+    fn act(&mut self, client: &mut Client, ask: Ask, fd: Option<OwnedFd>) -> Result<Option<Answer>> {
+        match (ask, fd) {
+            (Ask::Exec, Some(channel)) => {
+                client.usage = self.running.usage();
+                self.admit(channel.as_fd())?;
+            }
+            (Ask::Ended { outcome, command }, _) => {
+                return Ok(Some(Answer::Aftermath(self.aftermath(&outcome, &command, client.usage)?)));
+            }
+            (Ask::Drain, Some(source)) => self.log.add(source),
+            (Ask::Begin, _) => return self.begin().map(|()| Some(Answer::Done)),
+            (Ask::Mounts, _) => {
+                self.project_mounts()
+                    .try_for_each(|mount| client.channel.send(&Answer::Mount, Some(mount)))?;
+                return Ok(Some(Answer::Done));
+            }
+            (Ask::Stop(grace), _) => self.stop(grace)?,
+            (Ask::Exec | Ask::Drain, None) => aio_sys::fail!("the supervisor has run out of descriptors"),
+        }
+        Ok(None)
+    }
+
+    fn admit(&self, job: BorrowedFd<'_>) -> Result<()> {
+        // An overlay holds on to the names of those that it is made of.
+        self.running.views.iter().rev().try_for_each(|view| view.refresh())?;
+        self.running.serve(job)
+    }
+
+    /// In the order of the project's parts.
+    fn project_mounts(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        let slots = self.prepared.slots().filter(|_| self.run.mode() == WorkspaceMode::Review);
+        slots.filter_map(|slot| {
+            let target = self.plan.mounts().find_map(|mount| match &mount.source {
+                Source::Overlay(overlay) => {
+                    matches!(&overlay.upper, Upper::Lasting { folder, .. } if folder.path == *slot)
+                        .then_some(&mount.target)
+                }
+                _ => None,
+            })?;
+            Some(self.running.views.iter().rfind(|view| view.target == *target)?.folder.as_fd())
+        })
+    }
+
+    fn begin(&mut self) -> Result<()> {
+        let job = Job { argv: self.plan.process.argv.clone(), ..Job::default() };
+        let (output, usage) = (Some(self.log.new_pipe()?), self.running.usage());
+        let output = output.as_ref().map(AsFd::as_fd);
+        let job = job.send([None, output, output], None, |channel| self.admit(channel))?;
+        job.await_start()?;
+        self.command = Some((job, usage));
+        Ok(())
+    }
+
+    fn follow_command(&mut self) -> Result<()> {
+        let Some((mut job, usage)) = self.command.take() else { return Ok(()) };
+        match job.next_event().ok().flatten() {
+            Some(Event::Stopped(_)) => self.command = Some((job, usage)),
+            Some(Event::Ended(outcome)) => {
+                let aftermath = self.aftermath(&outcome, self.run.command, usage)?;
+                self.log.note_end(&outcome, &aftermath);
+            }
+            None => self.log.note("the command was killed"),
+        }
+        Ok(())
+    }
+
+    /// `before` is the usage at the job's start.
+    fn aftermath(
+        &mut self,
+        outcome: &Outcome,
+        command: &[std::ffi::OsString],
+        before: Usage,
+    ) -> Result<Aftermath> {
+        let (now, has_failed) = (self.running.usage(), outcome.status != aio_launch::Status::Exited(0));
+        // The counts are the whole sandbox's, so they are put down only to a job that has failed.
+        let since = |now: Option<u64>, before: Option<u64>| {
+            now.map(|now| if has_failed { now.saturating_sub(before.unwrap_or(0)) } else { 0 })
+        };
+        let usage = Usage {
+            peak_memory_bytes: None,
+            oom_kills: since(now.oom_kills, before.oom_kills),
+            tasks_refused: since(now.tasks_refused, before.tasks_refused),
+        };
+        let policy = self.run.policy;
+        Ok(Aftermath {
+            usage,
+            memory_limit: policy.memory.map(|limit| limit.0),
+            time_limit: policy.timeout.map(|limit| limit.0),
+            denied: hints::denied(outcome),
+            hints: hints::after_failure(&Run { command, ..self.run }, &self.plan, outcome, &usage),
+            new_protected: self.prepared.new_protected(self.run.caller)?,
+        })
+    }
+
+    fn finish(self) -> Result<()> {
+        let Self { run, mut prepared, running, listener, mut log, .. } = self;
+        drop(listener);
+        let ended = running.finish();
+        log.flush();
+        let created: Vec<PathBuf> = prepared.new_protected(run.caller).unwrap_or_default();
+        log.note_protected(&created);
+        ended.and_then(|_| prepared.remove_copies(run.caller))
+    }
+}
