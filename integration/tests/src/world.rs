@@ -128,6 +128,12 @@ impl World {
         self.start(flags, script).finish()
     }
 
+    /// Runs `aio-run exec NAME_AND_FLAGS -- sh -ec SCRIPT`.
+    #[track_caller]
+    pub fn exec(&self, name_and_flags: &str, script: &str) -> Outcome {
+        self.inside(&format!("exec {name_and_flags}"), script)
+    }
+
     pub fn start_host(&self, script: &str) -> Job {
         Job::on_pipes(self.script(self.account, "$PROJECT", script), self.uid, script.into())
     }
@@ -182,6 +188,11 @@ impl World {
 
 impl Drop for World {
     fn drop(&mut self) {
+        let state = self.env.borrow()["AIO_HOME"].clone();
+        if Path::new(&state).join("sandboxes").exists() {
+            let stop = "aio-run stop --timeout 0 $(ls \"$AIO_HOME/sandboxes\")";
+            let _ = self.script(self.account, "$SCRATCH", stop).output();
+        }
         self.namespace.take();
         if !started_by_root() {
             // An overlay leaves its work folder with mode 0.

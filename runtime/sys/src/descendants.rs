@@ -35,6 +35,23 @@ impl Process {
     }
 }
 
+/// The descendants of one process, for less than a scan costs. Empty on a kernel that lists no children.
+pub fn of(pid: Pid) -> Vec<Pid> {
+    let (mut found, mut seen, mut next) = (vec![pid], HashSet::from([pid]), 0);
+    while let Some(parent) = found.get(next).copied() {
+        for thread in list(CWD, format!("/proc/{parent}/task")).unwrap_or_default() {
+            let children =
+                std::fs::read_to_string(format!("/proc/{parent}/task/{}/children", thread.display()));
+            let children = children.iter().flat_map(|text| text.split_whitespace());
+            found.extend(
+                children.filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).filter(|pid| seen.insert(*pid)),
+            );
+        }
+        next += 1;
+    }
+    found.split_off(1)
+}
+
 /// The scan is not atomic: it may lack a process that started, or whose parent ended, meanwhile.
 pub struct Table {
     processes: HashMap<Pid, Process>,

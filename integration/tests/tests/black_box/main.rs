@@ -15,6 +15,7 @@ mod launch_cost;
 mod limits;
 mod links;
 mod mounts;
+mod named;
 mod network;
 mod processes;
 mod profiles;

@@ -8,7 +8,7 @@ use aio_sys::{Error, Result};
 use serde::Serialize;
 
 use super::args::SnapshotArgs;
-use super::{restart, say_conflicts};
+use super::{restart, say_mismatches};
 use crate::output::{print, print_json, say};
 
 #[derive(Serialize)]
@@ -66,6 +66,6 @@ pub fn fork(caller: &Caller, origin: &str, new_name: &str) -> Result<u8> {
     };
     let fork = origin.fork(&snapshot, &fork)?;
     drop(origin);
-    say_conflicts(new_name, &fork.start(Origin::New)?);
+    say_mismatches(new_name, &fork.start(Origin::New)?);
     Ok(0)
 }

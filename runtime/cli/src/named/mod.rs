@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use aio_profiles::{Profile, WorkspaceMode};
 use aio_sandbox::caller::Caller;
 use aio_sandbox::named::{Exec, GRACE, Locked, Origin, Resolved, Sandbox, Settings, log, serve};
-use aio_sandbox::pending::ChangeSet;
+use aio_sandbox::pending::{ChangeSet, Mismatches};
 use aio_sandbox::project::Project;
 use aio_sandbox::review::has_changes;
 use aio_sandbox::run::Run;
@@ -27,7 +27,7 @@ use crate::output::{print, print_json, say};
 use crate::report::Report;
 use crate::run::{apply_own, choose_project, conclude, layer_policy, read_project_profile, tell};
 
-/// How many conflicts are named.
+/// How many paths of one kind are named.
 const MAX_NAMED: usize = 5;
 
 pub fn start(caller: &Caller, StartArgs { name, run: args }: &StartArgs) -> Result<u8> {
@@ -60,9 +60,9 @@ pub fn start(caller: &Caller, StartArgs { name, run: args }: &StartArgs) -> Resu
     {
         say("the project has pending changes from other runs, which this sandbox does not show");
     }
-    let conflicts =
+    let mismatches =
         sandbox.create(&run, settings)?.start(Origin::New).map_err(|error| args.explain(error))?;
-    say_conflicts(name, &conflicts);
+    say_mismatches(name, &mismatches);
     Ok(0)
 }
 
@@ -78,31 +78,40 @@ fn resume(caller: &Caller, sandbox: &Locked<'_>, arguments: &[OsString]) -> Resu
         )));
     }
     let here = Project::find(caller).ok();
-    let conflicts = sandbox.start(Origin::Existing)?;
+    let mismatches = sandbox.start(Origin::Existing)?;
     if let Some((here, root)) = here.zip(settings.project.first())
         && here.root != *root
     {
         say(format_args!("{name} works on {}, where it was first started", escaped(root)));
     }
-    say_conflicts(name, &conflicts);
+    say_mismatches(name, &mismatches);
     Ok(())
 }
 
 /// For a sandbox that had to be stopped for a change to its layers.
 pub fn restart(sandbox: &Locked<'_>) -> Result<()> {
-    let conflicts = sandbox.start(Origin::Existing)?;
+    let mismatches = sandbox.start(Origin::Existing)?;
     say(format_args!("restarted {}: its processes were ended, and /tmp is empty", sandbox.name));
-    say_conflicts(&sandbox.name, &conflicts);
+    say_mismatches(&sandbox.name, &mismatches);
     Ok(())
 }
 
-fn say_conflicts(name: &str, paths: &[PathBuf]) {
-    let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| escaped(path).to_string()).collect();
-    names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
-    if !names.is_empty() {
+fn say_mismatches(name: &str, Mismatches { conflicts, dead }: &Mismatches) {
+    let listed = |paths: &[PathBuf]| {
+        let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| escaped(path).to_string()).collect();
+        names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
+        (!names.is_empty()).then(|| names.join(", "))
+    };
+    if let Some(paths) = listed(conflicts) {
         say(format_args!(
-            "conflict: {} changed both on the host and in the sandbox, which shows its own version; see \"aio-run diff {name}\"",
-            names.join(", ")
+            "conflict: {paths} changed both on the host and in the sandbox, which shows its own version; \
+             see \"aio-run diff {name}\""
+        ));
+    }
+    if let Some(paths) = listed(dead) {
+        say(format_args!(
+            "the host has removed or replaced {paths}, which a process in the sandbox is using; \
+             the sandbox sees that change once the process has ended"
         ));
     }
 }
@@ -139,7 +148,7 @@ pub fn exec(caller: &Caller, args: &ExecArgs) -> Result<u8> {
         workdir: args.workdir.as_deref(),
         timeout: args.timeout,
         thorough: args.report.is_some(),
-        on_conflicts: &|paths| say_conflicts(&args.name, paths),
+        warn: &|mismatches| say_mismatches(&args.name, mismatches),
     };
     let report = report.transpose()?;
     let finished =

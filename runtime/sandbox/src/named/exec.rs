@@ -1,7 +1,7 @@
 //! One command in a running sandbox, from the caller's side.
 
 use std::ffi::OsString;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -9,9 +9,11 @@ use aio_launch::Job;
 use aio_profiles::{EnvVar, Size, Timeout, matches};
 use aio_sys::{Kind, Result};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Pid;
 
 use super::control::{Aftermath, Answer, Ask};
 use super::{Locked, Sandbox};
+use crate::pending::{ChangeSet, Mismatches, Workload};
 use crate::run::Finished;
 use crate::supervisor::{Streams, Supervisor};
 
@@ -28,8 +30,8 @@ pub struct Exec<'a> {
     pub timeout: Option<Timeout>,
     /// Look for what was denied even if the command succeeds.
     pub thorough: bool,
-    /// Takes the paths that both the host and the sandbox have changed, before the command starts.
-    pub on_conflicts: &'a dyn Fn(&[PathBuf]),
+    /// Called before the command starts.
+    pub warn: &'a dyn Fn(&Mismatches),
 }
 
 pub struct Executed {
@@ -38,10 +40,18 @@ pub struct Executed {
     pub limits: (Option<Timeout>, Option<Size>),
 }
 
-impl Locked<'_> {
-    /// Brings the host's edits in where the sandbox's layers would hide them. Returns the conflicts.
-    pub(super) fn look(&self) -> Result<Vec<PathBuf>> {
-        self.changes().look(self.caller, || self.pause())
+impl Workload for Locked<'_> {
+    fn processes(&self) -> Vec<Pid> {
+        let init = self.status().and_then(|status| Pid::from_raw(status.init));
+        init.map(aio_sys::descendants::of).unwrap_or_default()
+    }
+
+    fn mounts(&self) -> Result<Vec<OwnedFd>> {
+        self.connect()?.project_mounts()
+    }
+
+    fn pause(&self) -> Result<ChangeSet> {
+        self.pause()
     }
 }
 
@@ -50,7 +60,8 @@ impl Sandbox<'_> {
         let started = Instant::now();
         let locked = self.lock()?;
         let control = self.connect()?;
-        (exec.on_conflicts)(&locked.look()?);
+        let look = self.changes().look(self.caller, &locked)?;
+        (exec.warn)(&look.mismatches);
         let mut streams = Streams::lend(self.caller.is_root)?;
         let job = Job {
             argv: exec.command.into(),
@@ -82,6 +93,8 @@ impl Sandbox<'_> {
         let fits = |word: &&OsString| room.checked_sub(word.len() + 8).inspect(|left| room = *left).is_some();
         let command = exec.command.iter().take_while(fits).cloned().collect();
         control.tell(&Ask::Ended { outcome: outcome.clone(), command }, None)?;
+        // The next command would do it too, only later.
+        let _ = self.changes().look_back(self.caller, &look);
         let aftermath = match control.answer()? {
             Some((Answer::Aftermath(aftermath), _)) => aftermath,
             _ => Aftermath {

@@ -20,8 +20,8 @@ use super::server::Ready;
 use super::{DISK, FOLDER, Locked, RUNNING, Sandbox, Settings};
 use crate::identity::as_owner;
 use crate::image::{Files, Image};
-use crate::pending::ChangeSet;
 use crate::pending::files::remove_tree;
+use crate::pending::{ChangeSet, Mismatches};
 use crate::review::{inventory, review};
 use crate::run::Run;
 use crate::{pins, snapshot};
@@ -111,8 +111,8 @@ impl<'a> Sandbox<'a> {
 }
 
 impl Locked<'_> {
-    /// Returns once it takes commands and its own has been executed, with the paths that are in conflict.
-    pub fn start(&self, origin: Origin) -> Result<Vec<PathBuf>> {
+    /// Returns once it takes commands and its own has been executed.
+    pub fn start(&self, origin: Origin) -> Result<Mismatches> {
         if self.is_running()? {
             let name = &self.name;
             return Err(Error::new(format!("the sandbox {name} is already running"))
@@ -120,10 +120,10 @@ impl Locked<'_> {
         }
         let started = self.start_supervisor().and_then(|Ready { has_command }| {
             if !has_command {
-                return Ok(Vec::new());
+                return Ok(Mismatches::default());
             }
-            let conflicts = self.look()?;
-            self.connect()?.order(&Ask::Begin).map(|()| conflicts)
+            let look = self.changes().look(self.caller, self)?;
+            self.connect()?.order(&Ask::Begin).map(|()| look.mismatches.clone())
         });
         started.inspect_err(|_| match origin {
             Origin::New => drop(self.remove(true)),

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use aio_launch::cgroup::Usage;
 use aio_launch::plan::{Source, Upper};
-use aio_launch::{Event, Handles, Job, Outcome, Plan, Running, RunningJob, launch};
+use aio_launch::{Event, Handles, Job, Outcome, Plan, Running, RunningJob, View, launch};
 use aio_profiles::{Policy, WorkspaceMode};
 use aio_sys::descendants::Process;
 use aio_sys::release::poll_idly;
@@ -241,6 +241,7 @@ impl Server<'_> {
             (Ask::Drain, Some(source)) => self.log.add(source),
             (Ask::Begin, _) => return self.begin().map(|()| Some(Answer::Done)),
             (Ask::Mounts, _) => {
+                self.refresh()?;
                 self.project_mounts()
                     .try_for_each(|mount| client.channel.send(&Answer::Mount, Some(mount)))?;
                 return Ok(Some(Answer::Done));
@@ -251,10 +252,13 @@ impl Server<'_> {
         Ok(None)
     }
 
-    fn admit(&self, job: BorrowedFd<'_>) -> Result<()> {
+    fn refresh(&self) -> Result<()> {
         // An overlay holds on to the names of those that it is made of.
-        self.running.views.iter().rev().try_for_each(|view| view.refresh())?;
-        self.running.serve(job)
+        self.running.views.iter().rev().try_for_each(View::refresh)
+    }
+
+    fn admit(&self, job: BorrowedFd<'_>) -> Result<()> {
+        self.refresh().and_then(|()| self.running.serve(job))
     }
 
     /// In the order of the project's parts.

@@ -88,7 +88,7 @@ impl Part {
 }
 
 /// Makes `path` below `mount` what `host` is.
-fn write_through(mount: &OwnedFd, path: &Path, host: Option<Node<'_>>) -> io::Result<()> {
+pub(super) fn write_through(mount: &OwnedFd, path: &Path, host: Option<Node<'_>>) -> io::Result<()> {
     let mut content = host.map(|host| host.content()).transpose()?;
     let _user = AsSandboxUser::of(mount)?;
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;

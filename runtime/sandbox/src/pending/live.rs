@@ -20,26 +20,25 @@ use serde::{Deserialize, Serialize};
 
 use super::assess::{Change, Scope};
 use super::files::{is_dir, remove_tree};
-use super::host::Host;
 use super::open::Opened;
 use super::outset::Outset;
 use super::part::Part;
 use super::seal::Seal;
 use super::slot::{Start, run_file};
-use super::state::{self, Head, Stamp, now_ns};
+use super::state::{self, Head, Stamp};
 use super::track::Journal;
 use super::{ChangeSet, PARTS};
 use crate::caller::Caller;
 use crate::git::layout::Repository;
-use crate::identity::as_owner;
+use crate::paths::open_untrusted;
 use crate::pause::Pause;
 use crate::stacks;
 
 const MARKS: &str = "marks";
-const JOURNAL: &str = "journal";
+pub(super) const JOURNAL: &str = "journal";
 const VERSION: &[u8] = b"aio-notes 1\n";
 /// Where the `run` file has the time of the sandbox's last look at the host.
-const LOOKED_AT: u64 = 16;
+pub(super) const LOOKED_AT: u64 = 16;
 
 /// What it takes to keep a live slot's records, and to bring the host's versions into it.
 pub struct Access {
@@ -69,10 +68,10 @@ impl Mark {
 
 /// The part of the notes that is read before every command.
 #[derive(Default, Serialize, Deserialize)]
-struct Journals {
-    parts: Vec<Journal>,
+pub(super) struct Journals {
+    pub parts: Vec<Journal>,
     /// As the user sees those paths.
-    conflicts: Vec<OsString>,
+    pub conflicts: Vec<OsString>,
 }
 
 pub struct Notes {
@@ -87,7 +86,7 @@ fn read_note<T: DeserializeOwned + Default>(path: &Path) -> T {
     bytes.strip_prefix(VERSION).and_then(|bytes| postcard::from_bytes(bytes).ok()).unwrap_or_default()
 }
 
-fn write_note(path: &Path, note: &impl Serialize) -> Result<()> {
+pub(super) fn write_note(path: &Path, note: &impl Serialize) -> Result<()> {
     let write = || {
         let bytes = postcard::to_extend(note, VERSION.to_vec()).map_err(io::Error::other)?;
         // A rename over the old one would make ext4 flush it. One that is cut short does not parse.
@@ -98,7 +97,7 @@ fn write_note(path: &Path, note: &impl Serialize) -> Result<()> {
 }
 
 impl Journals {
-    fn read(set: &ChangeSet, slot: u32, parts: usize) -> Self {
+    pub(super) fn read(set: &ChangeSet, slot: u32, parts: usize) -> Self {
         let mut journals: Self = read_note(&set.folder(slot).join(JOURNAL));
         journals.parts.resize_with(parts, Journal::default);
         journals
@@ -122,20 +121,21 @@ impl Notes {
 }
 
 /// The time of the last look at the host, or else of the start.
-fn looked_ns(run: &File) -> i64 {
+pub(super) fn looked_ns(run: &File) -> i64 {
     let mut bytes = [0; 8];
     let _ = run.read_exact_at(&mut bytes, LOOKED_AT);
     i64::from_le_bytes(bytes).max(Start::read(run).time_ns)
 }
 
-/// Tells each part where it holds the index of the project's work tree.
-fn locate_index(parts: &mut [Part]) {
+/// Tells each part where it holds the index of the project's work tree, and returns its path.
+pub(super) fn locate_index(parts: &mut [Part]) -> Option<PathBuf> {
     let index = parts.first().and_then(|top| Repository::of(&top.host.path));
     let index = index.map(|repository| repository.git_dir.join("index"));
     for part in parts {
         part.index =
             index.as_ref().and_then(|index| index.strip_prefix(&part.host.path).ok()).map(Into::into);
     }
+    index
 }
 
 impl Opened<'_> {
@@ -167,7 +167,7 @@ impl Opened<'_> {
     fn seal_again(&mut self, notes: &mut Notes, earlier: &[u32], scope: Scope) -> io::Result<()> {
         let run = File::open(run_file(self.set, notes.slot))?;
         let (start, looked_ns) = (Start::read(&run), looked_ns(&run));
-        locate_index(&mut self.parts);
+        let index = locate_index(&mut self.parts).and_then(|path| open_untrusted(&path).ok());
         for (at, (marks, journal)) in notes.marks.iter_mut().zip(&mut notes.journals.parts).enumerate() {
             let part = &self.parts[at];
             journal.update(part, looked_ns);
@@ -176,7 +176,7 @@ impl Opened<'_> {
                 generation: start.generation,
                 layers: self.set.stack(earlier, at)?,
                 index: None,
-                tracked: None,
+                tracked: index.as_ref().filter(|_| at == 0).map(|file| (file, Default::default())),
                 journal: Some(journal),
             };
             let (before, generation) = (&outset.layers, self.head.generation + 1);
@@ -212,50 +212,6 @@ impl ChangeSet {
     pub(super) fn forget_notes(&self, slot: u32) -> io::Result<()> {
         let notes = [MARKS, JOURNAL].into_iter().filter(|_| self.is_of_sandbox());
         notes.map(|name| self.folder(slot).join(name)).try_for_each(|path| remove_tree(CWD, path))
-    }
-
-    /// Prepares a running sandbox's next look at the host. Returns the paths that both have changed.
-    ///
-    /// `pause` is called only if the host has changed something that the layers hide.
-    pub(crate) fn look(&self, caller: &Caller, pause: impl FnOnce() -> Result<Self>) -> Result<Vec<PathBuf>> {
-        let Some((lock, head)) = self.lock()?.zip(self.head()?) else { return Ok(Vec::new()) };
-        let Some(slot) = self.live_slot(&head)? else { return Ok(Vec::new()) };
-        let run = File::options().read(true).write(true).open(run_file(self, slot));
-        let run = run.context(|| self.cannot("open"))?;
-        let (now, mut journals) = (now_ns(), Journals::read(self, slot, head.parts.len()));
-        let mut note = || {
-            let layers = [&head.layers[..], &[slot]].concat();
-            let open = |(at, root): (usize, &OsString)| {
-                let host = Host::open(root.as_ref(), caller.state.path())?;
-                Ok(Part::new(host, self.stack(&layers, at)?, &caller.home, Default::default()))
-            };
-            let mut parts = head.parts.iter().enumerate().map(open).collect::<io::Result<Vec<_>>>()?;
-            locate_index(&mut parts);
-            let (mut has_changed, mut is_overtaken) = (false, !head.watch_holds());
-            for (journal, part) in journals.parts.iter_mut().zip(&parts) {
-                has_changed |= journal.update(part, looked_ns(&run)) | journal.note_index(part)?;
-                is_overtaken = is_overtaken || journal.is_overtaken(part)?;
-            }
-            io::Result::Ok((has_changed, is_overtaken))
-        };
-        let (has_changed, is_overtaken) = note().context(|| self.cannot("compare with the project"))?;
-        if has_changed {
-            write_note(&self.folder(slot).join(JOURNAL), &journals)?;
-        }
-        if is_overtaken {
-            let paused = pause()?;
-            as_owner(caller, || {
-                let mut opened = Opened::load(&paused, &lock, caller)?;
-                opened.seal_live(Scope::Launch)?;
-                opened.settle(Scope::Launch).map(drop)
-            })?;
-            journals = Journals::read(self, slot, head.parts.len());
-        }
-        // A private copy of the project shows it as it was at the start.
-        if !(0..head.parts.len()).any(|part| self.part_folder(slot, part).join(super::COPY).exists()) {
-            run.write_all_at(&now.to_le_bytes(), LOOKED_AT).context(|| self.cannot("add to"))?;
-        }
-        Ok(journals.conflicts.into_iter().map(Into::into).collect())
     }
 
     /// What a snapshot takes of the set: its folders, and the `state` file of a set that has them as one layer.

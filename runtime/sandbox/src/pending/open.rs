@@ -67,8 +67,8 @@ impl<'a> Opened<'a> {
         }
         records.resize_with(head.parts.len(), Default::default);
         let live = set.live_slot(&head)?.map(|id| Notes::read(set, id, head.parts.len()));
-        let layers: Vec<_> = head.layers.iter().copied().chain(live.as_ref().map(|live| live.slot)).collect();
         let mut opened = Self { set, head, parts: Vec::new(), home: &caller.home, live };
+        let layers = opened.layers();
         for (at, records) in records.into_iter().enumerate() {
             let root = Path::new(&opened.head.parts[at]);
             let remedy = format!("\"aio-run remove --force {}\" drops its pending changes", set.name);
@@ -81,6 +81,11 @@ impl<'a> Opened<'a> {
             opened.parts.push(part);
         }
         Ok(opened)
+    }
+
+    /// The oldest first, and a live slot last.
+    pub fn layers(&self) -> Vec<u32> {
+        self.head.layers.iter().copied().chain(self.live.as_ref().map(|live| live.slot)).collect()
     }
 
     pub fn save(&self) -> Result<()> {

@@ -92,6 +92,11 @@ impl Stamp {
         }
     }
 
+    /// The part that is the same through an overlay.
+    pub fn of_content(self) -> Self {
+        Self { inode: 0, ..self }
+    }
+
     /// The stamp, if any later change is sure to alter it.
     pub fn settled(stat: &Stat) -> Option<Self> {
         Some(Self::of(stat)).filter(|stamp| stamp.changed_ns < now_ns() - CLOCK_STEP_NS)

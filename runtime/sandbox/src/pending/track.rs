@@ -70,16 +70,18 @@ impl Journal {
         entries.for_each(|entry| entry.is_watched = false);
     }
 
+    pub fn changed_folders(&self, part: &Part) -> impl Iterator<Item = &OsString> {
+        let differs = |(path, folder): &(&OsString, &Folder)| {
+            let stat = part.stack.layers[0].stat(path.as_ref()).ok().flatten().filter(is_dir);
+            stat.map(|stat| Stamp::of(&stat)) != folder.stamp
+        };
+        self.folders.iter().filter(differs).map(|(path, _)| path)
+    }
+
     /// Notes what has appeared in the top layer since the look at `looked_ns`. Returns whether anything has.
     pub fn update(&mut self, part: &Part, looked_ns: i64) -> bool {
-        let layer = &part.stack.layers[0];
         self.folders.entry(OsString::new()).or_default();
-        let differs = |(path, folder): &(&OsString, &Folder)| {
-            let stamp = layer.stat(path.as_ref()).ok().flatten().filter(is_dir).map(|stat| Stamp::of(&stat));
-            stamp != folder.stamp || stamp.is_none() && folder.entries.values().any(|entry| entry.is_watched)
-        };
-        let mut queue: Vec<PathBuf> =
-            self.folders.iter().filter(differs).map(|(path, _)| path.into()).collect();
+        let mut queue: Vec<PathBuf> = self.changed_folders(part).map(Into::into).collect();
         let has_changed = !queue.is_empty();
         while let Some(folder) = queue.pop() {
             // The sandbox may have removed it just now, or locked it.

@@ -209,7 +209,7 @@ impl Review<'_> {
         let session = Session::over(
             self.opened.set.clone(),
             &project,
-            if pending { &self.opened.head.layers } else { &[] },
+            &if pending { self.opened.layers() } else { Vec::new() },
         );
         let run = Run {
             caller,

@@ -226,3 +226,95 @@ fn random_host_edits_and_concurrent_runs_lose_neither_sides_data(w: &World) {
         trial.host(&format!("aio-run diff --all; aio-run -- files {LIST}")).prints(&tree);
     });
 }
+
+impl Trial<'_> {
+    /// Starts the sandbox `box`. On every other seed, a process in it holds some folders and files.
+    fn start_box(&mut self) {
+        self.host("aio-run start box").ok();
+        if self.seed % 2 == 0 {
+            let holds =
+                [self.path(), self.path()].map(|path| format!("(cd {path} || exec < {path}; sleep 600) &"));
+            self.host(&format!("aio-run exec box -- sh -c '{}' 2> /dev/null", holds.concat())).ok();
+        }
+    }
+
+    /// Sometimes stops, kills, forks or restores it, none of which may change what it has.
+    fn disturb_box(&mut self) {
+        let script = match self.random.u8(..12) {
+            0 => "aio-run stop box --timeout 0",
+            1 => "kill -KILL $(aio-run list --json | jq '.[0].pid'); aio-run stop box",
+            2 => "aio-run snapshot box t$RANDOM$RANDOM; exit",
+            3 => {
+                "t=t$RANDOM$RANDOM; aio-run snapshot box $t; aio-run stop box --timeout 0; aio-run restore box $t"
+            }
+            4 => {
+                "aio-run fork box new; aio-run remove -f box; aio-run fork new box; aio-run remove -f new; exit"
+            }
+            _ => return,
+        };
+        self.host(script).ok();
+        if !script.ends_with("exit") {
+            self.start_box();
+        }
+    }
+}
+
+#[apply(both)]
+fn a_sandbox_and_the_host_taking_turns_equal_one_folder(w: &World) {
+    for_each_seed(w, |trial| {
+        trial.host("cp -a . $PROJECT-direct").ok();
+        trial.start_box();
+        for _ in 0..6 {
+            let script = format!("files {LIST} {} {LIST}", trial.operations(10));
+            let direct = trial.w.host(&format!("cd $PROJECT-direct; {script}"));
+            if trial.random.bool() {
+                trial.host(&format!("aio-run exec box -- {script}")).quietly().prints(direct.text());
+                let path = trial.path();
+                trial.random.bool().then(|| {
+                    _ = trial.review(&format!("apply box --path {path}")).never_mentions("conflict")
+                });
+            } else {
+                trial.host("aio-run apply box --all").ok();
+                trial.host(&script).prints(direct.text());
+            }
+            trial.disturb_box();
+        }
+        let direct = trial.w.host(&format!("cd $PROJECT-direct; files {LIST}"));
+        trial.host("aio-run apply box --all").ok();
+        assert_eq!(trial.tree(), direct.text());
+        trial
+            .host(&format!("aio-run diff box --all; aio-run exec box -- files {LIST}"))
+            .prints(direct.text());
+        trial.host("aio-run remove box").ok();
+    });
+}
+
+#[apply(both)]
+fn random_host_edits_and_a_sandbox_lose_neither_sides_data(w: &World) {
+    for_each_seed(w, |trial| {
+        let mut ledger = Ledger(words(&trial.tree()).into_keys().collect());
+        trial.start_box();
+        for _ in 0..12 {
+            let (path, operations) = (trial.path(), trial.operations(8));
+            match trial.random.u8(..10) {
+                0..4 => ledger.note(
+                    trial.host(&format!("aio-run exec box -- files {LIST} {operations} {LIST}")).text(),
+                ),
+                4..7 => {
+                    let in_place = operations.replace("rename", "open").replace("exchange", "touch");
+                    ledger.note(trial.host(&format!("files {LIST} {in_place} {LIST}")).text());
+                }
+                7 => trial.disturb_box(),
+                _ => {
+                    let flags = ["", "--all", &format!("--path {path}")][trial.random.usize(..3)].to_owned();
+                    let before = trial.tree();
+                    if trial.review(&format!("apply {flags}")).code != 0 {
+                        assert_eq!(trial.tree(), before, "a refused apply changed the host");
+                    }
+                }
+            }
+            ledger.assert_within(&format!("{}\n{}", trial.tree(), patch_lines(trial, "", '+')));
+        }
+        trial.host("aio-run remove --force box").ok();
+    });
+}

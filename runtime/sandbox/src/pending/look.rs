@@ -1,0 +1,158 @@
+//! Before each command of a named sandbox: makes sure that it sees the host's edits, and notes that it has.
+//!
+//! Usually that takes a few `stat` calls. Only if the host has changed something that the sandbox's layers or its
+//! processes hide is the sandbox paused, and its slot sealed.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use aio_sys::{Context, Result};
+use rustix::fs::fstat;
+use rustix::process::Pid;
+
+use super::assess::Scope;
+use super::held::paths_held_by;
+use super::host::Host;
+use super::live::{JOURNAL, Journals, LOOKED_AT, locate_index, looked_ns, write_note};
+use super::open::Opened;
+use super::part::Part;
+use super::slot::run_file;
+use super::state::{Head, Stamp, await_tick_after, now_ns};
+use super::track::Journal;
+use super::{COPY, ChangeSet, Lock};
+use crate::caller::Caller;
+use crate::identity::as_owner;
+
+/// The running sandbox.
+pub trait Workload {
+    fn processes(&self) -> Vec<Pid>;
+    /// Each part of the project as it has it mounted.
+    fn mounts(&self) -> Result<Vec<OwnedFd>>;
+    /// Its set, with access to the slot.
+    fn pause(&self) -> Result<ChangeSet>;
+}
+
+/// Where the sandbox does not see what the host has.
+#[derive(Clone, Default)]
+pub struct Mismatches {
+    /// Both have changed these.
+    pub conflicts: Vec<PathBuf>,
+    /// The host has removed these folders while a process was in them.
+    pub dead: Vec<PathBuf>,
+}
+
+/// Keep it until the command has ended.
+#[derive(Default)]
+pub struct Look {
+    pub mismatches: Mismatches,
+    seen: Vec<(Part, Journal)>,
+    /// The look's time, if the clock of files may still be behind it.
+    ahead_ns: Option<i64>,
+}
+
+impl Drop for Look {
+    /// An edit that follows the command must not seem to have come before it.
+    fn drop(&mut self) {
+        self.ahead_ns.into_iter().for_each(await_tick_after);
+    }
+}
+
+impl ChangeSet {
+    pub(crate) fn look(&self, caller: &Caller, workload: &dyn Workload) -> Result<Look> {
+        let Some((lock, head)) = self.lock()?.zip(self.head()?) else { return Ok(Look::default()) };
+        let Some(slot) = self.live_slot(&head)? else { return Ok(Look::default()) };
+        let cannot = || self.cannot("compare with the project");
+        let run = File::options().read(true).write(true).open(run_file(self, slot)).context(cannot)?;
+        let (now, mut journals) = (now_ns(), Journals::read(self, slot, head.parts.len()));
+        let parts = self.open_parts(caller, &head, slot).context(cannot)?;
+        let (mut has_changed, mut is_overtaken) = (false, !head.watch_holds());
+        for (journal, part) in journals.parts.iter_mut().zip(&parts) {
+            has_changed |=
+                journal.update(part, looked_ns(&run)) | journal.note_index(part).context(cannot)?;
+            is_overtaken = is_overtaken || journal.is_overtaken(part).context(cannot)?;
+        }
+        if has_changed {
+            write_note(&self.folder(slot).join(JOURNAL), &journals)?;
+        }
+        // A private copy of the project shows it as it was at the start.
+        let sees_host = (0..parts.len()).all(|part| !self.part_folder(slot, part).join(COPY).exists());
+        let held = if sees_host { paths_held_by(&workload.processes()) } else { BTreeSet::new() };
+        let mut dead = Vec::new();
+        for (part, mount) in parts.iter().zip(if held.is_empty() { Vec::new() } else { workload.mounts()? }) {
+            let outdated = part.outdated(&mount, &held).context(cannot)?;
+            is_overtaken |= !outdated.paths.is_empty();
+            dead.extend(outdated.dead);
+        }
+        if is_overtaken {
+            workload.pause()?.catch_up_live(caller, &lock, &held)?;
+            journals = Journals::read(self, slot, parts.len());
+        }
+        let is_exact = !sees_host || record_look(&run, now, &parts).context(|| self.cannot("add to"))?;
+        let conflicts = std::mem::take(&mut journals.conflicts).into_iter().map(Into::into).collect();
+        Ok(Look {
+            mismatches: Mismatches { conflicts, dead },
+            ahead_ns: (!is_exact).then_some(now),
+            seen: parts.into_iter().zip(journals.parts).collect(),
+        })
+    }
+
+    /// Notes what a command has added to the slot, while the host still has what those entries hide.
+    pub(crate) fn look_back(&self, caller: &Caller, look: &Look) -> Result<()> {
+        if look.seen.iter().all(|(part, journal)| journal.changed_folders(part).next().is_none()) {
+            return Ok(());
+        }
+        let Some((_lock, head)) = self.lock()?.zip(self.head()?) else { return Ok(()) };
+        let Some(slot) = self.live_slot(&head)? else { return Ok(()) };
+        let opened =
+            File::open(run_file(self, slot)).and_then(|run| Ok((run, self.open_parts(caller, &head, slot)?)));
+        let (run, parts) = opened.context(|| self.cannot("compare with the project"))?;
+        let mut journals = Journals::read(self, slot, parts.len());
+        for (journal, part) in journals.parts.iter_mut().zip(&parts) {
+            journal.update(part, looked_ns(&run));
+        }
+        write_note(&self.folder(slot).join(JOURNAL), &journals)
+    }
+
+    /// Without their records, which can be very many.
+    fn open_parts(&self, caller: &Caller, head: &Head, slot: u32) -> io::Result<Vec<Part>> {
+        let layers = [&head.layers[..], &[slot]].concat();
+        let open = |(at, root): (usize, &OsString)| {
+            let host = Host::open(root.as_ref(), caller.state.path())?;
+            Ok(Part::new(host, self.stack(&layers, at)?, &caller.home, Default::default()))
+        };
+        let mut parts = head.parts.iter().enumerate().map(open).collect::<io::Result<Vec<_>>>()?;
+        locate_index(&mut parts);
+        Ok(parts)
+    }
+
+    fn catch_up_live(&self, caller: &Caller, lock: &Lock, held: &BTreeSet<PathBuf>) -> Result<()> {
+        let mounts = self.access.iter().flat_map(|access| &access.mounts);
+        as_owner(caller, || {
+            let mut opened = Opened::load(self, lock, caller)?;
+            for (part, mount) in opened.parts.iter().zip(mounts.clone()) {
+                let brought = part.outdated(mount, held).and_then(|found| part.bring_in(mount, &found.paths));
+                brought.context(|| self.cannot("compare with the project"))?;
+            }
+            opened.seal_live(Scope::Launch)?;
+            opened.settle(Scope::Launch).map(drop)
+        })
+    }
+}
+
+/// Returns whether every later change to the project is sure to get a later time than `now`.
+///
+/// Files get their times from a clock that lags by up to a tick. From Linux 6.13, changing a file whose time was
+/// just read moves that clock to the present, for every filesystem that works this way.
+fn record_look(run: &File, now: i64, parts: &[Part]) -> io::Result<bool> {
+    let write = || run.write_all_at(&now.to_le_bytes(), LOOKED_AT).and_then(|()| Ok(fstat(run)?));
+    let written = write().and_then(|_| write())?;
+    let is_beside = |part: &Part| {
+        part.host.stat("".as_ref()).is_ok_and(|top| top.is_some_and(|top| top.st_dev == written.st_dev))
+    };
+    Ok(Stamp::of(&written).changed_ns >= now && parts.iter().all(is_beside))
+}
