@@ -94,7 +94,9 @@ impl Sandbox<'_> {
         let command = exec.command.iter().take_while(fits).cloned().collect();
         control.tell(&Ask::Ended { outcome: outcome.clone(), command }, None)?;
         // The next command would do it too, only later.
-        let _ = self.changes().look_back(self.caller, &look);
+        if let Ok(true) = self.changes().look_back(self.caller, &look) {
+            let _ = self.lock().and_then(|locked| locked.pause()?.catch_up(self.caller));
+        }
         let aftermath = match control.answer()? {
             Some((Answer::Aftermath(aftermath), _)) => aftermath,
             _ => Aftermath {

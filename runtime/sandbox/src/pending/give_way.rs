@@ -4,13 +4,13 @@
 //! host differs, its version is written through the mount as a process inside would write it.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
 use aio_sys::{Context, Result};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
 
 use super::files::{Node, is_dir, open_below, permissions, stat_at, times};
 use super::git_file::{GitFile, git_file};
@@ -90,19 +90,28 @@ impl Part {
 /// Makes `path` below `mount` what `host` is.
 pub(super) fn write_through(mount: &OwnedFd, path: &Path, host: Option<Node<'_>>) -> io::Result<()> {
     let mut content = host.map(|host| host.content()).transpose()?;
+    put_through(mount, path, host.zip(content.as_mut()).map(|(host, content)| (host.stat, content as _)))
+}
+
+/// Puts something with these attributes and this content, or nothing, at `path` below `mount`.
+pub(super) fn put_through(
+    mount: &OwnedFd,
+    path: &Path,
+    new: Option<(Stat, &mut dyn Read)>,
+) -> io::Result<()> {
     let _user = AsSandboxUser::of(mount)?;
     let (parent, name) = path.parent().zip(path.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
     let folder = open_below(mount, parent, OFlags::PATH | OFlags::DIRECTORY)?;
     if fs::fstat(&folder)?.st_dev != fs::fstat(mount)?.st_dev {
         return Err(io::ErrorKind::CrossesDevices.into());
     }
-    let (present, wanted) = (stat_at(&folder, name)?, host.map(|host| host.stat));
+    let (present, wanted) = (stat_at(&folder, name)?, new.as_ref().map(|(stat, _)| *stat));
     let (has_folder, needs_folder) =
         (present.as_ref().is_some_and(is_dir), wanted.as_ref().is_some_and(is_dir));
     if present.is_some() && (wanted.is_none() || has_folder != needs_folder) {
         fs::unlinkat(&folder, name, if has_folder { AtFlags::REMOVEDIR } else { AtFlags::empty() })?;
     }
-    let Some((wanted, content)) = wanted.zip(content.as_mut()) else { return Ok(()) };
+    let Some((wanted, content)) = new else { return Ok(()) };
     let _ = fs::unlinkat(&folder, TEMPORARY, AtFlags::empty());
     match kind(&wanted) {
         FileType::Directory => {

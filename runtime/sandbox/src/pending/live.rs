@@ -20,6 +20,7 @@ use serde::{Deserialize, Serialize};
 
 use super::assess::{Change, Scope};
 use super::files::{is_dir, remove_tree};
+use super::layer::is_whiteout;
 use super::open::Opened;
 use super::outset::Outset;
 use super::part::Part;
@@ -27,9 +28,11 @@ use super::seal::Seal;
 use super::slot::{Start, run_file};
 use super::state::{self, Head, Stamp};
 use super::track::Journal;
+use super::unpack::{Target, git_folder, unpack_refs};
 use super::{ChangeSet, PARTS};
 use crate::caller::Caller;
 use crate::git::layout::Repository;
+use crate::git::packed_refs;
 use crate::paths::open_untrusted;
 use crate::pause::Pause;
 use crate::stacks;
@@ -52,7 +55,13 @@ pub type Marks = HashMap<OsString, Mark>;
 /// How an entry of the slot looked when it was sealed.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Mark {
-    Folder { inode: u64, mode: u32, is_opaque: bool },
+    Folder {
+        inode: u64,
+        mode: u32,
+        is_opaque: bool,
+    },
+    /// They all share an inode, whose stamp says nothing.
+    Whiteout,
     Other(Stamp),
 }
 
@@ -61,6 +70,7 @@ impl Mark {
     pub fn of(stat: &Stat, is_opaque: bool) -> Self {
         match is_dir(stat) {
             true => Self::Folder { inode: stat.st_ino as u64, mode: stat.st_mode, is_opaque },
+            false if is_whiteout(stat) => Self::Whiteout,
             false => Self::Other(Stamp::of(stat)),
         }
     }
@@ -138,6 +148,14 @@ pub(super) fn locate_index(parts: &mut [Part]) -> Option<PathBuf> {
     index
 }
 
+/// Whether the sandbox has rewritten `packed-refs` since the last seal, and is done with that.
+fn has_packed_refs(part: &Part, git: &Path, marks: &Marks) -> bool {
+    let file = git.join(packed_refs::NAME);
+    let stat = |path: &Path| part.stack.layers[0].stat(path).ok().flatten().filter(|stat| !is_whiteout(stat));
+    let is_busy = part.is_live && stat(&file.with_extension("lock")).is_some();
+    !is_busy && stat(&file).is_some_and(|stat| marks.get(file.as_os_str()) != Some(&Mark::of(&stat, false)))
+}
+
 impl Opened<'_> {
     /// Brings the records up to date with a live slot. With [`Scope::Launch`], ignored folders are left out.
     pub fn seal_live(&mut self, scope: Scope) -> Result<()> {
@@ -179,6 +197,14 @@ impl Opened<'_> {
                 tracked: index.as_ref().filter(|_| at == 0).map(|file| (file, Default::default())),
                 journal: Some(journal),
             };
+            let target = match self.set.access.as_ref() {
+                _ if !part.is_live => Some(Target::Layer),
+                access => access.map(|access| Target::Mount(&access.mounts[at])),
+            };
+            if let Some(target) = target.filter(|_| has_packed_refs(part, git_folder(at), marks)) {
+                unpack_refs(part, &self.set.stack(&[notes.slot], at)?, outset, git_folder(at), target)?;
+                part.stack.forget();
+            }
             let (before, generation) = (&outset.layers, self.head.generation + 1);
             let sealed = Seal { part, before, outset, generation, marks: Some(marks), scope }.run()?;
             *marks = sealed.marks;

@@ -24,8 +24,10 @@ use super::part::Part;
 use super::slot::run_file;
 use super::state::{Head, Stamp, await_tick_after, now_ns};
 use super::track::Journal;
+use super::unpack::git_folder;
 use super::{COPY, ChangeSet, Lock};
 use crate::caller::Caller;
+use crate::git::packed_refs;
 use crate::identity::as_owner;
 
 /// The running sandbox.
@@ -102,20 +104,31 @@ impl ChangeSet {
     }
 
     /// Notes what a command has added to the slot, while the host still has what those entries hide.
-    pub(crate) fn look_back(&self, caller: &Caller, look: &Look) -> Result<()> {
+    ///
+    /// Returns whether it has packed git's refs, which should then be [unpacked](Self::catch_up) as soon.
+    pub(crate) fn look_back(&self, caller: &Caller, look: &Look) -> Result<bool> {
         if look.seen.iter().all(|(part, journal)| journal.changed_folders(part).next().is_none()) {
-            return Ok(());
+            return Ok(false);
         }
-        let Some((_lock, head)) = self.lock()?.zip(self.head()?) else { return Ok(()) };
-        let Some(slot) = self.live_slot(&head)? else { return Ok(()) };
+        let Some((_lock, head)) = self.lock()?.zip(self.head()?) else { return Ok(false) };
+        let Some(slot) = self.live_slot(&head)? else { return Ok(false) };
         let opened =
             File::open(run_file(self, slot)).and_then(|run| Ok((run, self.open_parts(caller, &head, slot)?)));
         let (run, parts) = opened.context(|| self.cannot("compare with the project"))?;
-        let mut journals = Journals::read(self, slot, parts.len());
+        let (mut journals, looked_ns) = (Journals::read(self, slot, parts.len()), looked_ns(&run));
         for (journal, part) in journals.parts.iter_mut().zip(&parts) {
-            journal.update(part, looked_ns(&run));
+            journal.update(part, looked_ns);
         }
-        write_note(&self.folder(slot).join(JOURNAL), &journals)
+        write_note(&self.folder(slot).join(JOURNAL), &journals)?;
+        Ok(parts.iter().enumerate().any(|(at, part)| {
+            let packed = part.stack.layers[0].stat(&git_folder(at).join(packed_refs::NAME));
+            packed.is_ok_and(|stat| stat.is_some_and(|stat| Stamp::of(&stat).modified_ns >= looked_ns))
+        }))
+    }
+
+    /// Seals the slot of a paused sandbox.
+    pub(crate) fn catch_up(&self, caller: &Caller) -> Result<()> {
+        self.lock()?.map_or(Ok(()), |lock| self.catch_up_live(caller, &lock, &BTreeSet::new()))
     }
 
     /// Without their records, which can be very many.

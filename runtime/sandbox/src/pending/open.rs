@@ -21,7 +21,7 @@ use super::places::Places;
 use super::seal::Seal;
 use super::slot::{Slot, run_file};
 use super::state::{self, Head};
-use super::unpack::unpack_refs;
+use super::unpack::{Target, git_folder, unpack_refs};
 use super::{ChangeSet, Lock};
 use crate::caller::Caller;
 
@@ -162,10 +162,15 @@ impl<'a> Opened<'a> {
                 journal: None,
             };
             fs::create_dir_all(self.set.upper(slot.id, at))?;
-            let git = Path::new(if at == 0 { ".git" } else { "" });
             // Of a killed run, the layers that it started from are not known.
             if own.is_some() || earlier.is_empty() {
-                unpack_refs(&self.parts[at], &self.set.stack(&[slot.id], at)?, &outset, git)?;
+                unpack_refs(
+                    &self.parts[at],
+                    &self.set.stack(&[slot.id], at)?,
+                    &outset,
+                    git_folder(at),
+                    Target::Layer,
+                )?;
             }
             if self.head.generation > start.generation {
                 let clashes = clash::resolve(&self.parts[at], &self.set.stack(&[slot.id], at)?, &outset)?;

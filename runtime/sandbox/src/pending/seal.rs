@@ -107,7 +107,8 @@ impl Seal<'_> {
             return Ok(Record { base: lost, generation: 0, unaltered: true });
         }
         if let Some(base) = known {
-            return Ok(Record { base, generation: self.generation, unaltered: false });
+            let unaltered = new.is_none() && base.mode == 0 && !base.lost;
+            return Ok(Record { base, generation: self.generation, unaltered });
         }
         let base = match self.host_changed_meanwhile(path, old, moved)?
             || old.is_none() && self.host_packed_a_move(path, place)?

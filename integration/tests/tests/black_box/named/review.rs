@@ -130,6 +130,20 @@ fn both_sides_can_commit_in_turns(w: &World) {
 }
 
 #[apply(both)]
+fn packing_refs_inside_does_not_shadow_the_hosts_branches(w: &World) {
+    w.host("git branch packed; git branch doomed; git pack-refs --all; git branch topic/loose").ok();
+    start(w, "");
+    w.exec("box", "git branch own; git gc -q").ok();
+    w.host("git commit -qm host --allow-empty; git branch -f topic/loose; git branch -f packed").ok();
+    let names = "git for-each-ref --format='%(refname:short):%(subject)'";
+    w.exec("box", &format!("git branch -qD doomed; echo $({names})"))
+        .quietly()
+        .prints("main:host own:first packed:host topic/loose:host");
+    w.host(&format!("aio-run apply >&2; git fsck >&2; echo $({names})"))
+        .prints("main:host own:first packed:host topic/loose:host");
+}
+
+#[apply(both)]
 fn a_linked_work_tree_can_be_committed_to_from_both_sides(w: &World) {
     w.host("git worktree add -q ../linked").ok();
     w.set_env("PROJECT", &w.path("linked"));
