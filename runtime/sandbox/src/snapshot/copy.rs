@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, BorrowedFd};
 
-use aio_archive::{Metadata, clear_xattrs, read_xattrs};
+use aio_archive::{Metadata, read_xattrs};
 use rustix::fs::{self, AtFlags, Gid, SeekFrom, Stat, Uid, XattrFlags};
 use rustix::io::Errno;
 
@@ -36,7 +36,7 @@ pub fn content(from: &File, mut to: &File, size: u64) -> io::Result<()> {
     if done < size { to.set_len(size) } else { Ok(()) }
 }
 
-/// For a new file or folder, once it is filled.
+/// For a file or a folder that has been filled, and has no extended attributes yet.
 pub fn attributes(from: BorrowedFd<'_>, stat: &Stat, to: BorrowedFd<'_>) -> io::Result<()> {
     let xattrs = read_xattrs(from)?;
     // Its value is a handle into a mount that the copy will not be part of.
@@ -45,12 +45,6 @@ pub fn attributes(from: BorrowedFd<'_>, stat: &Stat, to: BorrowedFd<'_>) -> io::
     }
     give_away(to, OsStr::new(""), stat)?;
     Metadata { xattrs, ..Metadata::of(stat) }.apply(to, false)
-}
-
-/// For a folder that has all of `from`'s attributes but the extended ones.
-pub fn extended_attributes(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
-    clear_xattrs(to)?;
-    Metadata { xattrs: read_xattrs(from)?, ..Metadata::of(&fs::fstat(from)?) }.apply(to, false)
 }
 
 /// For a new link or FIFO, which cannot be opened.

@@ -4,6 +4,7 @@ use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
+use aio_archive::clear_xattrs;
 use aio_sys::tree::{list, open_dir};
 use aio_sys::{Context, Errno, Result};
 use rustix::fs::fstat;
@@ -25,7 +26,6 @@ pub fn shorten(workshop: &mut Workshop<'_>, layers: &mut Vec<Id>, limit: usize) 
         for id in &layers[first..] {
             let above = Layer::open(&workshop.files(id))?;
             flat.absorb(&above, Transfer::Link)?;
-            flat.set_attributes(Path::new("."), &fstat(&above)?)?;
             carry_over(above.as_fd(), flat.as_fd())?;
         }
         io::Result::Ok(Size { entries: entries[first..].iter().sum(), bytes: 0 })
@@ -44,7 +44,7 @@ fn first_to_merge(entries: &[u64], limit: usize) -> usize {
     (1..limit).rev().find(|first| outweighs_rest(first - 1)).unwrap_or(0)
 }
 
-/// The extended attributes of folders, which merging leaves out.
+/// Merging leaves out the folders' extended attributes, and an owner that it is not allowed to give them.
 fn carry_over(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
     for name in list(from, "")? {
         match open_dir(from, &name) {
@@ -52,5 +52,6 @@ fn carry_over(from: BorrowedFd<'_>, to: BorrowedFd<'_>) -> io::Result<()> {
             child => carry_over(child?.as_fd(), open_dir(to, &name)?.as_fd())?,
         }
     }
-    copy::extended_attributes(from, to)
+    clear_xattrs(to)?;
+    copy::attributes(from, &fstat(from)?, to)
 }

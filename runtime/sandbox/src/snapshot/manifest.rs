@@ -21,6 +21,8 @@ pub const OPAQUE: &str = "user.overlay.opaque";
 pub const ORIGIN: &str = "user.overlay.origin";
 /// A copy holds two descriptors for each level.
 const MAX_DEPTH: usize = 400;
+/// A manifest is in memory, and names cost a sandbox next to nothing.
+const MAX_ENTRIES: usize = 4_000_000;
 
 /// Seconds and nanoseconds.
 pub type Time = (i64, u32);
@@ -79,10 +81,10 @@ pub fn unless_replaced<T>(result: rustix::io::Result<T>) -> io::Result<Option<T>
 
 impl Entry {
     pub fn scan(layer: BorrowedFd<'_>) -> Result<Self> {
-        Ok(Self { kind: Kind::Folder(Beneath::Merged), ..Self::of_folder(layer, Path::new(""), 0)? })
+        Ok(Self { kind: Kind::Folder(Beneath::Merged), ..Self::of_folder(layer, Path::new(""), 0, &mut 0)? })
     }
 
-    fn of_folder(folder: BorrowedFd<'_>, path: &Path, depth: usize) -> Result<Self> {
+    fn of_folder(folder: BorrowedFd<'_>, path: &Path, depth: usize, count: &mut usize) -> Result<Self> {
         if depth > MAX_DEPTH || is_too_deep(path) {
             let error = format!("{:.100}... is nested too deeply", escaped(path).to_string());
             return Err(Error::new(error)
@@ -92,7 +94,14 @@ impl Entry {
         let stamp = Stamp::of(&fs::fstat(folder).context(cannot)?);
         let mut entry =
             Self { kind: Kind::Folder(beneath(folder).context(cannot)?), stamp, ..Self::default() };
-        for name in list(folder, "").context(cannot)? {
+        let names = list(folder, "").context(cannot)?;
+        *count += names.len();
+        if *count > MAX_ENTRIES {
+            return Err(
+                Error::new(format!("it has more than {MAX_ENTRIES} files")).with_remedy("remove some")
+            );
+        }
+        for name in names {
             let stat = unless_replaced(fs::statat(folder, &name, AtFlags::SYMLINK_NOFOLLOW));
             let Some(stat) = stat.context(cannot)? else { continue };
             let leaf = |kind| Self { kind, stamp: Stamp::of(&stat), ..Self::default() };
@@ -101,7 +110,7 @@ impl Entry {
                 FileType::Symlink => leaf(Kind::Link),
                 FileType::Fifo => leaf(Kind::Fifo),
                 FileType::Directory => match unless_replaced(open_dir(folder, &name)).context(cannot)? {
-                    Some(child) => Self::of_folder(child.as_fd(), &path.join(&name), depth + 1)?,
+                    Some(child) => Self::of_folder(child.as_fd(), &path.join(&name), depth + 1, count)?,
                     None => Self::default(),
                 },
                 // All of an overlay's whiteouts are one inode, whose stamp says nothing about this one.
