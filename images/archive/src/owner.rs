@@ -2,9 +2,25 @@
 //!
 //! An overlay copies it up with the file, so a layer that changes the file can name the owner again.
 
+use rustix::fs::Stat;
+use rustix::process::{getegid, geteuid};
+
 pub const ATTRIBUTE: &[u8] = b"user.rootlesscontainers";
 /// Stands for root.
 const UNCHANGED: u32 = u32::MAX;
+
+pub fn own_ids() -> (u32, u32) {
+    (geteuid().as_raw(), getegid().as_raw())
+}
+
+/// A file's owner in an image. What belongs to the caller belongs to root, unless its attribute is `noted`.
+pub fn of(stat: &Stat, own_ids: (u32, u32), noted: Option<&[u8]>) -> (u32, u32) {
+    let id = |id, own| if id == own { 0 } else { id };
+    match (id(stat.st_uid, own_ids.0), id(stat.st_gid, own_ids.1)) {
+        (0, 0) => noted.map_or((0, 0), decode),
+        owner => owner,
+    }
+}
 
 /// A protocol buffer of two numbers.
 pub fn encode((uid, gid): (u32, u32)) -> Vec<u8> {

@@ -11,7 +11,6 @@ use std::path::{Path, PathBuf};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 use rustix::fs::{self, AtFlags, FileType, Stat, StatxAttributes, StatxFlags};
-use rustix::process::{getegid, geteuid};
 use tar::EntryType;
 
 use crate::listing::not_plain;
@@ -24,11 +23,15 @@ use crate::{OPAQUE_ATTRIBUTE, OPAQUE_MARKER, Stack, WHITEOUT_PREFIX, invalid, ow
 /// Given a link's path and its target, the folder whose files are packed in its place, if any.
 pub type Graft<'a> = &'a dyn Fn(&Path, &Path) -> Result<Option<OwnedFd>>;
 
-#[derive(Default)]
+/// Given a path, its metadata and the owner that it would get, the owner that it is to have.
+pub type Owner<'a> = &'a dyn Fn(&Path, &Stat, (u32, u32)) -> (u32, u32);
+
+#[derive(Clone, Copy, Default)]
 pub struct LayerOptions<'a> {
     /// The folder is an overlay's upper layer, with whiteouts and opaque folders.
     pub is_upper: bool,
     pub graft: Option<Graft<'a>>,
+    pub owner: Option<Owner<'a>>,
     /// Files to leave out.
     pub without: &'a [PathBuf],
 }
@@ -91,7 +94,7 @@ pub fn pack_layer(folder: &Path, options: &LayerOptions<'_>, out: impl Write) ->
                 .context(|| cannot_pack(node))?;
             return walk(files.as_fd(), node.path, None, &mut |node| packer.add_plain(node, node.path));
         }
-        packer.add_to_layer(node, options.is_upper).context(|| cannot_pack(node))
+        packer.add_to_layer(node, options).context(|| cannot_pack(node))
     })?;
     packer.tar.finish()
 }
@@ -120,8 +123,7 @@ struct Packer<W: Write> {
 
 impl<W: Write> Packer<W> {
     fn new(out: W) -> Self {
-        let own_ids = (geteuid().as_raw(), getegid().as_raw());
-        Self { tar: TarWriter::new(out), linked: HashMap::new(), own_ids }
+        Self { tar: TarWriter::new(out), linked: HashMap::new(), own_ids: owner::own_ids() }
     }
 
     fn add_folder(&mut self, path: &Path) -> io::Result<()> {
@@ -143,23 +145,25 @@ impl<W: Write> Packer<W> {
         add().context(|| cannot_pack(node))
     }
 
-    fn add_to_layer(&mut self, node: &Node<'_>, is_upper: bool) -> io::Result<()> {
+    fn add_to_layer(&mut self, node: &Node<'_>, options: &LayerOptions<'_>) -> io::Result<()> {
+        let is_upper = options.is_upper;
         let (stat, name) = (&node.stat, node.path.file_name().unwrap_or_default().as_bytes());
         check_name(node.path)?;
         if is_upper && is_whiteout(stat) {
             let marker = node.path.with_file_name(OsString::from_vec([WHITEOUT_PREFIX, name].concat()));
             return self.tar.add(&marker, &Record::default(), None);
         }
-        let id = |id, own| if id == own { 0 } else { id };
+        let chosen = |usual| options.owner.map_or(usual, |choose| choose(node.path, stat, usual));
         let mut record = Record {
             mode: stat.st_mode & 0o7777,
-            owner: (id(stat.st_uid, self.own_ids.0), id(stat.st_gid, self.own_ids.1)),
+            owner: owner::of(stat, self.own_ids, None),
             mtime: stat.st_mtime.max(0) as u64,
             may_be_sparse: true,
             ..Record::default()
         };
         if let Some(first) = self.earlier_name(node.path, stat) {
-            return self.tar.add(node.path, &Record { kind: EntryType::Link, target: first, ..record }, None);
+            let link = Record { kind: EntryType::Link, target: first, owner: chosen(record.owner), ..record };
+            return self.tar.add(node.path, &link, None);
         }
         let opened = (node.kind().is_file() || node.kind().is_dir()).then(|| node.open()).transpose()?;
         if let Some(opened) = &opened {
@@ -171,8 +175,8 @@ impl<W: Write> Packer<W> {
         }
         let is_opaque =
             record.xattrs.iter().any(|(name, value)| name == OPAQUE_ATTRIBUTE.as_bytes() && value == b"y");
-        let noted = record.xattrs.iter().find(|(name, _)| name == owner::ATTRIBUTE && record.owner == (0, 0));
-        record.owner = noted.map_or(record.owner, |(_, value)| owner::decode(value));
+        let noted = record.xattrs.iter().find(|(name, _)| name == owner::ATTRIBUTE);
+        record.owner = chosen(owner::of(stat, self.own_ids, noted.map(|(_, value)| value.as_slice())));
         record.xattrs.retain(|(name, _)| is_content(name) && name != owner::ATTRIBUTE);
         match node.kind() {
             FileType::RegularFile => record.size = stat.st_size as u64,

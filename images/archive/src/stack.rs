@@ -15,7 +15,7 @@ use aio_sys::paths::if_exists;
 use aio_sys::tree::list;
 use rustix::fs::{self, FileType, Stat};
 
-use crate::OPAQUE_ATTRIBUTE;
+use crate::{OPAQUE_ATTRIBUTE, owner};
 
 const MAX_REMEMBERED: usize = 1024;
 
@@ -36,6 +36,13 @@ pub struct Found {
 impl Found {
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.stat.st_mode)
+    }
+
+    /// As the image has it, whoever unpacked that.
+    pub fn owner(&self) -> (u32, u32) {
+        let mut value = [0; 16];
+        let length = fs::lgetxattr(&self.place, owner::ATTRIBUTE, &mut value).ok();
+        owner::of(&self.stat, owner::own_ids(), length.map(|length| &value[..length]))
     }
 }
 

@@ -24,6 +24,13 @@ pub enum Action {
     Import(ImportArgs),
     /// Make an image from a recipe
     Build(crate::build::BuildArgs),
+    /// Make an image from a named sandbox's snapshot
+    Commit {
+        /// From "aio-run snapshot"
+        #[arg(value_name = "SANDBOX@TAG")]
+        snapshot: String,
+        name: String,
+    },
     /// Write an image as an archive that Docker, containerd, Podman and skopeo load
     Export {
         name: String,

@@ -2,6 +2,7 @@
 
 mod args;
 mod build;
+mod commit;
 mod export;
 mod import;
 mod names;
@@ -37,6 +38,7 @@ fn dispatch(action: Action) -> Result<()> {
         Action::Push(args) => push::run(&store, &args),
         Action::Import(args) => import::run(&state, &store, &args),
         Action::Build(args) => build::build(&state, &args),
+        Action::Commit { snapshot, name } => commit::run(&store, &snapshot, &name),
         Action::Export { name, file } => export::run(&store, &name, &file),
         Action::Tag { source, name } => names::tag(&store, &source, &name),
         Action::List { json } => names::list(&store, json),

@@ -158,6 +158,15 @@ fn with_whole_range(own: u32, (start, count): (u32, u32)) -> Vec<IdRange> {
     around(own, Some(own), (start, count)).into_iter().chain(displaced).collect()
 }
 
+/// Runs `work` where the files of a user's sandbox have the owners that they had inside. Root runs it as it is.
+pub fn as_user_inside(caller: &Caller, user: User, mut work: impl FnMut() -> Result<()>) -> Result<()> {
+    if caller.is_root {
+        return work();
+    }
+    let maps = |uses_range| unprivileged_maps(caller, (user.uid, user.gid), uses_range);
+    in_namespace(&maps(true), &mut work).or_else(|_| in_namespace(&maps(false), &mut work))?
+}
+
 /// Runs `work` in a child that has these maps. The outer error means that it did not start.
 pub fn in_namespace<T: Serialize + DeserializeOwned>(
     maps: &IdMaps,

@@ -23,6 +23,7 @@ use aio_sys::state::StateDir;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result, fail};
 use recipe::{Base, Recipe, Step};
+pub use stack::add_layer;
 
 use crate::args::TransferArgs;
 use crate::names::new_name;
@@ -98,7 +99,7 @@ impl Builder<'_> {
 
     fn base(&self, recipe: &Recipe, nesting: usize) -> Result<Image> {
         match &recipe.base {
-            Base::Nothing => stack::add_layer(&self.store, None, |out| {
+            Base::Nothing => add_layer(&self.store, None, |out| {
                 skeleton::archive()
                     .and_then(|bytes| fs::write(out, bytes))
                     .context(|| "cannot write the first layer")
@@ -123,7 +124,7 @@ impl Builder<'_> {
                 return Ok(image);
             }
             say(escaped(title));
-            let image = stack::add_layer(&self.store, Some(base), write)?;
+            let image = add_layer(&self.store, Some(base), write)?;
             self.store.remember(&key, &image).map(|()| image)
         };
         match step {

@@ -6,6 +6,9 @@ mod layout;
 mod root;
 mod source;
 
+use std::path::Path;
+
+use aio_store::oci::{Platform, Settings};
 use aio_store::{Image, Reference, Store};
 use aio_sys::output::print_line;
 use aio_sys::state::StateDir;
@@ -16,7 +19,7 @@ use crate::args::ImportArgs;
 use crate::names::new_name;
 use crate::resolve::{Wanted, listing};
 use files::Files;
-use source::Source;
+use source::{Source, Whole};
 
 /// What the user asked for, of a source that may hold several images.
 struct Request<'a> {
@@ -38,6 +41,14 @@ pub fn run(state: &StateDir, store: &Store, args: &ImportArgs) -> Result<()> {
     let image =
         import(state, store, args, request).context(|| format!("cannot import {}", escaped(&args.source)))?;
     print_line(image.digest)
+}
+
+/// A root filesystem as an image with no name.
+pub fn folder(state: &StateDir, store: &Store, path: &Path) -> Result<Image> {
+    let (mut adding, whole) = (store.begin()?, Whole::Folder(path.into()));
+    root::add(&mut adding, whole, state, Settings::default(), Platform::native())
+        .and_then(|manifest| adding.commit(&manifest, &[]))
+        .context(|| format!("cannot import {}", escaped(path)))
 }
 
 fn import(state: &StateDir, store: &Store, args: &ImportArgs, request: Request<'_>) -> Result<Image> {

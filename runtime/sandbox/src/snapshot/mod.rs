@@ -14,6 +14,7 @@ mod copy;
 mod delta;
 mod flatten;
 mod manifest;
+mod pack;
 mod record;
 mod store;
 mod tag;
