@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use crate::bench::Bench;
 use crate::{fixtures, report};
 
-const TARGET_KIB: u64 = 2048;
+pub const TARGET_KIB: u64 = 2048;
 /// Its echo proves that the launch is over, and it ends when its input does.
 const WORKLOAD: &str = "cat";
 
@@ -102,7 +102,7 @@ pub fn descendants_kib() -> Result<u64> {
     Ok(total)
 }
 
-fn pss_kib(pid: u32) -> Result<Option<u64>> {
+pub fn pss_kib(pid: u32) -> Result<Option<u64>> {
     let path = format!("/proc/{pid}/smaps_rollup");
     let text = match fs::read_to_string(&path) {
         Err(error) if error.kind() == ErrorKind::PermissionDenied => return Ok(None),
@@ -114,13 +114,13 @@ fn pss_kib(pid: u32) -> Result<Option<u64>> {
 }
 
 #[derive(Debug, PartialEq)]
-struct Process {
-    pid: u32,
+pub struct Process {
+    pub pid: u32,
     name: String,
-    parent: u32,
+    pub parent: u32,
 }
 
-fn processes() -> Result<Vec<Process>> {
+pub fn processes() -> Result<Vec<Process>> {
     let stats =
         fs::read_dir("/proc")?.filter_map(|entry| fs::read_to_string(entry.ok()?.path().join("stat")).ok());
     Ok(stats.filter_map(|stat| parse_stat(&stat)).collect())

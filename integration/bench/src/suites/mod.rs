@@ -2,6 +2,7 @@
 
 mod image;
 mod memory;
+mod named;
 mod packages;
 mod project;
 mod review;
@@ -31,6 +32,8 @@ pub enum Suite {
     Store,
     /// Installing python3 beside tar and dpkg
     Packages,
+    /// `exec` beside bubblewrap, forks, snapshots, and 1,000 idle named sandboxes
+    Named,
 }
 
 impl Suite {
@@ -44,6 +47,7 @@ impl Suite {
             Self::Runtime => runtime::run(bench),
             Self::Store => store::run(bench),
             Self::Packages => packages::run(bench),
+            Self::Named => named::run(bench),
         }
     }
 }
