@@ -129,6 +129,7 @@ pub fn prune(caller: &Caller, args: &PruneArgs) -> Result<u8> {
         return Ok(0);
     }
     found.iter().try_for_each(|(set, listing)| inventory::prune(caller, set, listing))?;
+    aio_sandbox::snapshot::collect(caller)?;
     if !args.json {
         print_line(if shown.is_empty() { "Nothing to prune." } else { "Dropped." })?;
     }
