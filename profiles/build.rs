@@ -43,7 +43,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
         fs::write(Path::new(&out).join(name), rules.compile()?)?;
     }
-    for name in ["default", "strict", "build"] {
+    for name in ["default", "strict", "build", "sets"] {
         let profile: toml::Table = fs::read_to_string(format!("builtin/{name}.toml"))?.parse()?;
         fs::write(Path::new(&out).join(name).with_extension("json"), serde_json::to_string(&profile)?)?;
     }

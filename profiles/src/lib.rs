@@ -1,11 +1,13 @@
 //! What a sandbox may do: the policy model, the built-in profiles and the seccomp compiler.
 
+mod network;
 mod policy;
 mod profile;
 mod quantity;
 pub mod seccomp;
 mod setting;
 
+pub use network::{HostName, Hosts, Pattern, Port, Ports, Publish, Rule};
 pub use policy::Policy;
 pub use profile::{HostImage, MAX_FILE_BYTES, Profile, list, parse_toml, read_text};
 pub use quantity::{Count, Cpus, Size, Timeout};

@@ -1,13 +1,14 @@
 //! The policy of one sandbox: profiles and flags, layered.
 
+use std::collections::BTreeMap;
 use std::mem::take;
 use std::path::PathBuf;
 
-use aio_sys::Result;
+use aio_sys::{Error, Result};
 
 use crate::{
-    Capability, Count, Cpus, EnvVar, HostImage, Image, Network, Profile, Share, Size, Timeout, Tmpfs, User,
-    WorkspaceMode,
+    Capability, Count, Cpus, EnvVar, HostImage, Image, Network, Pattern, Port, Profile, Publish, Rule, Share,
+    Size, Timeout, Tmpfs, User, WorkspaceMode,
 };
 
 #[derive(Clone, Debug, Default)]
@@ -32,6 +33,13 @@ pub struct Policy {
     pub pids_requested: bool,
     pub timeout: Option<Timeout>,
     pub net: Network,
+    /// Empty unless the network is restricted.
+    pub allow: Vec<Rule>,
+    pub host_ports: Vec<Port>,
+    pub publish: Vec<Publish>,
+    pub net_log: Option<PathBuf>,
+    /// The profiles' own sets, which come before the built-in ones.
+    pub sets: BTreeMap<String, Vec<Pattern>>,
     pub workdir: Option<PathBuf>,
     /// In place of the image's. Empty for none.
     pub entrypoint: Option<PathBuf>,
@@ -56,6 +64,7 @@ impl Policy {
         if let Some(base) = base_of(&profile)? {
             self.apply(base)?;
         }
+        self.apply_network(&profile)?;
         self.image = profile.image.unwrap_or(take(&mut self.image));
         self.workspace = profile.workspace.or(self.workspace);
         self.mounts.extend(profile.mount);
@@ -74,7 +83,6 @@ impl Policy {
         self.pids_requested |= profile.pids.is_some();
         self.pids = profile.pids.or(self.pids);
         self.timeout = profile.timeout.or(self.timeout);
-        self.net = profile.net.unwrap_or(self.net);
         self.workdir = profile.workdir.or(self.workdir.take());
         self.entrypoint = profile.entrypoint.or(self.entrypoint.take());
         self.with.extend(profile.with);
@@ -86,6 +94,37 @@ impl Policy {
         self.host.credentials.extend(profile.host.credentials);
         self.host.env.extend(profile.host.env);
         self.host.git_config.extend(profile.host.git_config);
+        Ok(())
+    }
+
+    fn apply_network(&mut self, profile: &Profile) -> Result<()> {
+        fn add<T: Clone + PartialEq>(list: &mut Vec<T>, more: &[T]) {
+            for item in more {
+                if !list.contains(item) {
+                    list.push(item.clone());
+                }
+            }
+        }
+        self.net = match (profile.net, profile.allow.is_empty()) {
+            (None | Some(Network::Restricted), false) => Network::Restricted,
+            (Some(net), false) => {
+                let error =
+                    Error::new(format!("--allow restricts the network, which --net {net} contradicts"));
+                return Err(error.with_remedy("use one of them"));
+            }
+            (net, true) => net.unwrap_or(self.net),
+        };
+        if self.net != Network::Restricted {
+            self.allow.clear();
+        }
+        if profile.net == Some(Network::None) {
+            self.host_ports.clear();
+        }
+        add(&mut self.allow, &profile.allow);
+        add(&mut self.host_ports, &profile.allow_host_port);
+        add(&mut self.publish, &profile.publish);
+        self.net_log = profile.net_log.clone().or(self.net_log.take());
+        self.sets.extend(profile.sets.iter().map(|(name, set)| (name.to_ascii_lowercase(), set.clone())));
         Ok(())
     }
 
@@ -110,6 +149,11 @@ impl Policy {
             pids,
             timeout,
             net,
+            allow,
+            allow_host_port,
+            publish,
+            net_log,
+            sets,
             workdir,
             entrypoint,
             with,
@@ -142,6 +186,11 @@ impl Policy {
             ("cap-add", !cap_add.is_empty()),
             ("seccomp", seccomp.is_some()),
             ("device", !device.is_empty()),
+            ("allow", allow.iter().any(|rule| !self.allow.contains(rule))),
+            ("allow-host-port", allow_host_port.iter().any(|port| !self.host_ports.contains(port))),
+            ("publish", publish.iter().any(|port| !self.publish.contains(port))),
+            ("net-log", net_log.is_some()),
+            ("sets", !sets.is_empty()),
             ("workdir", workdir.is_some()),
             ("entrypoint", entrypoint.is_some()),
             ("git-data", !git_data.is_empty()),
@@ -196,6 +245,17 @@ mod tests {
             ["/project/data", "/home/me/x"]
         );
         assert_eq!(policy.tmpfs.iter().filter(|tmpfs| tmpfs.path.as_os_str() == "/tmp").count(), 1);
+    }
+
+    #[test]
+    fn an_allow_list_restricts_the_network_and_a_later_mode_drops_it() {
+        let mut policy = Policy::new().unwrap();
+        policy.apply(profile("net = 'host'\nallow-host-port = 5432")).unwrap();
+        policy.apply(profile("allow = ['a.test', '@pip', 'A.test']")).unwrap();
+        assert_eq!((policy.net, policy.allow.len(), policy.host_ports.len()), (Network::Restricted, 2, 1));
+        policy.apply(profile("net = 'none'")).unwrap();
+        assert_eq!((policy.net, policy.allow.len(), policy.host_ports.len()), (Network::None, 0, 0));
+        assert!(policy.apply(profile("net = 'bridge'\nallow = 'a.test'")).is_err());
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! A profile: one layer of settings, from a TOML file or from the flags.
 
+use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::fmt;
 use std::fs::File;
@@ -12,7 +13,8 @@ use aio_sys::{Context, Error, Result, fail};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
 use crate::{
-    Capability, Count, Cpus, EnvVar, Image, Network, Share, Size, Timeout, Tmpfs, User, WorkspaceMode,
+    Capability, Count, Cpus, EnvVar, Image, Network, Pattern, Port, Publish, Rule, Share, Size, Timeout,
+    Tmpfs, User, WorkspaceMode,
 };
 
 /// The limit on a profile and on a seccomp profile.
@@ -50,6 +52,15 @@ pub struct Profile {
     pub pids: Option<Count>,
     pub timeout: Option<Timeout>,
     pub net: Option<Network>,
+    #[serde(deserialize_with = "list")]
+    pub allow: Vec<Rule>,
+    #[serde(deserialize_with = "list")]
+    pub allow_host_port: Vec<Port>,
+    #[serde(deserialize_with = "list")]
+    pub publish: Vec<Publish>,
+    pub net_log: Option<PathBuf>,
+    /// What each `@NAME` in `allow` stands for.
+    pub sets: BTreeMap<String, Vec<Pattern>>,
     pub workdir: Option<PathBuf>,
     pub entrypoint: Option<PathBuf>,
     #[serde(deserialize_with = "list")]
@@ -78,6 +89,11 @@ impl Profile {
             Some((_, json)) => serde_json::from_str(json).map_err(|error| Error::new(error.to_string())),
             None => fail!("{name:?} is not a built-in profile; those are default, strict and build"),
         }
+    }
+
+    pub fn built_in_sets() -> Result<BTreeMap<String, Vec<Pattern>>> {
+        let json = include_str!(concat!(env!("OUT_DIR"), "/sets.json"));
+        serde_json::from_str(json).map_err(|error| Error::new(error.to_string()))
     }
 
     /// The text of the file called `name`, unless that stands for a built-in profile.
@@ -115,6 +131,7 @@ impl Profile {
             .chain(self.mount.iter_mut().map(|share| &mut share.host))
             .chain(&mut self.seccomp)
             .chain(&mut self.device)
+            .chain(&mut self.net_log)
             .chain(&mut self.host.system)
     }
 
@@ -188,9 +205,10 @@ macro_rules! deserialize_with {
 }
 
 deserialize_with!(str::parse => WorkspaceMode, Network, User, Capability, Size, Cpus, Count, Timeout);
+deserialize_with!(str::parse => Rule, Pattern, Port, Publish);
 deserialize_with!(|text| Self::parse(OsStr::new(text)) => Image, Share, Tmpfs, EnvVar);
 
-/// Reads a list, or one string as a list of one.
+/// Reads a list, or one value as a list of one.
 pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Vec<T>, D::Error> {
     struct List<T>(PhantomData<T>);
 
@@ -203,6 +221,10 @@ pub fn list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> 
 
         fn visit_str<E: de::Error>(self, text: &str) -> Result<Vec<T>, E> {
             Ok(vec![T::deserialize(de::value::StrDeserializer::new(text))?])
+        }
+
+        fn visit_i64<E: de::Error>(self, number: i64) -> Result<Vec<T>, E> {
+            Ok(vec![T::deserialize(de::value::I64Deserializer::new(number))?])
         }
 
         fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<Vec<T>, A::Error> {

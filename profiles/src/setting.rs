@@ -61,6 +61,10 @@ impl FromStr for WorkspaceMode {
 pub enum Network {
     #[default]
     None,
+    /// What the allow-list names, through the gateway.
+    Restricted,
+    /// All but the host's loopback, through pasta.
+    Bridge,
     Host,
 }
 
@@ -70,9 +74,22 @@ impl FromStr for Network {
     fn from_str(text: &str) -> Result<Self, String> {
         match text.trim().to_ascii_lowercase().as_str() {
             "none" => Ok(Self::None),
+            "restricted" => Ok(Self::Restricted),
+            "bridge" => Ok(Self::Bridge),
             "host" => Ok(Self::Host),
-            _ => Err("expected none or host".into()),
+            _ => Err("expected none, restricted, bridge or host".into()),
         }
+    }
+}
+
+impl fmt::Display for Network {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::None => "none",
+            Self::Restricted => "restricted",
+            Self::Bridge => "bridge",
+            Self::Host => "host",
+        })
     }
 }
 

@@ -151,17 +151,38 @@ impl World {
     /// `$OWNER` is the account's `uid:gid`.
     #[track_caller]
     pub fn admin(&self, script: &str) {
+        self.start_admin(script).finish().ok();
+    }
+
+    pub fn start_admin(&self, script: &str) -> Job {
+        self.isolate(&[]);
+        let mut command = self.script(Account::Root, "$PROJECT", script);
+        command.env("OWNER", format!("{}:{}", self.uid, self.gid));
+        Job::on_pipes(command, 0, script.into())
+    }
+
+    /// Gives all later commands an empty network namespace. It must come before [`admin`](Self::admin).
+    pub fn isolate_network(&self) {
+        let namespace_of = |process: &str| fs::read_link(format!("/proc/{process}/ns/net")).unwrap();
+        assert_ne!(namespace_of(&self.isolate(&["--net"]).pid().to_string()), namespace_of("self"));
+    }
+
+    fn isolate(&self, more: &[&str]) -> &Job {
         assert!(started_by_root(), "declare this test with both_with_admin, user_with_admin or root_only");
         self.namespace.get_or_init(|| {
             let mut holder = Command::new("setsid");
-            holder.args(["unshare", "--mount", "--propagation", "private", "sh", "-c", "echo ready; read _"]);
+            holder.arg("unshare").args(more).args([
+                "--mount",
+                "--propagation",
+                "private",
+                "sh",
+                "-c",
+                "echo ready; read _",
+            ]);
             let mut holder = Job::on_pipes(holder, 0, "unshare".into());
             holder.awaits("ready");
             holder
-        });
-        let mut command = self.script(Account::Root, "$PROJECT", script);
-        command.env("OWNER", format!("{}:{}", self.uid, self.gid));
-        Job::on_pipes(command, 0, script.into()).finish().ok();
+        })
     }
 
     fn script(&self, account: Account, folder: &str, script: &str) -> Command {
@@ -173,7 +194,7 @@ impl World {
         let mut command = Command::new("setsid");
         command.args(setsid_flags).env_clear().envs(&*self.env.borrow()).current_dir("/");
         if let Some(holder) = self.namespace.get() {
-            command.args(["nsenter", "--mount", "--target", &holder.pid().to_string()]);
+            command.args(["nsenter", "--mount", "--net", "--target", &holder.pid().to_string()]);
         }
         command.args(account.prefix()).args(BASH).arg(format!("umask 022; cd \"{folder}\"; {script}"));
         command

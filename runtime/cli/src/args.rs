@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use aio_profiles::{
-    Capability, Count, Cpus, EnvVar, Image, Network, Profile, Share, Size, Timeout, Tmpfs, User,
-    WorkspaceMode,
+    Capability, Count, Cpus, EnvVar, Image, Network, Port, Profile, Publish, Rule, Share, Size, Timeout,
+    Tmpfs, User, WorkspaceMode,
 };
 use aio_sys::{Error, Kind, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -189,9 +189,21 @@ pub struct RunArgs {
     /// Kill everything after this time, such as 30s
     #[arg(long, value_name = "TIME", allow_hyphen_values = true)]
     timeout: Option<Timeout>,
-    /// The network: loopback only, or the host's own [default: none]
-    #[arg(long, value_name = "none|host")]
+    /// The network: loopback only, the allow-list, all but the host's loopback, or the host's own [default: none]
+    #[arg(long, value_name = "none|restricted|bridge|host")]
     net: Option<Network>,
+    /// Restrict the network, and allow a name, *.name, address, range or @set; ports 80 and 443 by default (repeatable)
+    #[arg(long, value_name = "HOST[:PORT]")]
+    allow: Vec<Rule>,
+    /// Show a port of the host's loopback on the sandbox's (repeatable)
+    #[arg(long, value_name = "PORT")]
+    allow_host_port: Vec<Port>,
+    /// Show a port of the sandbox on the host, by default on its loopback (repeatable)
+    #[arg(short, long, value_name = "[[ADDRESS:]HOST_PORT:]PORT")]
+    publish: Vec<Publish>,
+    /// Write each connection and lookup to a file, as JSON Lines
+    #[arg(long, value_name = "FILE")]
+    net_log: Option<PathBuf>,
     /// Have a package installed at the start (repeatable)
     #[arg(long, value_name = "PACKAGE[=VERSION]")]
     with: Vec<String>,
@@ -279,6 +291,10 @@ impl RunArgs {
             pids: self.pids,
             timeout: self.timeout,
             net: self.net,
+            allow: self.allow.clone(),
+            allow_host_port: self.allow_host_port.clone(),
+            publish: self.publish.clone(),
+            net_log: self.net_log.clone(),
             workdir: self.workdir.clone(),
             entrypoint: self.entrypoint.clone().map(Into::into),
             with: self.with.clone(),

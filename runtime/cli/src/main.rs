@@ -5,6 +5,7 @@
 mod args;
 mod changes;
 mod named;
+mod network;
 mod output;
 mod report;
 mod run;

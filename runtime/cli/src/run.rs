@@ -11,6 +11,7 @@ use aio_sys::{Context, Error, Result};
 
 use crate::args::RunArgs;
 use crate::changes::say_clashes;
+use crate::network;
 use crate::output::{create_file, print_json, say};
 use crate::report::Report;
 
@@ -50,6 +51,7 @@ fn start(caller: &Caller, args: &RunArgs, found: Result<Project>) -> Result<Opti
         created.context(|| format!("cannot write the layer to {}", escaped(path)))
     });
     let layer = layer.transpose()?;
+    let network = if args.dry_run { Default::default() } else { network::prepare(caller, &policy)? };
     let (command, thorough) = (&args.command, args.report.is_some());
     let run = Run {
         caller,
@@ -62,9 +64,11 @@ fn start(caller: &Caller, args: &RunArgs, found: Result<Project>) -> Result<Opti
         warn: &|text| say(text),
     };
     if args.dry_run {
-        return print_json(&run.plan()?).map(|()| None);
+        return print_json(&network::described(run.plan()?, caller, &policy)?).map(|()| None);
     }
-    let finished = run.execute(Streams::inherit(caller.is_root)?).map_err(|error| args.explain(error))?;
+    let finished =
+        run.execute(Streams::inherit(caller.is_root)?, &network).map_err(|error| args.explain(error))?;
+    network::say_denials(&network.denials_since(0).0);
     tell(&finished, (policy.timeout, policy.memory), args.fresh);
     Ok(Some(finished))
 }

@@ -53,6 +53,8 @@ pub enum Report {
     /// The source of this filesystem step, or with `None` the root, takes the caller's privileges.
     NeedsSource(Option<usize>),
     Mounted,
+    /// It carries the new network namespace. The set-up goes on, and needs the answer only for the command.
+    MadeNetwork,
     /// It carries the filter's listener.
     Listening,
     /// The first process waits to become the command. It carries the terminal's master, if there is one.
@@ -136,9 +138,16 @@ impl<S, R> From<Channel<S, R>> for OwnedFd {
 }
 
 impl SandboxEnd {
+    pub fn duplicate(&self) -> Result<Self> {
+        self.socket.try_clone().map(Self::from).context(|| "cannot duplicate the channel")
+    }
+
     /// Waits for the caller to act on `report`.
     pub fn ask(&self, report: &Report, fd: Option<BorrowedFd<'_>>) -> Result<Option<OwnedFd>> {
-        self.send(report, fd)?;
+        self.send(report, fd).and_then(|()| self.await_done())
+    }
+
+    pub fn await_done(&self) -> Result<Option<OwnedFd>> {
         match self.receive()? {
             Some((Request::Done, answer)) => Ok(answer),
             _ => fail!("the caller has gone"),

@@ -33,6 +33,9 @@ pub struct Handles<'a> {
     pub cgroup_records: Option<&'a Path>,
     /// The plan's new network namespace, from an [`EarlyNetwork`](crate::EarlyNetwork).
     pub network: Option<BorrowedFd<'a>>,
+    /// Takes the network namespace that a staged plan makes, while the root is built. The command waits for
+    /// it. No fork of the caller follows, so it may start threads.
+    pub connect: Option<&'a dyn Fn(OwnedFd) -> Result<()>>,
     /// Cgroups of the caller's making.
     pub entrance: Option<&'a Entrance>,
     /// The caller's own work at each [`Moment`]. An error ends the launch.
@@ -127,6 +130,9 @@ impl Running {
                     continue;
                 }
                 Some((Report::Mounted, _)) => handles.attend(Moment::Mounted(pid)).map(|()| None)?,
+                Some((Report::MadeNetwork, Some(namespace))) => {
+                    handles.connect.map_or(Ok(()), |connect| connect(namespace)).map(|()| None)?
+                }
                 Some((Report::Listening, Some(listener))) => {
                     handles.attend(Moment::Listening(pid, listener.as_fd())).map(|()| None)?
                 }

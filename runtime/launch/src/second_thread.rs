@@ -4,6 +4,7 @@
 //! filter, which are a thread's own, and later starts the command.
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender, sync_channel};
 
 use aio_sys::seccomp::Listener;
@@ -13,6 +14,7 @@ use nix::sys::signal::SigSet;
 use rustix::process::Pid;
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
+use crate::channel::{Report, SandboxEnd};
 use crate::command::{self, Program};
 use crate::credentials;
 use crate::ids::refused;
@@ -32,6 +34,13 @@ fn ended() -> Error {
 fn make_network() -> rustix::io::Result<OwnedFd> {
     unshare(CloneFlags::CLONE_NEWNET).map_err(|errno| Errno::from_raw_os_error(errno as i32))?;
     aio_sys::net::loopback_up()
+}
+
+/// Makes the namespace, and sends it to a caller who is to connect it.
+fn make_network_for(connector: Option<&SandboxEnd>) -> rustix::io::Result<OwnedFd> {
+    let namespace = make_network()?;
+    let sent = connector.map_or(Ok(()), |caller| caller.send(&Report::MadeNetwork, Some(namespace.as_fd())));
+    sent.map(|()| namespace).map_err(|error| error.errno().unwrap_or(Errno::IO))
 }
 
 fn cannot_make_network(errno: Errno) -> Error {
@@ -61,7 +70,13 @@ impl EarlyNetwork {
 
 impl SecondThread {
     /// Call it with the command's ids and in its other namespaces, which the thread inherits.
-    pub fn start(plan: &Plan, early_network: Option<BorrowedFd<'_>>) -> Result<Self> {
+    pub fn start(
+        plan: &Plan,
+        early_network: Option<BorrowedFd<'_>>,
+        connector: Option<SandboxEnd>,
+    ) -> Result<Self> {
+        let connector = connector.map(Arc::new);
+        let threads_connector = connector.clone();
         early_network.map_or(Ok(()), enter_network).map_err(cannot_make_network)?;
         let makes_network = plan.makes(Namespace::Network) && early_network.is_none();
         let early = plan.process.confine_early.then(|| plan.process.confinement.clone());
@@ -75,7 +90,10 @@ impl SecondThread {
             // Signals are for the first thread to read.
             SigSet::all().thread_set_mask().ok()?;
             if makes_network {
-                send_network.send(make_network()).ok()?;
+                let made = make_network_for(threads_connector.as_deref());
+                // The first thread closes every descriptor that it does not know.
+                drop(threads_connector);
+                send_network.send(made).ok()?;
             }
             let confinement = early?;
             send_confined
@@ -88,7 +106,7 @@ impl SecondThread {
         });
         if job.is_err() && !confines {
             // The limits have no room for a thread.
-            make_network().map_err(cannot_make_network)?;
+            make_network_for(connector.as_deref()).map_err(cannot_make_network)?;
             return Ok(Self { job: None, network: None, confined: None, program });
         }
         Ok(Self {

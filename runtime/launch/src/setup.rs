@@ -61,7 +61,8 @@ impl Setup<'_> {
         namespaces::enter_new_time(plan, self.procfs)?;
         credentials::become_builder(plan)?;
         // After the sources are open: with a second thread, growing the table of descriptors waits for RCU.
-        let mut thread = SecondThread::start(plan, self.handles.network)?;
+        let connector = self.handles.connect.map(|_| self.channel.duplicate()).transpose()?;
+        let mut thread = SecondThread::start(plan, self.handles.network, connector)?;
         // A change of user clears both settings.
         self.guard_this_process()?;
         self.set_names()?;
@@ -69,6 +70,7 @@ impl Setup<'_> {
         thread.enter_network()?;
         // After the attendant, who may have added the interfaces that they are about.
         self.set_sysctls()?;
+        self.handles.connect.map(|_| self.channel.await_done()).transpose()?;
         match (&plan.init, guards) {
             (Some(init), Some(guards)) => {
                 thread.finish();

@@ -5,13 +5,14 @@ use std::path::Path;
 
 use aio_launch::{Status, cgroup};
 use aio_profiles::seccomp::kernel_version;
-use aio_profiles::{Count, Cpus, Policy, Profile, Size};
+use aio_profiles::{Count, Cpus, Network as Mode, Policy, Profile, Size};
 use aio_sys::{Context, Error, Result, fail};
 use rustix::fs::CWD;
 use serde::Serialize;
 
 use crate::caller::Caller;
 use crate::identity::subordinate_ranges;
+use crate::network::Network;
 use crate::pending::files::remove_tree;
 use crate::project::Project;
 use crate::run::{Run, Streams};
@@ -41,6 +42,7 @@ pub fn examine(caller: &Caller) -> Result<Vec<Check>> {
     // Every other check would repeat the same problem.
     if checks[1].ok {
         let cgroups = cgroup::describe();
+        let with_net = |net| Profile { net: Some(net), ..Profile::default() };
         checks.extend([
             check("review", true, review(caller)),
             check(
@@ -58,6 +60,8 @@ pub fn examine(caller: &Caller) -> Result<Vec<Check>> {
                 false,
                 launch(Profile { pids: Some(Count(16)), ..Profile::default() }, "enforced by rlimit"),
             ),
+            check("--allow", false, launch(with_net(Mode::Restricted), "the gateway can route a sandbox")),
+            check("--net bridge", false, launch(with_net(Mode::Bridge), "pasta starts")),
             check(
                 "several users",
                 false,
@@ -133,7 +137,8 @@ fn try_run(caller: &Caller, profile: Profile, project: Option<&Project>) -> Resu
         thorough: false,
         warn: &|_| (),
     };
-    match run.execute(Streams::given([null()?, null()?, null()?]))?.outcome.status {
+    let network = Network::prepare(caller, &policy, None)?;
+    match run.execute(Streams::given([null()?, null()?, null()?]), &network)?.outcome.status {
         Status::Exited(0) => Ok(()),
         status => fail!("a shell in the sandbox could not make a folder ({status:?})"),
     }

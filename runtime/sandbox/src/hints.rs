@@ -11,12 +11,13 @@ use aio_launch::mountinfo::MountTable;
 use aio_launch::plan::{EntryKind, MapWriter, Source, Step, Upper};
 use aio_launch::{Outcome, Plan, Status};
 use aio_profiles::seccomp::call_name;
-use aio_profiles::{Capability, Image, WorkspaceMode};
+use aio_profiles::{Capability, Image, Network, Policy, WorkspaceMode};
 use aio_sys::text::escaped;
 use aio_sys::{Errno, Error, Kind};
 use rustix::fs::{Access, Stat, access, lstat};
 
 use crate::caller::Caller;
+use crate::network::Denial;
 use crate::paths::{self, normalize};
 use crate::run::Run;
 use crate::shell_word;
@@ -31,9 +32,12 @@ pub const UNMAPPABLE_SHARE_REMEDY: &str =
 /// The kernel refuses these as an overlay's upper layer.
 const NOT_UPPER: [&str; 9] = ["overlay", "nfs", "nfs4", "cifs", "smb3", "9p", "vfat", "exfat", "ecryptfs"];
 
-pub fn denied(outcome: &Outcome) -> Vec<String> {
+/// `denials` are the gateway's.
+pub fn denied(policy: &Policy, outcome: &Outcome, denials: &[Denial]) -> Vec<String> {
     let calls = outcome.findings.refused_calls.iter().map(|number| format!("syscall {}", call_name(*number)));
-    outcome.findings.tried_network.then(|| "network".to_owned()).into_iter().chain(calls).collect()
+    let tried = outcome.findings.tried_network && policy.net == Network::None;
+    let by_gateway = denials.iter().map(|denial| format!("network {denial}"));
+    tried.then(|| "network".to_owned()).into_iter().chain(by_gateway).chain(calls).collect()
 }
 
 pub fn after_failure(run: &Run<'_>, plan: &Plan, outcome: &Outcome, usage: &Usage) -> Vec<String> {
@@ -41,9 +45,10 @@ pub fn after_failure(run: &Run<'_>, plan: &Plan, outcome: &Outcome, usage: &Usag
     if outcome.status == Status::Exited(0) {
         return hints;
     }
-    if findings.tried_network {
+    if findings.tried_network && policy.net == Network::None {
         hints.push(
-            "the command tried to reach the network, which is off; if it needs that, --net host turns it on"
+            "the command tried to reach the network, which is off; --allow HOST opens it to one host, \
+             --net restricted names the hosts that it wants, and --net bridge opens it to all"
                 .into(),
         );
     }

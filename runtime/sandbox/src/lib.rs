@@ -8,6 +8,7 @@ mod identity;
 mod image;
 mod layer;
 pub mod named;
+pub mod network;
 mod packages;
 mod paths;
 pub mod pause;

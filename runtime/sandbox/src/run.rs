@@ -16,6 +16,7 @@ use rustix::fs::CWD;
 use crate::caller::Caller;
 use crate::identity::{Identity, as_owner};
 use crate::image::Image;
+use crate::network::Network;
 use crate::packages::Packages;
 use crate::paths::real_or_future;
 use crate::pending::files::remove_tree;
@@ -145,7 +146,8 @@ impl<'a> Run<'a> {
         plan.limits.validate().map(|()| plan)
     }
 
-    pub fn execute(&self, streams: Streams) -> Result<Finished> {
+    /// `network` is prepared from the same policy, and is disconnected when the command has ended.
+    pub fn execute(&self, streams: Streams, network: &Network) -> Result<Finished> {
         let has_changes = |project: &Project| {
             crate::review::has_changes(self.caller, &ChangeSet::of(self.caller, &project.root))
         };
@@ -163,7 +165,7 @@ impl<'a> Run<'a> {
                 writes.then_some(&self.policy.protect),
             ),
         })?;
-        let finished = self.execute_in(session.as_ref(), supplies, streams);
+        let finished = self.execute_in(session.as_ref(), supplies, streams, network);
         let Some(mut session) = session.filter(|_| self.mode() == WorkspaceMode::Review) else {
             return finished;
         };
@@ -192,15 +194,17 @@ impl<'a> Run<'a> {
         session: Option<&Session>,
         supplies: Supplies,
         mut streams: Streams,
+        network: &Network,
     ) -> Result<Finished> {
         let started = Instant::now();
         let mut prepared = self.prepare(session, supplies)?;
         let ended = self
             .launch(&mut prepared, |plan, records| {
-                Supervisor::start(plan, &mut streams, session.and_then(Session::held), records)
+                Supervisor::start(plan, &mut streams, session.and_then(Session::held), records, network)
             })
             .inspect(|_| session.into_iter().for_each(Session::mounted))
             .and_then(|(supervisor, plan)| Ok((supervisor.wait()?, plan)));
+        network.disconnect();
         let duration = started.elapsed();
         prepared.remove_copies(self.caller)?;
         let (Ended { outcome, usage, interrupt }, plan) = ended?;
@@ -210,7 +214,8 @@ impl<'a> Run<'a> {
             layer::save(self.caller, &plan, &scratch.root_layer(), repository, out)?;
         }
         let new_protected = prepared.new_protected(self.caller)?;
-        let (denied, hints) = (hints::denied(&outcome), hints::after_failure(self, &plan, &outcome, &usage));
+        let denied = hints::denied(self.policy, &outcome, &network.denials_since(0).0);
+        let hints = hints::after_failure(self, &plan, &outcome, &usage);
         let changed_files = (self.mode() != WorkspaceMode::Write).then(Vec::new);
         Ok(Finished {
             outcome,

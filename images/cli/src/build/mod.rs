@@ -42,11 +42,18 @@ pub struct BuildArgs {
     #[arg(short = 't', long, visible_alias = "tag", value_name = "NAME")]
     name: Option<String>,
     /// The steps' network
-    #[arg(long, value_name = "none|host", default_value = "none")]
+    #[arg(long, value_name = "none|host", default_value = "none", value_parser = none_or_host)]
     net: Network,
     /// Run every step again
     #[arg(long)]
     no_cache: bool,
+}
+
+fn none_or_host(text: &str) -> Result<Network, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|net| matches!(net, Network::None | Network::Host))
+        .ok_or("expected none or host")
 }
 
 struct Builder<'a> {

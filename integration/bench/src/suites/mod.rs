@@ -2,6 +2,7 @@
 
 mod image;
 mod memory;
+mod network;
 mod packages;
 mod project;
 mod review;
@@ -31,6 +32,8 @@ pub enum Suite {
     Store,
     /// Installing python3 beside tar and dpkg
     Packages,
+    /// The gateway beside direct loopback, and launch with `--allow`
+    Network,
 }
 
 impl Suite {
@@ -44,6 +47,7 @@ impl Suite {
             Self::Runtime => runtime::run(bench),
             Self::Store => store::run(bench),
             Self::Packages => packages::run(bench),
+            Self::Network => network::run(bench),
         }
     }
 }

@@ -317,7 +317,7 @@ impl Server<'_> {
             usage,
             memory_limit: policy.memory.map(|limit| limit.0),
             time_limit: policy.timeout.map(|limit| limit.0),
-            denied: hints::denied(outcome),
+            denied: hints::denied(self.run.policy, outcome, &[]),
             hints: hints::after_failure(&Run { command, ..self.run }, &self.plan, outcome, &usage),
             new_protected: self.prepared.new_protected(self.run.caller)?,
         })

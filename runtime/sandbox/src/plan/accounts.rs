@@ -1,13 +1,11 @@
-//! The generated files of `/etc`: accounts, and the names of hosts.
+//! The generated accounts in `/etc`.
 
 use std::ffi::OsString;
-use std::fs;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 use aio_launch::plan::Entry;
-use aio_profiles::Network;
 
-use super::{HOSTNAME, Inputs, Session};
+use super::{Inputs, Session};
 use crate::caller::line_with_id;
 
 pub const BASE_PASSWD: &[u8] =
@@ -44,20 +42,4 @@ pub fn files(inputs: &Inputs<'_>, session: &Session, passwd: &[u8], group: &[u8]
         if line_with_id(group, gid).is_some() { String::new() } else { format!("{name}:x:{gid}:\n") };
     let group = [own_group.as_bytes(), group].concat();
     [Entry::file("passwd", OsString::from_vec(passwd)), Entry::file("group", OsString::from_vec(group))]
-}
-
-pub fn network_files(inputs: &Inputs<'_>) -> [Entry; 3] {
-    let mut hosts =
-        OsString::from(format!("127.0.0.1\tlocalhost {HOSTNAME}\n::1\tlocalhost ip6-localhost\n"));
-    // Nothing listens there, so a lookup fails at once.
-    let mut resolver = OsString::from("nameserver 127.0.0.1\n");
-    if inputs.policy.net == Network::Host {
-        hosts.push(OsString::from_vec(fs::read("/etc/hosts").unwrap_or_default()));
-        resolver = OsString::from_vec(fs::read("/etc/resolv.conf").unwrap_or_default());
-    }
-    [
-        Entry::file("hosts", hosts),
-        Entry::file("resolv.conf", resolver),
-        Entry::file("hostname", format!("{HOSTNAME}\n")),
-    ]
 }

@@ -4,13 +4,14 @@ use std::collections::BTreeMap;
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use aio_profiles::{DEFAULT_PATH, EnvVar, Image, matches};
 
+use super::tree::Tree;
 use super::{Inputs, Session};
 
-pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path, search_path: &[PathBuf]) -> Vec<OsString> {
+pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path, tree: &Tree<'_>) -> Vec<OsString> {
     let policy = inputs.policy;
     let fixed: [(&str, OsString); 7] = [
         ("PATH", DEFAULT_PATH.into()),
@@ -33,11 +34,13 @@ pub fn resolve(inputs: &Inputs<'_>, session: &Session, cwd: &Path, search_path: 
     let of_image = of_image.filter(|(name, _)| !matches!(*name, "" | "AIO_SANDBOX" | "PWD"));
     variables.extend(of_image.map(|(name, value)| (name.into(), value.into())));
     let path = variables.entry("PATH".into()).or_default();
-    for folder in search_path {
+    for folder in &tree.search_path {
         if env::split_paths(path).all(|known| known != *folder) {
             path.extend([":".as_ref(), folder.as_os_str()]);
         }
     }
+    let of_clients = tree.clients.iter().flat_map(|client| &client.variables);
+    variables.extend(of_clients.map(|(name, value)| (name.into(), value.into())));
     set(&mut variables, chosen, &callers, inputs.for_display);
     variables.into_iter().map(|(name, value)| [name, value].join("=".as_ref())).collect()
 }

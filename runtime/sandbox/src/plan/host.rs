@@ -79,7 +79,7 @@ fn package_entries(tree: &mut Tree<'_>) -> Result<Vec<Entry>> {
 pub fn add_etc(tree: &mut Tree<'_>, session: &Session) -> Result<()> {
     let inputs = tree.inputs;
     let accounts = accounts::files(inputs, session, accounts::BASE_PASSWD, accounts::BASE_GROUP);
-    let entries: Vec<_> = accounts.into_iter().chain(accounts::network_files(inputs)).collect();
+    let entries: Vec<_> = accounts.into_iter().chain(super::network::files(inputs)).collect();
     let is_generated = |path: &Path| entries.iter().any(|entry| Path::new(ETC).join(&entry.path) == path);
     tree.hidden.extend(inputs.private.wait()?.iter().filter(|path| !is_generated(path)).cloned());
     tree.add_view(View { host: ETC.into(), target: ETC.into(), entries, ..View::default() })

@@ -7,7 +7,7 @@ use aio_sys::text::escaped;
 use aio_sys::{Error, Result};
 
 use super::tree::{Tree, mount, why_not_a_layer};
-use super::{HOME_FOLDERS, Inputs, Session, accounts, add_home, packages};
+use super::{HOME_FOLDERS, Inputs, Session, accounts, add_home, network, packages};
 use crate::caller::Account;
 use crate::image::{Files, Image};
 use crate::paths;
@@ -40,9 +40,10 @@ pub fn add(tree: &mut Tree<'_>, image: &Image) -> Result<Session> {
     let accounts =
         [(!is_known).then_some(own_passwd), (!has_group).then_some(own_group)].into_iter().flatten();
     let etc = existing_folder(image, "/etc").unwrap_or_else(|| "etc".into());
-    let files = accounts.chain(accounts::network_files(inputs));
+    let files = accounts.chain(network::files(inputs));
     entries.extend(files.map(|file| Entry { path: etc.join(&file.path), ..file }));
 
+    entries.extend(network::apt_sources(&tree.clients, image)?);
     entries.extend(packages::entries(tree, |path| image.folder_at(path), |path| image.is_free(path))?);
     if inputs.pretends_to_chown() {
         let settings = existing_folder(image, "/etc/apt/apt.conf.d");

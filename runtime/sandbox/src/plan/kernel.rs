@@ -43,7 +43,7 @@ pub fn add(tree: &mut Tree<'_>) -> Result<()> {
 
     let sys = Path::new("/sys");
     let mut steps = Vec::new();
-    if tree.inputs.policy.net == Network::None {
+    if tree.inputs.policy.net != Network::Host {
         steps.push(mount(sys, Source::Sysfs, true));
     } else {
         // A new sysfs is only for the owner of the network namespace. The host's brings its cgroups along.

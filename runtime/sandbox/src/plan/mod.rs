@@ -8,6 +8,7 @@ mod host;
 mod image;
 mod kernel;
 mod lasting;
+mod network;
 mod packages;
 mod shares;
 mod tree;
@@ -29,14 +30,13 @@ pub use workspace::{Part, Workspace};
 
 use crate::caller::Caller;
 use crate::identity::Identity;
-use crate::image::{Files, Image};
+use crate::image::Image;
 use crate::packages::Packages;
 use crate::paths::normalize;
 use crate::private::PrivatePaths;
 
 const HOSTNAME: &str = "sandbox";
 const HOME_FOLDERS: [&str; 2] = [".cache", ".config"];
-const LOWEST_PORT: &str = "net/ipv4/ip_unprivileged_port_start";
 const OOM_SCORE_ADJ: i16 = 500;
 
 /// Everything that a plan is made from.
@@ -83,6 +83,7 @@ struct Session {
 pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
     let Inputs { policy, identity, .. } = inputs;
     let mut tree = Tree::new(inputs);
+    tree.clients = crate::network::clients::of(inputs.caller, policy)?;
     let session = match inputs.image {
         None => host::add(&mut tree)?,
         Some(image) => image::add(&mut tree, image)?,
@@ -96,6 +97,7 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
     let cwd = inputs.image.and_then(Image::working_directory).unwrap_or(cwd);
     let cwd = policy.workdir.as_ref().map(|chosen| normalize(&cwd.join(chosen))).unwrap_or(cwd);
     packages::add_mounts(&mut tree);
+    network::add_settings(&mut tree);
     if inputs.image.is_none() {
         // Late, since it waits for the search for private files.
         host::add_etc(&mut tree, &session)?;
@@ -112,7 +114,7 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         );
         return Err(error.with_remedy("drop one of the two; a nested user namespace needs only --seccomp"));
     }
-    let env = environment::resolve(inputs, &session, &cwd, &tree.search_path);
+    let env = environment::resolve(inputs, &session, &cwd, &tree);
     let warnings = std::mem::take(&mut tree.warnings);
     let mut filesystem = tree.into_steps();
     if policy.read_only {
@@ -127,21 +129,18 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         Namespace::Uts,
         Namespace::Cgroup,
     ];
-    namespaces.extend((policy.net == Network::None).then_some(Namespace::Network));
+    namespaces.extend((policy.net != Network::Host).then_some(Namespace::Network));
     // One more for pid 1, and one for a command's keeper.
     let tasks = policy.pids.map(|count| u64::from(count.0) + 1 + u64::from(inputs.is_named));
     // The rlimit is per user, so it cannot hold a sandbox that has several.
     let several_users =
         policy.has_capability(Capability::SETUID) && identity.maps.written_by != MapWriter::Itself;
-    let is_stored_image_apart = policy.net == Network::None
-        && inputs.image.is_some_and(|image| matches!(image.files, Files::Layers { .. }));
     let filters = filter::resolve(inputs, writable_share)?;
     let plan = Plan {
         namespaces,
         ids: Some(identity.maps.clone()),
         hostname: Some(HOSTNAME.into()),
-        // Images expect it of their engine, as their servers listen on port 80.
-        sysctls: Vec::from_iter(is_stored_image_apart.then(|| (LOWEST_PORT.into(), "0".into()))),
+        sysctls: network::sysctls(inputs),
         filesystem,
         limits: Limits {
             memory_bytes: policy.memory.map(|size| size.0),

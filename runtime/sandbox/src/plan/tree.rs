@@ -11,6 +11,7 @@ use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 
 use super::Inputs;
+use crate::network::clients::Client;
 use crate::paths;
 
 /// The kernel refuses these as layers. None of them can hold a socket, so a bind mount is as safe.
@@ -26,6 +27,8 @@ pub struct Tree<'a> {
     /// Folders that `PATH` must have.
     pub search_path: Vec<PathBuf>,
     pub warnings: Vec<String>,
+    /// The package managers whose indexes are allowed.
+    pub clients: Vec<Client>,
     /// Each group's depth, and its steps.
     groups: Vec<(usize, Vec<Step>)>,
 }
@@ -72,6 +75,7 @@ impl<'a> Tree<'a> {
             has_writable_share: false,
             search_path: Vec::new(),
             warnings: Vec::new(),
+            clients: Vec::new(),
             groups: Vec::new(),
         }
     }

@@ -221,7 +221,8 @@ impl Review<'_> {
             thorough: false,
             warn: &|_| (),
         };
-        let status = run.execute_in(Some(&session), run.gather(false)?, streams)?.outcome.status;
+        let status =
+            run.execute_in(Some(&session), run.gather(false)?, streams, &Default::default())?.outcome.status;
         let read = |mut file: File| {
             let mut bytes = Vec::new();
             let read = file.rewind().and_then(|()| file.take(MAX_OUTPUT_BYTES).read_to_end(&mut bytes));

@@ -17,6 +17,8 @@ use nix::sys::signalfd::{SfdFlags, SignalFd, siginfo};
 use rustix::event::{PollFd, PollFlags};
 use terminal::{Key, Relay};
 
+use crate::network::Network;
+
 /// How often to look whether a terminal that another program holds has come free. No event tells.
 const TERMINAL_RECHECK: Duration = Duration::from_millis(30);
 
@@ -92,10 +94,14 @@ impl Supervisor {
         streams: &mut Streams,
         held: Option<BorrowedFd<'_>>,
         cgroup_records: &Path,
+        network: &Network,
     ) -> Result<Self> {
         Self::begin(streams, |streams, terminal| {
             let cgroup_records = Some(cgroup_records);
-            launch(plan, &Handles { streams, terminal, held, cgroup_records, ..Handles::default() })
+            let connector = network.connector();
+            let connect = connector.as_ref().map(|connect| connect as _);
+            let handles = Handles { streams, terminal, held, cgroup_records, connect, ..Handles::default() };
+            launch(plan, &handles).inspect_err(|_| network.disconnect())
         })
     }
 

@@ -1,0 +1,68 @@
+//! The command line's side of the network: its log, and what the user is told.
+
+use aio_launch::Plan;
+use aio_profiles::{Network as Mode, Policy, Port, Publish, Rule};
+use aio_sandbox::caller::Caller;
+use aio_sandbox::network::{Denial, Network};
+use aio_sandbox::project::Project;
+use aio_sys::text::escaped;
+use aio_sys::{Context, Result};
+use serde::Serialize;
+
+use crate::output::{create_file, say};
+
+const DENIALS_SHOWN: usize = 10;
+
+pub fn prepare(caller: &Caller, policy: &Policy) -> Result<Network> {
+    let log = policy.net_log.as_deref().map(|path| {
+        if policy.net >= Mode::Bridge {
+            say(format_args!(
+                "--net {} goes past the gateway, so --net-log does not record its traffic",
+                policy.net
+            ));
+        }
+        let created =
+            create_file(path, Project::find(caller).ok().as_ref().map(|project| project.root.as_path()));
+        created
+            .map(|(file, _)| file)
+            .context(|| format!("cannot write the network's log to {}", escaped(path)))
+    });
+    let network = Network::prepare(caller, policy, log.transpose()?)?;
+    for (_, port) in
+        policy.publish.iter().zip(network.published()).filter(|(asked, _)| asked.host.port() == 0)
+    {
+        say(format_args!("port {} is published at {}", port.port, port.host));
+    }
+    Ok(network)
+}
+
+pub fn say_denials(denials: &[Denial]) {
+    denials.iter().take(DENIALS_SHOWN).for_each(|denial| say(format_args!("denied {denial}")));
+    if denials.len() > DENIALS_SHOWN {
+        say("more was denied; --report FILE and --net-log FILE list it");
+    }
+}
+
+/// The plan, and beside it what the gateway would be given.
+pub fn described(plan: Plan, caller: &Caller, policy: &Policy) -> Result<impl Serialize> {
+    #[derive(Serialize)]
+    struct Described {
+        #[serde(flatten)]
+        plan: Plan,
+        network: Settings,
+    }
+    #[derive(Serialize)]
+    struct Settings {
+        mode: String,
+        allow: Vec<Rule>,
+        host_ports: Vec<Port>,
+        publish: Vec<Publish>,
+    }
+    let network = Settings {
+        mode: policy.net.to_string(),
+        allow: Network::expand(caller, policy, &policy.allow)?,
+        host_ports: policy.host_ports.clone(),
+        publish: policy.publish.clone(),
+    };
+    Ok(Described { plan, network })
+}

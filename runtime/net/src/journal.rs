@@ -1,0 +1,257 @@
+//! What the gateway decided: the log, and the latest denials.
+
+use std::collections::VecDeque;
+use std::fmt;
+use std::fs::File;
+use std::io::Write;
+use std::net::SocketAddr;
+use std::sync::Mutex;
+use std::time::{Duration, Instant, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+use crate::lock;
+
+const MAX_DENIALS: usize = 256;
+/// The log takes this many lines at once, and from then on one in each interval.
+const BURST_LINES: u32 = 20_000;
+const LINE_INTERVAL: Duration = Duration::from_millis(10);
+const MAX_LOG_BYTES: usize = 256 << 20;
+/// The queries of one lookup, and the datagrams of one flow, make one line in this time.
+const REPEAT_WINDOW: Duration = Duration::from_secs(1);
+
+/// Its texts are safe to print.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Denial {
+    pub destination: String,
+    pub reason: String,
+    /// The rule that would allow it, where one would.
+    pub rule: Option<String>,
+}
+
+/// A place among the denials. The default is before the first.
+pub type Cursor = u64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Kind {
+    Lookup,
+    Tcp,
+    Udp,
+    Tls,
+    HostPort,
+    Published,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub(crate) struct Record {
+    kind: Kind,
+    destination: String,
+    verdict: &'static str,
+    rule: Option<String>,
+    /// What was dialled, or for a published port who dialled.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub address: Option<SocketAddr>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub proxied: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    remedy: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+pub struct Journal {
+    log: Option<Mutex<Log>>,
+    /// The oldest first. One that happens again moves to the end.
+    denials: Mutex<VecDeque<(Cursor, Denial)>>,
+}
+
+struct Log {
+    file: File,
+    bytes_left: usize,
+    lines_left: u32,
+    refilled: Instant,
+    dropped: u64,
+    latest_repeatable: Option<(Record, Instant)>,
+}
+
+impl Denial {
+    pub(crate) fn new(destination: String, reason: impl Into<String>, rule: Option<String>) -> Self {
+        Self { destination, reason: reason.into(), rule }
+    }
+
+    pub(crate) fn unlisted(destination: String) -> Self {
+        Self::new(destination.clone(), "it is not on the allow-list", Some(destination))
+    }
+
+    /// As a shell takes it.
+    pub fn flag(&self) -> Option<String> {
+        let quoted = |rule: &String| if rule.contains('[') { format!("'{rule}'") } else { rule.clone() };
+        self.rule.as_ref().map(|rule| format!("--allow {}", quoted(rule)))
+    }
+}
+
+impl fmt::Display for Denial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.destination, self.reason)?;
+        self.flag().map_or(Ok(()), |flag| write!(f, "; {flag} allows it"))
+    }
+}
+
+impl Record {
+    pub fn allowed(kind: Kind, destination: String, rule: &str) -> Self {
+        Self {
+            kind,
+            destination,
+            verdict: "allowed",
+            rule: Some(rule.into()),
+            address: None,
+            proxied: false,
+            reason: None,
+            remedy: None,
+            error: None,
+        }
+    }
+
+    pub fn denied(kind: Kind, denial: &Denial) -> Self {
+        let (reason, remedy) = (Some(denial.reason.clone()), denial.flag());
+        Self {
+            verdict: "denied",
+            rule: None,
+            reason,
+            remedy,
+            ..Self::allowed(kind, denial.destination.clone(), "")
+        }
+    }
+
+    pub fn failed(self, error: impl ToString) -> Self {
+        Self { error: Some(error.to_string()), ..self }
+    }
+}
+
+impl Journal {
+    pub fn new(log: Option<File>) -> Self {
+        let log = log.map(|file| Log {
+            file,
+            bytes_left: MAX_LOG_BYTES,
+            lines_left: BURST_LINES,
+            refilled: Instant::now(),
+            dropped: 0,
+            latest_repeatable: None,
+        });
+        Self { log: log.map(Mutex::new), denials: Mutex::default() }
+    }
+
+    /// Each denial after `cursor` once, and the cursor for the next call.
+    pub fn denials_since(&self, cursor: Cursor) -> (Vec<Denial>, Cursor) {
+        let denials = lock(&self.denials);
+        let newer = denials.iter().filter(|(place, _)| *place > cursor).map(|(_, denial)| denial.clone());
+        (newer.collect(), denials.back().map_or(0, |(place, _)| *place))
+    }
+
+    /// Call it before the sandbox learns of the denial, since its command may end at once.
+    pub(crate) fn deny(&self, kind: Kind, denial: Denial) {
+        self.write(Record::denied(kind, &denial));
+        self.remember(denial);
+    }
+
+    pub(crate) fn remember(&self, denial: Denial) {
+        let mut denials = lock(&self.denials);
+        let place = denials.back().map_or(0, |(place, _)| *place) + 1;
+        denials.retain(|(_, known)| *known != denial);
+        if denials.len() == MAX_DENIALS {
+            denials.pop_front();
+        }
+        denials.push_back((place, denial));
+    }
+
+    pub(crate) fn write(&self, record: Record) {
+        self.log.iter().for_each(|log| lock(log).take(record.clone()));
+    }
+
+    pub(crate) fn flush(&self) {
+        self.log.iter().for_each(|log| lock(log).own_up());
+    }
+}
+
+impl Log {
+    fn take(&mut self, record: Record) {
+        let now = Instant::now();
+        if matches!(record.kind, Kind::Lookup | Kind::Udp) {
+            if matches!(&self.latest_repeatable, Some((latest, at)) if *latest == record && now - *at < REPEAT_WINDOW)
+            {
+                return;
+            }
+            self.latest_repeatable = Some((record.clone(), now));
+        }
+        let earned = ((now - self.refilled).as_millis() / LINE_INTERVAL.as_millis()).min(BURST_LINES.into());
+        if earned > 0 {
+            (self.lines_left, self.refilled) = ((self.lines_left + earned as u32).min(BURST_LINES), now);
+        }
+        if self.lines_left == 0 || self.bytes_left == 0 {
+            self.dropped += 1;
+            return;
+        }
+        self.lines_left -= 1;
+        self.own_up();
+        if !self.append(&record) {
+            self.dropped += 1;
+        }
+    }
+
+    fn own_up(&mut self) {
+        if self.dropped > 0 && self.append(&serde_json::json!({"kind": "dropped", "count": self.dropped})) {
+            self.dropped = 0;
+        }
+    }
+
+    /// In one write, so that a reader never sees two lines mixed.
+    fn append(&mut self, fields: &impl Serialize) -> bool {
+        #[derive(Serialize)]
+        struct Line<'a, T> {
+            time: String,
+            #[serde(flatten)]
+            fields: &'a T,
+        }
+        let time = humantime::format_rfc3339_millis(SystemTime::now()).to_string();
+        let mut line = serde_json::to_vec(&Line { time, fields }).unwrap_or_default();
+        line.push(b'\n');
+        self.bytes_left = self.bytes_left.saturating_sub(line.len());
+        self.file.write_all(&line).is_ok()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn denial(number: usize) -> Denial {
+        Denial::unlisted(format!("n{number}.test"))
+    }
+
+    #[test]
+    fn a_denial_that_happens_again_is_new_again() {
+        let journal = Journal::new(None);
+        [0, 1, 0].into_iter().for_each(|number| journal.deny(Kind::Tcp, denial(number)));
+        let (denials, cursor) = journal.denials_since(0);
+        assert_eq!(denials, [denial(1), denial(0)]);
+        assert_eq!(journal.denials_since(cursor), (Vec::new(), cursor));
+        journal.deny(Kind::Tcp, denial(0));
+        assert_eq!(journal.denials_since(cursor).0, [denial(0)]);
+    }
+
+    #[test]
+    fn a_flood_is_bounded_and_counted() {
+        let (file, sent) = (tempfile::NamedTempFile::new().unwrap(), 3 * BURST_LINES as usize);
+        let journal = Journal::new(Some(file.reopen().unwrap()));
+        (0..sent).for_each(|number| journal.deny(Kind::Tcp, denial(number)));
+        journal.flush();
+        assert_eq!(journal.denials_since(0).0.len(), MAX_DENIALS);
+        let text = std::fs::read_to_string(file.path()).unwrap();
+        let lines: Vec<serde_json::Value> = text.lines().map(|line| line.parse().unwrap()).collect();
+        assert!(lines.len() < 2 * BURST_LINES as usize);
+        assert_eq!(lines.iter().map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>(), sent as u64);
+    }
+}
