@@ -3,6 +3,7 @@
 mod image;
 mod memory;
 mod named;
+mod network;
 mod packages;
 mod project;
 mod review;
@@ -34,6 +35,8 @@ pub enum Suite {
     Packages,
     /// `exec` beside bubblewrap, forks, snapshots, and 1,000 idle named sandboxes
     Named,
+    /// The gateway beside direct loopback, and launch with `--allow`
+    Network,
 }
 
 impl Suite {
@@ -48,6 +51,7 @@ impl Suite {
             Self::Store => store::run(bench),
             Self::Packages => packages::run(bench),
             Self::Named => named::run(bench),
+            Self::Network => network::run(bench),
         }
     }
 }
