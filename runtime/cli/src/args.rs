@@ -12,7 +12,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::error::{ContextKind, ErrorKind};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::named::args::{ExecArgs, LogsArgs, SnapshotArgs, StartArgs, StopArgs};
+use crate::named::args::{ExecArgs, LogsArgs, ReachArgs, SnapshotArgs, StartArgs, StopArgs};
 
 /// Run a command in a sandbox. Changes to the project are kept for review.
 #[derive(Parser)]
@@ -51,6 +51,10 @@ pub enum Action {
         origin: String,
         new_name: String,
     },
+    /// Add to a sandbox's allow-list, or with no rule show it
+    Allow(ReachArgs),
+    /// Take rules off a sandbox's allow-list, and cut the connections that they allowed
+    Deny(ReachArgs),
     /// Be the supervisor of a sandbox
     #[command(hide = true)]
     Supervise { name: String },

@@ -58,6 +58,8 @@ fn dispatch(Args { action, run }: Args) -> Result<u8> {
         Some(Action::Snapshot(args)) => named::snapshot(&caller, &args),
         Some(Action::Restore { name, tag }) => named::restore(&caller, &name, &tag),
         Some(Action::Fork { origin, new_name }) => named::fork(&caller, &origin, &new_name),
+        Some(Action::Allow(args)) => named::allow(&caller, &args),
+        Some(Action::Deny(args)) => named::deny(&caller, &args),
         Some(Action::Supervise { name }) => named::supervise(&caller, &name),
         Some(Action::Diff(args)) => changes::diff(&caller, &args),
         Some(Action::Discard(target)) => changes::discard(&caller, &target),

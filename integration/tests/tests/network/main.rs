@@ -8,6 +8,7 @@ mod clients;
 mod egress;
 mod indexes;
 mod lab;
+mod named;
 mod ports;
 mod proxy;
 mod reporting;

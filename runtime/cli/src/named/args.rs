@@ -3,7 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
-use aio_profiles::{EnvVar, Timeout};
+use aio_profiles::{EnvVar, Port, Rule, Timeout};
 
 use crate::args::{RunArgs, bytes};
 
@@ -11,7 +11,7 @@ use crate::args::{RunArgs, bytes};
 #[command(mut_arg("command", |arg| arg.help("A command to run in the background at each start [default: the image's]")))]
 #[command(mut_arg("timeout", |arg| arg.help("The time after which each command is killed, such as 30s")))]
 #[command(mut_arg("report", |arg| arg.hide(true)), mut_arg("save_layer", |arg| arg.hide(true)))]
-#[command(mut_arg("fresh", |arg| arg.hide(true)))]
+#[command(mut_arg("fresh", |arg| arg.hide(true)), mut_arg("net_log", |arg| arg.hide(true)))]
 pub struct StartArgs {
     pub name: String,
     #[command(flatten)]
@@ -67,6 +67,20 @@ pub struct SnapshotArgs {
     pub name: String,
     pub tag: Option<String>,
     /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ReachArgs {
+    pub name: String,
+    /// Rules, as --allow takes them
+    #[arg(value_name = "HOST[:PORT]")]
+    pub rule: Vec<Rule>,
+    /// A port of the host's loopback (repeatable)
+    #[arg(long, alias = "allow-host-port", value_name = "PORT")]
+    pub host_port: Vec<Port>,
+    /// Print the list as JSON
     #[arg(long)]
     pub json: bool,
 }

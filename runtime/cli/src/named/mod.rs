@@ -2,6 +2,7 @@
 
 pub mod args;
 mod history;
+mod reach;
 pub mod table;
 
 use std::ffi::{OsStr, OsString};
@@ -9,7 +10,7 @@ use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use aio_profiles::{Profile, WorkspaceMode};
+use aio_profiles::{Policy, Profile, WorkspaceMode};
 use aio_sandbox::caller::Caller;
 use aio_sandbox::named::{Exec, GRACE, Locked, Origin, Resolved, Sandbox, Settings, log, serve};
 use aio_sandbox::pending::{ChangeSet, Mismatches};
@@ -21,6 +22,7 @@ use aio_sys::{Error, Result, fail};
 use args::{ExecArgs, LogsArgs, StartArgs, StopArgs};
 use clap::Parser;
 pub use history::{fork, restore, snapshot};
+pub use reach::{allow, deny};
 
 use crate::args::{Action, Args};
 use crate::output::{print, print_json, say};
@@ -35,6 +37,10 @@ pub fn start(caller: &Caller, StartArgs { name, run: args }: &StartArgs) -> Resu
     let for_one_run = [("--report", args.report.is_some()), ("--save-layer", args.save_layer.is_some())];
     if let Some((flag, _)) = for_one_run.iter().find(|(_, is_given)| *is_given) {
         fail!("{flag} is about one command, and a sandbox that is started runs many");
+    }
+    if args.settings().net_log.is_some() {
+        return Err(Error::new("a sandbox that is started keeps its own log of connections")
+            .with_remedy(format!("drop --net-log, and read it with \"aio-run logs --net {name}\"")));
     }
     let arguments: Vec<OsString> = std::env::args_os().skip(2).collect();
     if sandbox.exists() && !args.dry_run {
@@ -53,7 +59,7 @@ pub fn start(caller: &Caller, StartArgs { name, run: args }: &StartArgs) -> Resu
         (&policy, project.as_ref(), &args.command, &|text: &str| say(text));
     let run = Run { caller, policy, project, command, layer: None, fresh: true, thorough: false, warn };
     if args.dry_run {
-        return print_json(&run.plan()?).map(|()| 0);
+        return print_json(&crate::network::described(run.plan()?, caller, policy)?).map(|()| 0);
     }
     if !args.fresh
         && project.is_some_and(|project| has_changes(caller, &ChangeSet::of(caller, &project.root)))
@@ -120,7 +126,8 @@ pub fn supervise(caller: &Caller, name: &str) -> Result<u8> {
     serve(&Sandbox::find(caller, name)?, |settings| resolve(caller, settings)).map(|()| 0)
 }
 
-fn resolve(caller: &Caller, settings: &Settings) -> Result<Resolved> {
+/// The policy and the command of a sandbox's first start.
+fn first_start(caller: &Caller, settings: &Settings) -> Result<(Policy, Vec<OsString>)> {
     let words =
         ["aio-run", "start"].map(OsString::from).into_iter().chain(settings.arguments.iter().cloned());
     let Ok(Args { action: Some(Action::Start(args)), .. }) = Args::try_parse_from(words) else {
@@ -128,14 +135,19 @@ fn resolve(caller: &Caller, settings: &Settings) -> Result<Resolved> {
     };
     // Relative paths start from the first start's folder, even if that is gone.
     let first = Caller { cwd: settings.cwd.clone(), ..caller.clone() };
-    let mut policy = layer_policy(&first, &args.run, settings.profile.as_deref(), |policy| {
+    let policy = layer_policy(&first, &args.run, settings.profile.as_deref(), |policy| {
         settings.project_profile.as_ref().map_or(Ok(()), |own| own.apply(policy, caller))
     })?;
+    Ok((policy, args.run.command))
+}
+
+fn resolve(caller: &Caller, settings: &Settings) -> Result<Resolved> {
+    let (mut policy, command) = first_start(caller, settings)?;
     if settings.project.is_empty() {
         policy.workspace = Some(WorkspaceMode::None);
     }
     let project = (!settings.project.is_empty()).then(|| Project::find(caller)).transpose()?;
-    Ok((policy, project, args.run.command))
+    Ok((policy, project, command))
 }
 
 pub fn exec(caller: &Caller, args: &ExecArgs) -> Result<u8> {
@@ -153,6 +165,7 @@ pub fn exec(caller: &Caller, args: &ExecArgs) -> Result<u8> {
     let report = report.transpose()?;
     let finished =
         Sandbox::named(caller, &args.name).and_then(|sandbox| sandbox.exec(&exec)).map(|executed| {
+            reach::say_denials(&args.name, &executed.denials);
             tell(&executed.finished, executed.limits, false);
             Some(executed.finished)
         });

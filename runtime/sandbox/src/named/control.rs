@@ -13,7 +13,8 @@ use aio_sys::{Context, Errno, Error, Result, Root, fail};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
-use super::Sandbox;
+use super::{Reach, Sandbox};
+use crate::network::Denial;
 
 const SOCKET: &str = "control";
 const BACKLOG: i32 = 128;
@@ -35,6 +36,8 @@ pub enum Ask {
     Begin,
     /// The answers are a `Mount` for each part of the project, and `Done`.
     Mounts,
+    /// Replace what the network allows. The answer is `Done`.
+    Reach(Reach),
     Stop(Duration),
 }
 
@@ -53,6 +56,8 @@ pub struct Aftermath {
     pub memory_limit: Option<u64>,
     pub time_limit: Option<Duration>,
     pub denied: Vec<String>,
+    /// Those of them that are the gateway's.
+    pub denials: Vec<Denial>,
     pub hints: Vec<String>,
     #[serde(with = "exact::list")]
     pub new_protected: Vec<PathBuf>,

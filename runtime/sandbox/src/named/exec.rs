@@ -13,6 +13,7 @@ use rustix::process::Pid;
 
 use super::control::{Aftermath, Answer, Ask};
 use super::{Locked, Sandbox};
+use crate::network::Denial;
 use crate::pending::{ChangeSet, Mismatches, Workload};
 use crate::run::Finished;
 use crate::supervisor::{Streams, Supervisor};
@@ -36,6 +37,8 @@ pub struct Exec<'a> {
 
 pub struct Executed {
     pub finished: Finished,
+    /// Of the whole sandbox, while the command ran.
+    pub denials: Vec<Denial>,
     /// The limits on time and memory that applied.
     pub limits: (Option<Timeout>, Option<Size>),
 }
@@ -105,7 +108,7 @@ impl Sandbox<'_> {
             },
         };
         let (time, memory) = aftermath.limits();
-        let Aftermath { usage, denied, hints, new_protected, .. } = aftermath;
+        let Aftermath { usage, denied, denials, hints, new_protected, .. } = aftermath;
         let (changed_files, set_name, clashes) = Default::default();
         let finished = Finished {
             outcome,
@@ -119,7 +122,7 @@ impl Sandbox<'_> {
             denied,
             hints,
         };
-        Ok(Executed { finished, limits: (exec.timeout.or(time), memory) })
+        Ok(Executed { finished, denials, limits: (exec.timeout.or(time), memory) })
     }
 
     /// Where the sandbox has the caller's folder, if that is in its project. Otherwise empty.

@@ -37,8 +37,17 @@ fn previous(path: &Path) -> PathBuf {
     path.with_added_extension("1")
 }
 
-pub(super) fn append_to(path: &Path) -> io::Result<File> {
+fn append_to(path: &Path) -> io::Result<File> {
     File::options().append(true).create(true).open(path)
+}
+
+/// The gateway bounds what it writes between two starts.
+pub(super) fn for_network(sandbox: &Sandbox<'_>) -> Result<File> {
+    let path = sandbox.folder.join(NETWORK);
+    let is_full = path.metadata().is_ok_and(|found| found.len() >= MAX_BYTES);
+    (if is_full { fs::rename(&path, previous(&path)) } else { Ok(()) })
+        .and_then(|()| append_to(&path))
+        .context(|| sandbox.cannot("open the log of"))
 }
 
 impl Log {
@@ -109,6 +118,7 @@ impl Log {
             Status::Exited(status) => self.note(format_args!("the command ended with status {status}")),
             Status::Killed(signal) => self.note(format_args!("the command was ended by signal {signal}")),
         }
+        aftermath.denials.iter().for_each(|denial| self.note(format_args!("denied {denial}")));
         aftermath.hints.iter().for_each(|hint| self.note(format_args!("hint: {hint}")));
         self.note_protected(&aftermath.new_protected);
     }

@@ -18,6 +18,7 @@ mod history;
 mod life;
 mod listing;
 pub mod log;
+mod reach;
 mod server;
 mod settings;
 
@@ -31,6 +32,7 @@ use aio_sys::{Context, Error, Result};
 pub use exec::{Exec, Executed};
 pub use life::{GRACE, Origin};
 pub use listing::{State, Summary};
+pub use reach::Reach;
 use rustix::fs::CWD;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};

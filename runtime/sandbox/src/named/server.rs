@@ -23,9 +23,10 @@ use rustix::stdio;
 use serde::{Deserialize, Serialize};
 
 use super::control::{Aftermath, Answer, Ask, ServerEnd};
-use super::log::Log;
-use super::{DISK, GRACE, LAYERS, Sandbox, Settings, Status};
+use super::log::{self, Log};
+use super::{DISK, GRACE, LAYERS, Reach, Sandbox, Settings, Status};
 use crate::hints;
+use crate::network::{Cursor, Network};
 use crate::pending::Session;
 use crate::project::Project;
 use crate::run::{Prepared, Run};
@@ -45,11 +46,12 @@ struct Server<'a> {
     prepared: Prepared<'a>,
     plan: Plan,
     running: Running,
+    network: Network,
     listener: OwnedFd,
     signals: SignalFd,
     clients: Vec<Client>,
-    /// The sandbox's own command, and what had been used before it.
-    command: Option<(RunningJob, Usage)>,
+    /// The sandbox's own command.
+    command: Option<(RunningJob, Counts)>,
     log: Log,
     /// When whatever still runs is killed.
     deadline: Option<Instant>,
@@ -57,8 +59,14 @@ struct Server<'a> {
 
 struct Client {
     channel: ServerEnd,
-    /// At the start of its job.
+    before_job: Counts,
+}
+
+/// How much had happened in the sandbox at the start of a job.
+#[derive(Clone, Copy, Default)]
+struct Counts {
     usage: Usage,
+    denials: Cursor,
 }
 
 /// The whole life of a supervisor. Its standard input is the locked file `running`, and its standard output takes
@@ -110,18 +118,24 @@ fn supervise(
         warn: &warn,
     };
 
+    let network = Network::prepare(caller, policy, Some(log::for_network(sandbox)?))?;
+    for (_, port) in
+        policy.publish.iter().zip(network.published()).filter(|(asked, _)| asked.host.port() == 0)
+    {
+        warn(&format!("port {} is published at {}", port.port, port.host));
+    }
     let supplies = run.gather(true)?;
     let session = run.session(|project, writes| {
         Session::begin(sandbox.changes(), caller, project, writes.then_some(&policy.protect))
     })?;
     let mut prepared = run.prepare(session.as_ref(), supplies)?;
     prepared.lasting = Some(sandbox.folder.join(DISK).join(LAYERS));
+    let signals = take_signals()?;
     let (running, plan) = run.launch(&mut prepared, |plan, records| {
-        let held = session.as_ref().and_then(Session::held);
-        launch(
-            plan,
-            &Handles { streams: [Some(null); 3], held, cgroup_records: Some(records), ..Handles::default() },
-        )
+        let (held, connector) = (session.as_ref().and_then(Session::held), network.connector());
+        let (streams, connect) = ([Some(null); 3], connector.as_ref().map(|connect| connect as _));
+        launch(plan, &Handles { streams, held, cgroup_records: Some(records), connect, ..Handles::default() })
+            .inspect_err(|_| network.disconnect())
     })?;
     session.iter().for_each(Session::mounted);
     if prepared.has_copies() {
@@ -130,10 +144,10 @@ fn supervise(
         );
     }
 
-    let (signals, log) = (take_signals()?, Log::open(sandbox)?);
+    let log = Log::open(sandbox)?;
     let (clients, command, deadline) = Default::default();
     let mut server =
-        Server { run, prepared, plan, running, listener, signals, clients, command, log, deadline };
+        Server { run, prepared, plan, running, network, listener, signals, clients, command, log, deadline };
     let status = serde_json::to_vec(&server.status()?).map_err(io::Error::from);
     status.and_then(|status| status_file.write_all(&status)).context(|| sandbox.cannot("start"))?;
     // It must keep no folder in use, and holds a few descriptors for each command.
@@ -160,7 +174,7 @@ impl Server<'_> {
             init: init.pid.as_raw_pid(),
             init_started: init.started,
             since: SystemTime::now(),
-            ports: Vec::new(),
+            ports: self.network.published().iter().map(ToString::to_string).collect(),
             project: project.unwrap_or_default(),
         })
     }
@@ -198,7 +212,7 @@ impl Server<'_> {
             if ready[2]
                 && let Ok(socket) = accept_with(&self.listener, SocketFlags::CLOEXEC)
             {
-                self.clients.push(Client { channel: socket.into(), usage: Usage::default() });
+                self.clients.push(Client { channel: socket.into(), before_job: Counts::default() });
             }
             if ready[1]
                 && let Ok(Some(signal)) = self.signals.read_signal()
@@ -232,11 +246,11 @@ impl Server<'_> {
     fn act(&mut self, client: &mut Client, ask: Ask, fd: Option<OwnedFd>) -> Result<Option<Answer>> {
         match (ask, fd) {
             (Ask::Exec, Some(channel)) => {
-                client.usage = self.running.usage();
+                client.before_job = self.counts();
                 self.admit(channel.as_fd())?;
             }
             (Ask::Ended { outcome, command }, _) => {
-                return Ok(Some(Answer::Aftermath(self.aftermath(&outcome, &command, client.usage)?)));
+                return Ok(Some(Answer::Aftermath(self.aftermath(&outcome, &command, client.before_job)?)));
             }
             (Ask::Drain, Some(source)) => self.log.add(source),
             (Ask::Begin, _) => return self.begin().map(|()| Some(Answer::Done)),
@@ -246,10 +260,20 @@ impl Server<'_> {
                     .try_for_each(|mount| client.channel.send(&Answer::Mount, Some(mount)))?;
                 return Ok(Some(Answer::Done));
             }
+            (Ask::Reach(Reach { rules, host_ports }), _) => {
+                if self.run.policy.net == aio_profiles::Network::Restricted {
+                    self.network.set_allowed(&rules)?;
+                }
+                return self.network.set_host_ports(&host_ports).map(|()| Some(Answer::Done));
+            }
             (Ask::Stop(grace), _) => self.stop(grace)?,
             (Ask::Exec | Ask::Drain, None) => aio_sys::fail!("the supervisor has run out of descriptors"),
         }
         Ok(None)
+    }
+
+    fn counts(&self) -> Counts {
+        Counts { usage: self.running.usage(), denials: self.network.denials_since(Cursor::MAX).1 }
     }
 
     fn refresh(&self) -> Result<()> {
@@ -278,20 +302,20 @@ impl Server<'_> {
 
     fn begin(&mut self) -> Result<()> {
         let job = Job { argv: self.plan.process.argv.clone(), ..Job::default() };
-        let (output, usage) = (Some(self.log.new_pipe()?), self.running.usage());
+        let (output, before) = (Some(self.log.new_pipe()?), self.counts());
         let output = output.as_ref().map(AsFd::as_fd);
         let job = job.send([None, output, output], None, |channel| self.admit(channel))?;
         job.await_start()?;
-        self.command = Some((job, usage));
+        self.command = Some((job, before));
         Ok(())
     }
 
     fn follow_command(&mut self) -> Result<()> {
-        let Some((mut job, usage)) = self.command.take() else { return Ok(()) };
+        let Some((mut job, before)) = self.command.take() else { return Ok(()) };
         match job.next_event().ok().flatten() {
-            Some(Event::Stopped(_)) => self.command = Some((job, usage)),
+            Some(Event::Stopped(_)) => self.command = Some((job, before)),
             Some(Event::Ended(outcome)) => {
-                let aftermath = self.aftermath(&outcome, self.run.command, usage)?;
+                let aftermath = self.aftermath(&outcome, self.run.command, before)?;
                 self.log.note_end(&outcome, &aftermath);
             }
             None => self.log.note("the command was killed"),
@@ -299,12 +323,11 @@ impl Server<'_> {
         Ok(())
     }
 
-    /// `before` is the usage at the job's start.
     fn aftermath(
         &mut self,
         outcome: &Outcome,
         command: &[std::ffi::OsString],
-        before: Usage,
+        before: Counts,
     ) -> Result<Aftermath> {
         let (now, has_failed) = (self.running.usage(), outcome.status != aio_launch::Status::Exited(0));
         // The counts are the whole sandbox's, so they are put down only to a job that has failed.
@@ -313,24 +336,26 @@ impl Server<'_> {
         };
         let usage = Usage {
             peak_memory_bytes: None,
-            oom_kills: since(now.oom_kills, before.oom_kills),
-            tasks_refused: since(now.tasks_refused, before.tasks_refused),
+            oom_kills: since(now.oom_kills, before.usage.oom_kills),
+            tasks_refused: since(now.tasks_refused, before.usage.tasks_refused),
         };
-        let policy = self.run.policy;
+        let (policy, denials) = (self.run.policy, self.network.denials_since(before.denials).0);
         Ok(Aftermath {
             usage,
             memory_limit: policy.memory.map(|limit| limit.0),
             time_limit: policy.timeout.map(|limit| limit.0),
-            denied: hints::denied(self.run.policy, outcome, &[]),
+            denied: hints::denied(policy, outcome, &denials),
+            denials,
             hints: hints::after_failure(&Run { command, ..self.run }, &self.plan, outcome, &usage),
             new_protected: self.prepared.new_protected(self.run.caller)?,
         })
     }
 
     fn finish(self) -> Result<()> {
-        let Self { run, mut prepared, running, listener, mut log, .. } = self;
+        let Self { run, mut prepared, running, network, listener, mut log, .. } = self;
         drop(listener);
         let ended = running.finish();
+        drop(network);
         log.flush();
         let created: Vec<PathBuf> = prepared.new_protected(run.caller).unwrap_or_default();
         log.note_protected(&created);

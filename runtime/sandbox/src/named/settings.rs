@@ -15,7 +15,7 @@ use aio_sys::text::{escaped, exact};
 use aio_sys::{Context, Error, Result, fail};
 use serde::{Deserialize, Serialize};
 
-use super::Sandbox;
+use super::{Reach, Sandbox};
 use crate::paths::real_or_future;
 use crate::project::Project;
 use crate::trust::Adopted;
@@ -53,6 +53,8 @@ pub struct Settings {
     pub image_folder: Option<String>,
     /// The ids inside.
     pub user: (u32, u32),
+    /// In place of the policy's, which it starts as.
+    pub reach: Reach,
     /// It publishes no port.
     pub is_fork: bool,
 }
@@ -77,6 +79,7 @@ impl Settings {
         self.seccomp = policy.seccomp.as_deref().map(aio_profiles::read_text).transpose()?;
         self.project = project.iter().flat_map(|project| project.parts()).map(Into::into).collect();
         self.shared = shared_paths(policy);
+        self.reach = Reach { rules: policy.allow.clone(), host_ports: policy.host_ports.clone() };
         self.format = FORMAT;
         Ok(())
     }
@@ -111,6 +114,10 @@ impl Settings {
             let cause = format!("it shared {}, and would now share {}", shown(&before), shown(&now));
             return Err(Error::new(format!("{}: {cause}", sandbox.cannot("start")))
                 .with_remedy("put that back as it was, or start a sandbox of another name"));
+        }
+        self.reach.put_in(policy);
+        if self.is_fork {
+            policy.publish.clear();
         }
         policy.image = match (&self.image, &self.image_folder) {
             (Some(digest), _) => Image::Named { name: digest.clone(), folder: PathBuf::new() },
