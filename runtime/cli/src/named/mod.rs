@@ -116,7 +116,7 @@ fn say_mismatches(name: &str, Mismatches { conflicts, dead }: &Mismatches) {
     }
     if let Some(paths) = listed(dead) {
         say(format_args!(
-            "the host has removed or replaced {paths}, which a process in the sandbox is using; \
+            "the host has removed or moved {paths}, which a process in the sandbox is using; \
              the sandbox sees that change once the process has ended"
         ));
     }

@@ -42,7 +42,8 @@ pub fn paths_held_by(processes: &[Pid]) -> BTreeSet<PathBuf> {
 #[derive(Default)]
 pub struct Outdated {
     pub paths: BTreeSet<PathBuf>,
-    /// Folders that the host has removed. The kernel can neither list nor replace them until they are let go.
+    /// Folders that the host has removed or moved. Until they are let go, the kernel cannot replace the first kind,
+    /// and replacing the second would break it at its new place.
     pub dead: Vec<PathBuf>,
 }
 
@@ -60,9 +61,11 @@ impl Part {
                 outdated.dead.push(path);
             } else {
                 // Whatever cannot be read, or is being changed just now, stays as it is.
-                let _ = self.compare(mount, &path, &mut outdated.paths, &mut queue);
+                let _ = self.compare(mount, &path, &mut outdated, &mut queue);
             }
         }
+        outdated.dead.sort();
+        outdated.dead.dedup_by(|later, earlier| later.starts_with(earlier));
         outdated.paths.retain(|path| !outdated.dead.iter().any(|folder| path.starts_with(folder)));
         Ok(outdated)
     }
@@ -71,7 +74,7 @@ impl Part {
         &self,
         mount: &OwnedFd,
         path: &Path,
-        outdated: &mut BTreeSet<PathBuf>,
+        outdated: &mut Outdated,
         queue: &mut Vec<PathBuf>,
     ) -> io::Result<()> {
         let on_host = self.host.stat(path)?;
@@ -80,19 +83,19 @@ impl Part {
             Found::Host => {
                 let in_view = open_below(mount, path, OFlags::PATH).and_then(fstat).ok();
                 let look = |stat: Option<Stat>| stat.map(|stat| Stamp::of(&stat).of_content());
-                let is_folder = [on_host, in_view].iter().flatten().any(is_dir);
-                let is_covered =
-                    in_view.is_some_and(|stat| is_dir(&stat) && Ok(stat.st_dev) != device_of(mount));
-                if look(in_view) == look(on_host)
-                    || look(self.host.stat(path)?) != look(on_host)
-                    || is_covered
-                    || is_folder && self.place(path, true)?.ignored.is_some()
-                {
+                if look(in_view) == look(on_host) || look(self.host.stat(path)?) != look(on_host) {
                     return Ok(());
                 }
-                outdated.insert(path.into());
-                queue.extend(self.host.children(path)?);
-                queue.extend(names_in_view().into_iter().flatten().map(|name| path.join(name)));
+                match in_view.filter(is_dir) {
+                    Some(folder) if folder.st_dev != fstat(mount)?.st_dev => {}
+                    Some(_) => outdated.dead.push(path.into()),
+                    None if on_host.as_ref().is_some_and(is_dir)
+                        && self.place(path, true)?.ignored.is_some() => {}
+                    None => {
+                        outdated.paths.insert(path.into());
+                        queue.extend(self.host.children(path)?);
+                    }
+                }
             }
             // The overlay may have found the folder when the host had none, or another.
             Found::Node(node)
@@ -132,8 +135,4 @@ fn is_dead(mount: &OwnedFd, path: &Path) -> bool {
     open_below(mount, path, OFlags::RDONLY | OFlags::DIRECTORY).is_ok_and(|folder| {
         matches!(RawDir::new(folder, &mut [MaybeUninit::uninit(); 512]).next(), Some(Err(Errno::NOENT)))
     })
-}
-
-fn device_of(mount: &OwnedFd) -> rustix::io::Result<u64> {
-    fstat(mount).map(|stat| stat.st_dev)
 }

@@ -44,7 +44,7 @@ pub trait Workload {
 pub struct Mismatches {
     /// Both have changed these.
     pub conflicts: Vec<PathBuf>,
-    /// The host has removed these folders while a process was in them.
+    /// The host has removed or moved these folders while a process was in them.
     pub dead: Vec<PathBuf>,
 }
 

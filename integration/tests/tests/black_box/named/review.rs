@@ -42,10 +42,7 @@ fn the_next_command_sees_the_hosts_edits(w: &World) {
 fn it_sees_them_where_a_process_holds_the_file_or_the_folder(w: &World) {
     start(w, "");
     w.exec("box", "mkdir -p app/lib; echo a > app/lib/a; (cd src; sleep 600) & (cd app/lib; sleep 600) & (sleep 600 < README) &").ok();
-    w.host(
-        "aio-run apply; sed -i s/hello/new/ README; mv src ../old; mkdir src; echo b > src/b; echo c > app/lib/c",
-    )
-    .ok();
+    w.host("aio-run apply; sed -i s/hello/new/ README; rm src/*; echo b > src/b; echo c > app/lib/c").ok();
     w.exec("box", "echo $(cat README src/* app/lib/*)").quietly().prints("new b a c");
     w.host("echo again > src/b; rm app/lib/c; aio-run diff").prints("");
     w.exec("box", "echo $(cat src/* app/lib/*)").quietly().prints("again a");
@@ -55,12 +52,14 @@ fn it_sees_them_where_a_process_holds_the_file_or_the_folder(w: &World) {
 #[apply(both)]
 fn a_held_folder_that_the_host_has_made_anew_is_named_until_it_is_let_go(w: &World) {
     start(w, "");
-    let mut holder = w.start("exec box", "cd src; echo up; read _");
-    holder.awaits("up");
-    w.host("rm -r src; mkdir src; echo b > src/b").ok();
-    w.exec("box", "true").ok().says("removed or replaced src");
-    holder.send("\n").finish().ok();
-    w.exec("box", "cat src/*").quietly().prints("b");
+    for removal in ["rm -r src", "mv src ../old"] {
+        let mut holder = w.start("exec box", "cd src; echo up; read _");
+        holder.awaits("up");
+        w.host(&format!("{removal}; mkdir src; echo {removal} > src/b")).ok();
+        w.exec("box", "true").ok().says("removed or moved src");
+        holder.send("\n").finish().ok();
+        w.exec("box", "cat src/*").quietly().prints(removal);
+    }
     w.host("aio-run diff").prints("");
 }
 

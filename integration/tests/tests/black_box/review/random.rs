@@ -276,6 +276,10 @@ fn a_sandbox_and_the_host_taking_turns_equal_one_folder(w: &World) {
             } else {
                 trial.host("aio-run apply box --all").ok();
                 trial.host(&script).prints(direct.text());
+                if trial.host("aio-run exec box -- true").stderr.contains("removed or moved") {
+                    trial.host("aio-run stop box --timeout 0").ok();
+                    trial.start_box();
+                }
             }
             trial.disturb_box();
         }
