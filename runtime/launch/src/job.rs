@@ -4,7 +4,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, Seek, Write};
+use std::io::{Seek, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::PathBuf;
 
@@ -58,7 +58,7 @@ impl Job {
         let write = || {
             let mut file = File::from(memfd_create("job", MemfdFlags::CLOEXEC)?);
             file.write_all(&serde_json::to_vec(&(self, terminal.map(|terminal| terminal.streams)))?)?;
-            io::Result::Ok(file.rewind().map(|()| file)?)
+            file.rewind().map(|()| file)
         };
         channel.send(&Request::Run, Some(write().context(|| "cannot write down the command")?.as_fd()))?;
         for (number, own) in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().enumerate() {

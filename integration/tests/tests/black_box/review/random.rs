@@ -231,7 +231,7 @@ impl Trial<'_> {
     /// Starts the sandbox `box`. On every other seed, a process in it holds some folders and files.
     fn start_box(&mut self) {
         self.host("aio-run start box").ok();
-        if self.seed % 2 == 0 {
+        if self.seed.is_multiple_of(2) {
             let holds =
                 [self.path(), self.path()].map(|path| format!("(cd {path} || exec < {path}; sleep 600) &"));
             self.host(&format!("aio-run exec box -- sh -c '{}' 2> /dev/null", holds.concat())).ok();
