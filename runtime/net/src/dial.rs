@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::{Errno, Result, retry_on_intr};
-use rustix::net::sockopt::{set_tcp_nodelay, socket_error};
+use rustix::net::sockopt::{set_tcp_congestion, set_tcp_nodelay, socket_error};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, socket_with};
 
 use crate::address::family_of;
 
 pub const LIMIT: Duration = Duration::from_secs(30);
+/// The congestion control for loopback, which every kernel has. BBR would set a timer for each packet.
+pub const UNPACED: &str = "reno";
 /// How long an address has before the next is tried beside it, as in RFC 8305.
 const HEAD_START: Duration = Duration::from_millis(250);
 
@@ -24,8 +26,16 @@ pub fn host_socket(family: AddressFamily) -> Result<OwnedFd> {
     socket_with(family, SocketType::STREAM, SocketFlags::CLOEXEC | SocketFlags::NONBLOCK, None)
 }
 
+/// For a socket that will connect to `address`, or listen on it. Accepted sockets inherit the settings.
+pub fn tune(socket: &OwnedFd, address: SocketAddr) -> Result<()> {
+    if address.ip().is_loopback() {
+        let _ = set_tcp_congestion(socket, UNPACED);
+    }
+    set_tcp_nodelay(socket, true)
+}
+
 fn begin(socket: OwnedFd, address: SocketAddr) -> Result<OwnedFd> {
-    set_tcp_nodelay(&socket, true)?;
+    tune(&socket, address)?;
     match rustix::net::connect(&socket, &address) {
         Ok(()) | Err(Errno::INPROGRESS) => Ok(socket),
         Err(errno) => Err(errno),

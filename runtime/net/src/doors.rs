@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use aio_profiles::Publish;
 use aio_sys::{Cause, Errno, Result};
-use rustix::net::sockopt::{set_socket_reuseaddr, set_tcp_nodelay};
+use rustix::net::sockopt::set_socket_reuseaddr;
 use rustix::net::{Shutdown, SocketFlags, acceptfrom_with, bind, listen, shutdown};
 use serde::{Deserialize, Serialize};
 
@@ -49,8 +49,7 @@ pub struct Listener {
 
 fn listen_on(socket: OwnedFd, address: SocketAddr) -> std::io::Result<(Arc<OwnedFd>, SocketAddr)> {
     set_socket_reuseaddr(&socket, true)?;
-    // Accepted sockets inherit it.
-    set_tcp_nodelay(&socket, true)?;
+    dial::tune(&socket, address)?;
     bind(&socket, &address).and_then(|()| listen(&socket, BACKLOG))?;
     let listener = TcpListener::from(socket);
     listener.local_addr().map(|address| (Arc::new(listener.into()), address))

@@ -13,7 +13,7 @@ use libc::{
     BPF_ABS, BPF_ALU, BPF_AND, BPF_B, BPF_IND, BPF_JEQ, BPF_JMP, BPF_LD, BPF_LDX, BPF_MSH, BPF_RET, BPF_W,
 };
 use rustix::io::{Errno, Result};
-use rustix::net::sockopt::{set_socket_recv_buffer_size, set_socket_reuseaddr};
+use rustix::net::sockopt::{set_socket_recv_buffer_size, set_socket_reuseaddr, set_tcp_congestion};
 use rustix::net::{RecvFlags, SendFlags, bind, recv, sendto};
 
 use crate::address::{family_of, octets_of};
@@ -154,6 +154,7 @@ impl Attempt {
         let socket = namespace.tcp_socket(family_of(self.destination))?;
         set(socket.as_fd(), Setting::Mark, MARK)?;
         set(socket.as_fd(), Setting::Transparent, 1)?;
+        let _ = set_tcp_congestion(&socket, dial::UNPACED);
         set_socket_reuseaddr(&socket, true)?;
         match bind(&socket, &self.destination) {
             // A server in the sandbox has this port on all addresses. Repair mode binds regardless.

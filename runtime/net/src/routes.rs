@@ -15,12 +15,14 @@ use rustix::io::Errno;
 use rustix::net::{RecvFlags, SendFlags, recv, send};
 
 use crate::address::octets_of;
+use crate::dial::UNPACED;
 
 /// Setting a mark takes a capability.
 pub const MARK: i32 = 1;
 const LOOPBACK_INDEX: u32 = 1;
 
-// From <linux/fib_rules.h>.
+// From <linux/rtnetlink.h> and <linux/fib_rules.h>.
+const RTAX_CC_ALGO: u16 = 16;
 const FRA_DST: u16 = 1;
 const FRA_SRC: u16 = 2;
 const FRA_PRIORITY: u16 = 6;
@@ -75,7 +77,17 @@ pub fn install(socket: &OwnedFd, own: IpAddr) -> io::Result<()> {
     // would let any address be bound.
     let (table, scope) = (libc::RT_TABLE_MAIN, libc::RT_SCOPE_HOST);
     let header = [family, 0, 0, 0, table, libc::RTPROT_STATIC, scope, libc::RTN_LOCAL, 0, 0, 0, 0];
-    add(libc::RTM_NEWROUTE, &header, &[number(libc::RTA_OIF, LOOPBACK_INDEX), address(libc::RTA_PREFSRC)])?;
+    let mut metrics = Vec::new();
+    [DefaultNla::new(RTAX_CC_ALGO, [UNPACED.as_bytes(), &[0]].concat())]
+        .as_slice()
+        .emit(&mut metrics)
+        .map_err(io::Error::other)?;
+    let route = [
+        number(libc::RTA_OIF, LOOPBACK_INDEX),
+        address(libc::RTA_PREFSRC),
+        DefaultNla::new(libc::RTA_METRICS, metrics),
+    ];
+    add(libc::RTM_NEWROUTE, &header, &route)?;
 
     // The kernel has acted on all of it when this returns, and answers only what failed.
     send(socket, &batch, SendFlags::empty())?;
