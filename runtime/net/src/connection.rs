@@ -125,10 +125,11 @@ pub fn begin(shared: &Arc<Shared>, tap: &Arc<Tap>, attempt: Attempt) {
     let destination = target.to_string();
     let denial = match target.rule_in(&shared.rules()) {
         None => Denial::unlisted(destination),
-        Some(_) if !lock(&shared.attempts).insert(attempt) => return,
+        Some(_) if lock(&shared.attempts).contains_key(&attempt) => return,
         Some(entry) => {
             let (record, tap) = (Record::allowed(Kind::Tcp, destination.clone(), &entry.rule), tap.clone());
             let own = shared.clone();
+            lock(&shared.attempts).insert(attempt, Some(record.clone()));
             let job = move || {
                 if serve(&own, &attempt, target, name.as_deref(), record).is_none() {
                     tap.refuse(&attempt);
@@ -154,7 +155,9 @@ fn serve(
     name: Option<&Name>,
     record: Record,
 ) -> Option<()> {
-    let Upstream { socket: outside, answer, filters } = reach(shared, &target, name, record)?;
+    let reached = reach(shared, &target, name, record);
+    lock(&shared.attempts).insert(*attempt, None);
+    let Upstream { socket: outside, answer, filters } = reached?;
     let (_ticket, destination) = (shared.carrying.add(), target.to_string());
     let inside = attempt.accept(&shared.namespace).ok()?;
     let basis = Basis::Rules { target, answer, server_name: OnceLock::new() };

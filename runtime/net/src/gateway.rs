@@ -1,6 +1,6 @@
 //! The gateway's life, the changes of its rules, and what its threads share.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -15,7 +15,7 @@ use crate::address::loopbacks;
 use crate::connection::{Basis, Open};
 use crate::doors::{Listener, Way};
 use crate::intercept::Attempt;
-use crate::journal::{Denial, Journal};
+use crate::journal::{Denial, Journal, Record};
 use crate::names::Names;
 use crate::namespace::Namespace;
 use crate::proxy::Proxies;
@@ -52,8 +52,8 @@ pub(crate) struct Shared {
     pub proxies: Proxies,
     pub journal: Arc<Journal>,
     pub names: Mutex<Names>,
-    /// Those that have a thread.
-    pub attempts: Mutex<HashSet<Attempt>>,
+    /// Those that have a thread, each with its line of the log while it is being dialled.
+    pub attempts: Mutex<HashMap<Attempt, Option<Record>>>,
     pub connections: Quota,
     pub lookups: Quota,
     /// The connections that may hold bytes from the sandbox. One that is still being dialled holds none.
@@ -166,6 +166,9 @@ impl Drop for Gateway {
         lock(&self.shared.open).values().for_each(|open| open.cut());
         // A lookup that hangs keeps what is shared alive, which must not keep a port.
         lock(&self.shared.listeners).clear();
+        for record in lock(&self.shared.attempts).values_mut().filter_map(Option::take) {
+            self.shared.journal.write(record.failed("the network closed before it was connected"));
+        }
         self.shared.journal.flush();
     }
 }

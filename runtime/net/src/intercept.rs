@@ -106,7 +106,8 @@ impl Tap {
 
     fn parse(&self, source: IpAddr, target: IpAddr, segment: &[u8]) -> Option<Attempt> {
         let leaves = target != self.own
-            && !target.is_loopback()
+            && !target.to_canonical().is_loopback()
+            && !target.to_canonical().is_unspecified()
             && !target.is_multicast()
             && target != Ipv4Addr::BROADCAST;
         let opens = !self.is_tcp || segment.get(13)? & (SYN | RST | ACK) == SYN;

@@ -13,6 +13,8 @@ use serde::{Deserialize, Serialize};
 use crate::lock;
 
 const MAX_DENIALS: usize = 256;
+/// Of their texts together. The sandbox chooses the names, and they must fit in one message.
+const MAX_DENIAL_BYTES: usize = 32 << 10;
 /// The log takes this many lines at once, and from then on one in each interval.
 const BURST_LINES: u32 = 20_000;
 const LINE_INTERVAL: Duration = Duration::from_millis(10);
@@ -84,6 +86,10 @@ impl Denial {
 
     pub(crate) fn unlisted(destination: String) -> Self {
         Self::new(destination.clone(), "it is not on the allow-list", Some(destination))
+    }
+
+    fn bytes(&self) -> usize {
+        self.destination.len() + self.reason.len() + self.rule.as_ref().map_or(0, String::len)
     }
 
     /// As a shell takes it.
@@ -161,10 +167,11 @@ impl Journal {
         let mut denials = lock(&self.denials);
         let place = denials.back().map_or(0, |(place, _)| *place) + 1;
         denials.retain(|(_, known)| *known != denial);
-        if denials.len() == MAX_DENIALS {
-            denials.pop_front();
-        }
         denials.push_back((place, denial));
+        let mut bytes: usize = denials.iter().map(|(_, denial)| denial.bytes()).sum();
+        while denials.len() > MAX_DENIALS || bytes > MAX_DENIAL_BYTES {
+            bytes -= denials.pop_front().map_or(0, |(_, oldest)| oldest.bytes());
+        }
     }
 
     pub(crate) fn write(&self, record: Record) {
@@ -249,6 +256,8 @@ mod tests {
         (0..sent).for_each(|number| journal.deny(Kind::Tcp, denial(number)));
         journal.flush();
         assert_eq!(journal.denials_since(0).0.len(), MAX_DENIALS);
+        (0..MAX_DENIALS).for_each(|number| journal.remember(Denial::unlisted(format!("{number:250}"))));
+        assert!(journal.denials_since(0).0.iter().map(Denial::bytes).sum::<usize>() <= MAX_DENIAL_BYTES);
         let text = std::fs::read_to_string(file.path()).unwrap();
         let lines: Vec<serde_json::Value> = text.lines().map(|line| line.parse().unwrap()).collect();
         assert!(lines.len() < 2 * BURST_LINES as usize);

@@ -113,7 +113,8 @@ fn ask_services(name: &str) -> Result<Vec<IpAddr>, Failure> {
     if let Some(getent) = getent.filter(|_| needs_modules(&read("/etc/nsswitch.conf"))) {
         let mut command = Command::new(getent);
         command.args(["ahosts", name]).stdin(Stdio::null()).stderr(Stdio::null());
-        let output = command.output().map_err(|_| Failure::NoAnswer)?;
+        let output =
+            aio_sys::process::die_with_caller(&mut command).output().map_err(|_| Failure::NoAnswer)?;
         let text = String::from_utf8_lossy(&output.stdout);
         return Ok(text.lines().filter_map(|line| line.split_whitespace().next()?.parse().ok()).collect());
     }

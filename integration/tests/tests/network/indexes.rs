@@ -25,7 +25,7 @@ fn a_set_is_data_that_a_profile_can_add_to(w: &World) {
 #[apply(both_with_admin)]
 fn pip_uses_the_hosts_index_without_its_password(w: &World) {
     let lab = Lab::new(w);
-    lab.write("/$SCRATCH/wheel/tiny.py", "print('tiny')");
+    lab.write("$SCRATCH/wheel/tiny.py", "print('tiny')");
     lab.host(
         r"cd ../wheel; mkdir -p tiny-1.dist-info ../lab/www/simple/tiny; cd tiny-1.dist-info; touch RECORD
         printf 'Metadata-Version: 2.1\nName: tiny\nVersion: 1\n' > METADATA
@@ -34,9 +34,13 @@ fn pip_uses_the_hosts_index_without_its_password(w: &World) {
     )
     .ok();
     assert!(!denies(&lab, "@pip", "files.pythonhosted.org"));
-    lab.write("$HOME/.config/pip/pip.conf", "[global]\nindex-url = https://me:s3cret@inner.test/simple\n");
-    let script =
-        "python3 -m pip install -q --disable-pip-version-check -t /tmp/t tiny; python3 /tmp/t/tiny.py; env";
+    lab.write(
+        "$HOME/.config/pip/pip.conf",
+        "[global]\nindex-url = https://me:s3cret@inner.test/simple\ncert = ~/ca.pem",
+    );
+    lab.host("(cat /etc/lab.pem; echo s3cret key) > ~/ca.pem").ok();
+    ["PIP_CERT", "CURL_CA_BUNDLE", "SSL_CERT_FILE"].into_iter().for_each(|name| lab.set_env(name, ""));
+    let script = "python3 -m pip install -q --disable-pip-version-check -t /tmp/t tiny; python3 /tmp/t/tiny.py; env; cat /run/*.pem";
     lab.inside("--allow @pip", script).ok().shows("tiny\n").never_mentions("s3cret").never_mentions("denied");
     assert_eq!(lab.saw("tiny-1-py3-none-any.whl None"), 1);
     assert!(denies(&lab, "@pip", "pypi.org"));
@@ -60,7 +64,8 @@ fn npm_uses_the_hosts_registries_even_on_its_loopback(w: &World) {
         lab.write(&format!("../lab/www/{name}"), listing.to_string());
     }
     let settings = "registry=http://localhost:8000/\n@team:registry=https://inner.test/\n//inner.test/:_authToken=s3cret";
-    lab.write("$HOME/.npmrc", settings);
+    lab.write("$HOME/.npmrc", format!("{settings}\ncafile={}", lab.path("lab/ca.pem")));
+    ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].into_iter().for_each(|name| lab.set_env(name, ""));
     let script = "cd /tmp; npm install --silent --no-audit tiny @team/tiny; node -r tiny -r @team/tiny -e 0";
     lab.inside("--allow @npm", script).prints("tiny\n@team/tiny");
     assert_eq!(lab.saw("s3cret"), 0);

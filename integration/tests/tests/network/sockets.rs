@@ -63,6 +63,15 @@ fn a_slow_lookup_holds_up_no_other(w: &World) {
 }
 
 #[apply(both_with_admin)]
+fn a_dial_that_hangs_does_not_keep_the_sandbox_from_ending(w: &World) {
+    let lab = Lab::new(w);
+    let (outcome, log) = lab.logged("--allow 198.51.100.1", "curl -s -m 0.2 198.51.100.1");
+    outcome.exits(28);
+    assert_eq!(log.len(), 1, "{log:?}");
+    assert!(log[0]["error"].as_str().unwrap().contains("closed"), "{log:?}");
+}
+
+#[apply(both_with_admin)]
 fn a_host_without_ipv6_serves_both_families(w: &World) {
     let lab = Lab::new(w);
     lab.admin("echo 1 > /proc/sys/net/ipv6/conf/all/disable_ipv6");

@@ -34,6 +34,8 @@ const NPM_FILES: [&str; 8] = [
 ];
 /// Shells drop the variables that would name a scope's registry.
 const NPM_SETTINGS: &str = "/run/aio-npmrc";
+const NPM_CERTIFICATES: &str = "/run/aio-npm-ca.pem";
+const PIP_CERTIFICATES: &str = "/run/aio-pip-ca.pem";
 /// Cargo reads it from every folder below.
 const CARGO_SETTINGS: &str = "/.cargo/config.toml";
 
@@ -140,6 +142,19 @@ impl Client {
         Some(url)
     }
 
+    /// A company's index often has an authority of its own. A key in the same file stays out.
+    fn pass_certificates(&mut self, files: &HostFiles<'_>, on_host: &str, variable: &str, inside: &str) {
+        const BEGIN: &str = "-----BEGIN CERTIFICATE-----";
+        const END: &str = "-----END CERTIFICATE-----";
+        let text = files.read_each(&[on_host]).concat();
+        let bodies = text.split(BEGIN).skip(1).filter_map(|rest| Some(rest.split_once(END)?.0));
+        let certificates: String = bodies.map(|body| format!("{BEGIN}{body}{END}\n")).collect();
+        if !certificates.is_empty() {
+            self.set(&[variable], inside);
+            self.files.push((inside.into(), certificates));
+        }
+    }
+
     fn set(&mut self, names: &[&str], value: &str) {
         let names = names.iter().filter(|_| !value.is_empty());
         self.variables.extend(names.map(|name| ((*name).into(), value.into())));
@@ -192,6 +207,7 @@ fn pip(files: &HostFiles<'_>) -> Client {
         client.set(names, &urls.join(" "));
     }
     client.set(&["PIP_TRUSTED_HOST"], setting("trusted-host").trim());
+    client.pass_certificates(files, &setting("cert"), "PIP_CERT", PIP_CERTIFICATES);
     client
 }
 
@@ -203,10 +219,13 @@ fn npm(files: &HostFiles<'_>) -> Client {
     // Only these are read, so that no other variable's value is copied.
     let of_variables = aio_sys::process::variable_names().into_iter().filter_map(|name| {
         let key = name.to_str()?.to_ascii_lowercase().strip_prefix("npm_config_")?.to_owned();
-        key.ends_with("registry").then(|| Some((key, env::var(&name).ok()?)))?
+        (key.ends_with("registry") || key == "cafile").then(|| Some((key, env::var(&name).ok()?)))?
     });
     let (mut client, mut scopes) = (Client::default(), String::new());
     for (key, value) in of_files.chain(of_variables).collect::<BTreeMap<String, String>>() {
+        if key == "cafile" {
+            client.pass_certificates(files, &value, "npm_config_cafile", NPM_CERTIFICATES);
+        }
         let is_scope = key.starts_with('@') && key.ends_with(":registry");
         match (is_scope || key == "registry").then(|| client.add_index(&value)).flatten() {
             Some(url) if is_scope => scopes += &format!("{key}={url}\n"),
