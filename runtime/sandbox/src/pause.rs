@@ -24,7 +24,6 @@ use tracer::{Outcome, Report};
 const PATIENCE: Duration = Duration::from_secs(3);
 /// Between two looks. Nothing announces that a process has gone to sleep.
 const INTERVAL: Duration = Duration::from_micros(200);
-const ATTEMPTS: usize = 3;
 
 /// The workload goes on when this is dropped, or when this process ends.
 pub struct Pause {
@@ -53,14 +52,8 @@ impl Pause {
             }
             std::thread::sleep(INTERVAL);
         }
-        for _ in 0..ATTEMPTS {
-            let helper = Helper::start(init).context(cannot)?;
-            if let Some(outcome) = helper.outcome().context(cannot)? {
-                return Ok(Self { outcome, _helper: Some(helper) });
-            }
-        }
-        Err(Error::new(format!("{}: its processes do not come to rest", cannot()))
-            .with_remedy("try again, or stop it first"))
+        let helper = Helper::start(init).context(cannot)?;
+        Ok(Self { outcome: helper.outcome().context(cannot)?, _helper: Some(helper) })
     }
 
     /// Whether nothing in the sandbox can act until the pause ends. A process that cannot be traced is only
@@ -90,20 +83,19 @@ impl Helper {
         Ok(Self { process: process.context(|| "cannot start a helper process")?, socket })
     }
 
-    /// `None` if the helper hangs. Tracing waits for a thread that is in `execve`, which in turn waits for the
-    /// tracer to collect its siblings.
-    fn outcome(&self) -> Result<Option<Outcome>> {
+    /// The helper hangs for as long as a process does in `execve`, such as on a dead network filesystem.
+    fn outcome(&self) -> Result<Outcome> {
         let mut stopped = Vec::new();
         let lines = BufReader::new(&self.socket).lines().map_while(Result::ok);
         for report in lines.map_while(|line| serde_json::from_str(&line).ok()) {
             match report {
                 Report::Stopping(pid) => stopped.extend(Pid::from_raw(pid)),
-                Report::Done(outcome) => return outcome.map(Some),
+                Report::Done(outcome) => return outcome,
             }
         }
         let _ = self.process.kill();
         tracer::wake(&stopped);
-        Ok(None)
+        Err(Error::new("one of its processes is stuck").with_remedy("try again, or stop it first"))
     }
 }
 

@@ -31,7 +31,11 @@ pub fn look_at(thread: Pid) -> Result<Tracee> {
         Err(Errno::CHILD) => Ok(Tracee::Foreign),
         Ok(None) => Ok(Tracee::Moving),
         Ok(Some(status)) if status.trapped() || status.stopped() => Ok(Tracee::Held),
-        Ok(Some(_)) => waitid(WaitId::Pid(thread), options).map(|_| Tracee::Ended),
+        Ok(Some(_)) => {
+            // Another thread of this process may be first.
+            let _ = waitid(WaitId::Pid(thread), options);
+            Ok(Tracee::Ended)
+        }
         Err(errno) => Err(errno),
     }
 }

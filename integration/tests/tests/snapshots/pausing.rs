@@ -32,6 +32,18 @@ fn a_snapshot_is_of_one_instant_across_files_and_layers(w: &Yard) {
 }
 
 #[apply(both)]
+fn processes_that_keep_changing_their_ids_are_held(w: &Yard) {
+    w.probe("restless");
+    w.run(&["start box"]);
+    w.exec("box", "for how in exec exec fork; do restless $how > /dev/null 2>&1 & done").ok();
+    // It refuses a pause that is not firm.
+    for round in 0..rounds(25) {
+        w.host(&format!("aio-run exec box -- touch {round}; aio-run apply box; test -e {round}")).ok();
+    }
+    w.exec("box", "test $(cat /proc/[0-9]*/comm 2> /dev/null | grep -c restless) -ge 2").ok();
+}
+
+#[apply(both)]
 fn a_shell_notices_nothing(w: &Yard) {
     w.run(&["start box"]);
     let mut shell = w.terminal("exec aio-run exec box -- bash --norc");

@@ -7,7 +7,9 @@ use std::io::{self, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
-use std::time::Instant;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::thread;
+use std::time::{Duration, Instant};
 
 use aio_sys::process::close_inherited;
 use aio_sys::trace::{self, Tracee};
@@ -18,6 +20,9 @@ use serde::{Deserialize, Serialize};
 
 use super::family::{Family, Thread, state_of};
 use super::{INTERVAL, PATIENCE};
+
+/// With no new thread for this long, the tracer may be stuck.
+const STALL: Duration = Duration::from_millis(5);
 
 #[derive(Serialize, Deserialize)]
 pub enum Report {
@@ -47,7 +52,12 @@ pub fn run(init: Pid, socket: &UnixStream, parent: &OwnedFd) -> u8 {
     let _ = nix::sys::signal::SigSet::from(nix::sys::signal::SIGPIPE).thread_block();
     let _ = close_inherited(3, &[socket.as_fd(), parent.as_fd()]);
     let mut tracer = Tracer { socket, stopped: Vec::new(), outcome: Outcome::default() };
-    let outcome = tracer.hold_all(init).context(|| "cannot hold its processes");
+    let outcome = thread::scope(|scope| {
+        let (sender, traced) = channel();
+        thread::Builder::new().spawn_scoped(scope, move || collect_ended(&traced))?;
+        tracer.hold_all(init, &|thread| sender.send(thread).is_ok() && trace::hold(thread).is_ok())
+    });
+    let outcome = outcome.context(|| "cannot hold its processes");
     let outcome = outcome.map(|()| std::mem::take(&mut tracer.outcome));
     if tracer.send(&Report::Done(outcome)).is_ok() {
         let mut ends = [PollFd::new(socket, PollFlags::IN), PollFd::new(parent, PollFlags::IN)];
@@ -55,6 +65,19 @@ pub fn run(init: Pid, socket: &UnixStream, parent: &OwnedFd) -> u8 {
     }
     wake(&tracer.stopped);
     0
+}
+
+/// Tracing a thread waits for any `execve` in its process, and that waits until the tracer has collected the
+/// threads that it ended.
+fn collect_ended(traced: &Receiver<Pid>) {
+    let mut threads = Vec::new();
+    loop {
+        match traced.recv_timeout(STALL) {
+            Ok(thread) => threads.push(thread),
+            Err(RecvTimeoutError::Timeout) => threads.iter().for_each(|thread| _ = trace::look_at(*thread)),
+            Err(RecvTimeoutError::Disconnected) => return,
+        }
+    }
 }
 
 /// Children first, so that a shell never finds its job stopped.
@@ -67,13 +90,14 @@ impl Tracer<'_> {
         self.socket.write_all((serde_json::to_string(report)? + "\n").as_bytes())
     }
 
-    fn hold_all(&mut self, init: Pid) -> io::Result<()> {
+    /// `hold` starts to trace a thread, and returns whether it could.
+    fn hold_all(&mut self, init: Pid, hold: &dyn Fn(Pid) -> bool) -> io::Result<()> {
         let (deadline, mut at_rest) = (Instant::now() + PATIENCE, None);
         let family = loop {
             let family = Family::of(init, |thread| {
                 if trace::look_at(thread)? == Tracee::Foreign {
                     // A refusal shows below, unless the thread has ended.
-                    let _ = trace::hold(thread);
+                    hold(thread);
                 }
                 Ok(())
             })?;
@@ -84,11 +108,11 @@ impl Tracer<'_> {
             }
             let mut all_rest = family.keepers_sleep;
             for thread in &family.workload {
-                all_rest &= self.bring_to_rest(thread)?;
+                all_rest &= self.bring_to_rest(thread, hold)?;
             }
             at_rest = all_rest.then_some(family.workload);
             if !all_rest {
-                std::thread::sleep(INTERVAL);
+                thread::sleep(INTERVAL);
             }
         };
         let mut read = HashSet::new();
@@ -102,7 +126,7 @@ impl Tracer<'_> {
     }
 
     /// Returns whether it is there already.
-    fn bring_to_rest(&mut self, thread: &Thread) -> io::Result<bool> {
+    fn bring_to_rest(&mut self, thread: &Thread, hold: &dyn Fn(Pid) -> bool) -> io::Result<bool> {
         let tracee = trace::look_at(thread.id)?;
         if tracee == Tracee::Held {
             return Ok(true);
@@ -117,11 +141,13 @@ impl Tracer<'_> {
         if tracee == Tracee::Moving {
             return Ok(awaits_child);
         }
-        match trace::hold(thread.id) {
-            Ok(()) => return Ok(false),
-            Err(_) if matches!(state_of(thread.id), 'Z' | 'X') => return Ok(false),
-            Err(_) => self.outcome.has_untraced = true,
+        // Its id may have passed to a traced thread that has executed a program.
+        let is_moot =
+            || matches!(state_of(thread.id), 'Z' | 'X') || trace::look_at(thread.id) != Ok(Tracee::Foreign);
+        if hold(thread.id) || is_moot() || hold(thread.id) {
+            return Ok(false);
         }
+        self.outcome.has_untraced = true;
         if matches!(state, 'T' | 't') {
             return Ok(true);
         }
