@@ -124,7 +124,9 @@ impl Part {
             }
             let is_stale = record.base.stamp != old_stat.map(|stat| Stamp::of(&stat))
                 || record.base.mode != old_stat.map_or(0, |stat| stat.st_mode);
-            if !matches!(verdict, Verdict::Conflict | Verdict::Merges) && is_stale {
+            // In a mounted layer, the base moves only once the entry has followed the host.
+            let has_to_follow = self.is_live && verdict == Verdict::Obsolete;
+            if !matches!(verdict, Verdict::Conflict | Verdict::Merges) && is_stale && !has_to_follow {
                 rebased.push((path.clone(), self.base(path, place, old.as_ref())?));
             }
             if matches!(verdict, Verdict::Changed | Verdict::Merges | Verdict::Conflict) {
