@@ -47,7 +47,7 @@ pub enum Ports {
 pub struct HostName(String);
 
 /// A TCP port other than 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
 pub struct Port(pub u16);
 
 /// `[[ADDRESS:]HOST_PORT:]PORT`.
@@ -114,6 +114,7 @@ impl FromStr for Hosts {
                     Some(range) => {
                         Err(format!("the range has bits set past its length; write {}", range.trunc()))
                     }
+                    None if bits.parse::<u8>().is_ok() => Err("expected a range such as 10.0.0.0/8".into()),
                     None => Err("expected a range such as 10.0.0.0/8; a rule cannot name a path".into()),
                 }
             }
@@ -156,10 +157,29 @@ impl FromStr for Ports {
     }
 }
 
+impl Pattern {
+    /// Whether it allows all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        let has_hosts = match (&self.hosts, &other.hosts) {
+            (Hosts::Below(parent), Hosts::Name(name) | Hosts::Below(name)) if name.is_below(parent) => true,
+            (Hosts::Range(range), Hosts::Range(inner)) => range.contains(inner),
+            (own, other) => own == other,
+        };
+        has_hosts
+            && match other.ports {
+                Ports::Web => self.ports.contains(80) && self.ports.contains(443),
+                Ports::Span(first, last) => (first..=last).all(|port| self.ports.contains(port)),
+            }
+    }
+}
+
 impl FromStr for Pattern {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
+        if text.starts_with('@') {
+            return Err("a set cannot hold another set".into());
+        }
         if let Some((_, rest)) = text.split_once("://") {
             let host = rest.split('/').next().and_then(|authority| authority.rsplit('@').next());
             let example = host.and_then(|host| host.parse::<Self>().ok());
@@ -189,7 +209,9 @@ impl FromStr for Rule {
             !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
         };
         match text.strip_prefix('@') {
-            _ if text.contains([',', ' ']) => Err("expected one rule; repeat the flag for more".into()),
+            _ if text.contains([',', ' ']) => {
+                Err("expected one rule; give each by itself, as in --allow A --allow B".into())
+            }
             Some(name) if is_word(name) => Ok(Self::Set(name.to_ascii_lowercase())),
             Some(_) => Err("expected the name of a set, such as @github, with no port".into()),
             None => text.parse().map(Self::One),
@@ -219,6 +241,9 @@ impl FromStr for Publish {
         let on_loopback = host.parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
         match (on_loopback.or_else(|_| host.parse()), port.parse()) {
             (Ok(host), Ok(Port(port))) => Ok(Self { host, port }),
+            _ if text == "0" => {
+                Err("expected the sandbox's port; 0:PORT takes a free one on the host".into())
+            }
             _ => Err("expected [[ADDRESS:]HOST_PORT:]PORT, with an IP address and ports up to 65535".into()),
         }
     }
@@ -279,7 +304,7 @@ macro_rules! serialize_as_text {
     )*};
 }
 
-serialize_as_text!(Rule, Port, Publish);
+serialize_as_text!(Rule, Pattern, Publish);
 
 #[cfg(test)]
 mod tests {

@@ -1,12 +1,13 @@
 //! The command line's side of the network: its log, and what the user is told.
 
 use aio_launch::Plan;
-use aio_profiles::{Network as Mode, Policy, Port, Publish, Rule};
+use aio_profiles::{Network as Mode, Policy, Port, Publish, Rule, WorkspaceMode};
 use aio_sandbox::caller::Caller;
 use aio_sandbox::network::{Denial, Network};
 use aio_sandbox::project::Project;
+use aio_sandbox::real_or_future;
 use aio_sys::text::escaped;
-use aio_sys::{Context, Result};
+use aio_sys::{Context, Error, Result};
 use serde::Serialize;
 
 use crate::output::{create_file, say};
@@ -21,11 +22,16 @@ pub fn prepare(caller: &Caller, policy: &Policy) -> Result<Network> {
                 policy.net
             ));
         }
-        let created =
-            create_file(path, Project::find(caller).ok().as_ref().map(|project| project.root.as_path()));
-        created
-            .map(|(file, _)| file)
-            .context(|| format!("cannot write the network's log to {}", escaped(path)))
+        let cannot = || format!("cannot write the network's log to {}", escaped(path));
+        let project = Project::find(caller).ok();
+        let root = project.as_ref().map(|project| project.root.as_path());
+        let shares = policy.mounts.iter().filter(|share| share.writable).map(|share| share.host.as_path());
+        let mut writable = shares.chain(root.filter(|_| policy.workspace == Some(WorkspaceMode::Write)));
+        if writable.any(|folder| real_or_future(path).starts_with(real_or_future(folder))) {
+            return Err(Error::new(format!("{}: the command could rewrite it there", cannot()))
+                .with_remedy("choose a folder that it cannot write to"));
+        }
+        create_file(path, root).map(|(file, _)| file).context(cannot)
     });
     let network = Network::prepare(caller, policy, log.transpose()?)?;
     for (_, port) in

@@ -54,7 +54,8 @@ pub enum Basis {
     },
     /// The address of its listener in the sandbox.
     Mirror(SocketAddr),
-    Published,
+    /// The port in the sandbox.
+    Published(u16),
 }
 
 struct Upstream {
@@ -114,7 +115,16 @@ impl Open {
         let (inside, outside) = (self.inside.as_fd(), self.outside.as_fd());
         shared.while_open(self, || {
             let flows = (Flow::new(inside, outside, outward), Flow::new(outside, inside, inward));
-            relay::run(flows.0, flows.1, shared.closing.as_fd());
+            if relay::run(flows.0, flows.1, shared.closing.as_fd()) {
+                let (kind, destination) = match &self.basis {
+                    Basis::Rules { target, .. } => (Kind::Tcp, target.to_string()),
+                    Basis::Mirror(address) => (Kind::HostPort, address.to_string()),
+                    Basis::Published(port) => (Kind::Published, format!("sandbox:{port}")),
+                };
+                let reason =
+                    "the connection was cut, as its last bytes were not taken after the sandbox's end";
+                shared.journal.deny(kind, Denial::new(destination, reason, None));
+            }
         });
     }
 }

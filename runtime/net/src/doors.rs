@@ -148,9 +148,9 @@ impl Listener {
                 return crate::relay::reset(accepted.as_fd());
             }
         };
-        let open = if self.published().is_some() {
+        let open = if let Some(Published { port, .. }) = self.published() {
             record.address = peer;
-            Open { inside: dialled, outside: accepted, basis: Basis::Published }
+            Open { inside: dialled, outside: accepted, basis: Basis::Published(port) }
         } else {
             record.address = Some(address);
             Open { inside: accepted, outside: dialled, basis: Basis::Mirror(self.address) }

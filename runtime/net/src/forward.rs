@@ -124,28 +124,47 @@ impl Filter for Requests {
 
 /// Blanks the credentials in what the proxy sends back, since its error pages may quote the request.
 pub struct Censor {
-    token: Vec<u8>,
-    /// The end of what has gone by.
+    /// The token as it is, and as in a link.
+    spellings: [Vec<u8>; 2],
+    /// The end of what has come, which may be the start of one.
     tail: Vec<u8>,
+    /// How much of that has gone on.
+    passed: usize,
 }
 
 impl Censor {
+    /// A shorter start of the token goes on, since a reply that happens to end in it must not wait.
+    const TELLING_BYTES: usize = 5;
+
     pub fn new(token: &str) -> Self {
-        Self { token: token.trim_end_matches('=').into(), tail: Vec::new() }
+        let token = token.trim_end_matches('=');
+        let in_link = token.replace('+', "%2B").replace('/', "%2F");
+        Self { spellings: [token.into(), in_link.into()], tail: Vec::new(), passed: 0 }
     }
 }
 
 impl Filter for Censor {
     fn pass(&mut self, input: &[u8], output: &mut Vec<u8>) -> Passage {
-        let (mut text, length) = ([&self.tail, input].concat(), self.token.len());
-        let seen = std::mem::replace(&mut self.tail, text[text.len().saturating_sub(length)..].into()).len();
-        let mut from = 0;
-        while let Some(at) = text[from..].windows(length).position(|window| window == self.token) {
-            from += at + length;
-            text[from - length..from].fill(b'*');
+        let mut text = [&self.tail, input].concat();
+        for token in &self.spellings {
+            let mut from = 0;
+            while let Some(at) = text[from..].windows(token.len()).position(|window| window == token) {
+                from += at + token.len();
+                text[from - token.len()..from].fill(b'*');
+            }
         }
-        output.extend(&text[seen..]);
+        let starts = self.spellings.iter().flat_map(|token| (0..token.len()).map(|length| &token[..length]));
+        let open = starts.filter(|start| text.ends_with(start)).map(<[u8]>::len).max().unwrap_or(0);
+        let end = (text.len() - if open < Self::TELLING_BYTES { 0 } else { open }).max(self.passed);
+        output.extend(&text[self.passed..end]);
+        self.passed = end - (text.len() - open);
+        self.tail = text.split_off(text.len() - open);
         Passage::Watching
+    }
+
+    fn end(&mut self, output: &mut Vec<u8>) -> Passage {
+        output.resize(output.len() + self.tail.len() - self.passed, b'*');
+        Passage::Free
     }
 }
 
@@ -192,6 +211,8 @@ mod tests {
     #[test]
     fn quoted_credentials_are_blanked() {
         assert_eq!(through(Censor::new("dTpw=="), "a dTpw== b dTpw", 1000).unwrap(), "a ****== b ****");
-        assert_eq!(through(Censor::new("dTpw"), "a dTpw b", 3).unwrap(), "a d*** b");
+        let censored = |text, piece| through(Censor::new("dXNlcjpw+w"), text, piece).unwrap();
+        assert_eq!(censored("a dXNlcjpw+w dXNlcjp b", 1), "a dXNl****** dXNlcjp b");
+        assert_eq!(censored("a dXNlcjpw+w dXNlcjpw%2Bw d", 9), "a ********** ************ d");
     }
 }

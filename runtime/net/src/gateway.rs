@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::os::fd::{AsFd, AsRawFd, OwnedFd, RawFd};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use aio_profiles::Port;
-use aio_sys::{Context, Error, Result};
+use aio_sys::{Context, Result};
 use nix::sys::signal::{SigSet, SigmaskHow};
 use rustix::event::{EventfdFlags, eventfd};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
@@ -41,7 +42,6 @@ pub struct Settings {
 /// Dropping it delivers what the sandbox has already sent, and ends every connection.
 pub struct Gateway {
     shared: Arc<Shared>,
-    host_ports: Vec<Port>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -96,8 +96,8 @@ impl Gateway {
             listeners: Mutex::new(settings.published),
             open: Mutex::default(),
         });
-        let mut gateway = Self { shared: shared.clone(), host_ports: Vec::new(), thread: None };
-        gateway.change(Arc::new(settings.rules.unwrap_or_default()), settings.host_ports)?;
+        let mut gateway = Self { shared: shared.clone(), thread: None };
+        gateway.change(settings.rules.unwrap_or_default(), &settings.host_ports)?;
         // Signals are the supervisor's. The threads inherit this mask, which also keeps SIGPIPE from them.
         let mask = SigSet::all().thread_swap_mask(SigmaskHow::SIG_SETMASK).context(cannot)?;
         let spawned = threads::start(move || watch.serve(&shared));
@@ -105,17 +105,8 @@ impl Gateway {
         Ok(gateway)
     }
 
-    /// Cuts the connections that the new rules do not allow. After an error, nothing has changed.
-    pub fn set_rules(&mut self, rules: AllowList) -> Result<()> {
-        self.change(Arc::new(rules), self.host_ports.clone())
-    }
-
-    /// The same, for the host's ports.
-    pub fn set_host_ports(&mut self, ports: Vec<Port>) -> Result<()> {
-        self.change(self.shared.rules(), ports)
-    }
-
-    fn change(&mut self, rules: Arc<AllowList>, host_ports: Vec<Port>) -> Result<()> {
+    /// Cuts the connections that are no longer allowed. After an error, nothing has changed.
+    pub fn change(&mut self, rules: AllowList, host_ports: &[Port]) -> Result<()> {
         let shared = &self.shared;
         let of_port = |port: &Port| Mirror {
             addresses: loopbacks(port.0).into(),
@@ -123,14 +114,9 @@ impl Gateway {
         };
         let old = lock(&shared.listeners).clone();
         let mut new: Vec<_> = old.iter().filter(|listener| listener.published().is_some()).cloned().collect();
-        let published: Vec<_> = new.iter().filter_map(Listener::published).collect();
+        let published: Vec<_> = new.iter().filter_map(|listener| Some(listener.published()?.port)).collect();
+        rules.check(host_ports, &published)?;
         for mirror in host_ports.iter().map(of_port).chain(rules.mirrors()) {
-            let port = mirror.addresses[0].port();
-            if published.iter().any(|published| published.port == port) {
-                let error =
-                    format!("the sandbox's port {port} cannot both be published and lead to the host");
-                return Err(Error::new(error).with_remedy("publish another port"));
-            }
             for &address in &mirror.addresses {
                 let is_it =
                     |listener: &&Listener| listener.published().is_none() && listener.address == address;
@@ -148,8 +134,8 @@ impl Gateway {
         let is_kept =
             |old: &Listener| new.iter().any(|new| new.as_fd().as_raw_fd() == old.as_fd().as_raw_fd());
         old.iter().filter(|old| !is_kept(old)).for_each(Listener::close);
-        (*lock(&shared.listeners), self.host_ports) = (new, host_ports);
-        *lock(&shared.rules) = rules;
+        *lock(&shared.listeners) = new;
+        *lock(&shared.rules) = Arc::new(rules);
         if self.thread.is_some() {
             signal(&shared.changed);
         }
@@ -162,7 +148,7 @@ impl Drop for Gateway {
     fn drop(&mut self) {
         signal(&self.shared.closing);
         self.thread.take().map(JoinHandle::join);
-        self.shared.carrying.await_none(relay::LAST_WORDS);
+        self.shared.carrying.await_none(relay::LAST_WORDS + Duration::from_secs(1));
         lock(&self.shared.open).values().for_each(|open| open.cut());
         // A lookup that hangs keeps what is shared alive, which must not keep a port.
         lock(&self.shared.listeners).clear();

@@ -5,6 +5,8 @@ use crate::relay::{Filter, Passage};
 const HANDSHAKE_RECORD: u8 = 22;
 const CLIENT_HELLO: u8 = 1;
 const SERVER_NAME_EXTENSION: usize = 0;
+/// It takes this many to tell a hello: a record's header, and the type of its message.
+const FIRST_BYTES: usize = 6;
 /// With the headers of its records. Post-quantum keys take a few kilobytes.
 const MAX_BYTES: usize = 64 << 10;
 
@@ -43,6 +45,14 @@ impl<F: FnMut(Opening) -> bool> Filter for Gate<F> {
         *output = std::mem::take(&mut self.held);
         Passage::Free
     }
+
+    fn end(&mut self, output: &mut Vec<u8>) -> Passage {
+        if self.held.len() >= FIRST_BYTES && !(self.judge)(Opening::Incomplete) {
+            return Passage::Refused;
+        }
+        *output = std::mem::take(&mut self.held);
+        Passage::Free
+    }
 }
 
 fn read(bytes: &[u8]) -> Opening {
@@ -50,7 +60,7 @@ fn read(bytes: &[u8]) -> Opening {
         [] | [20..=24] => return Opening::Incomplete,
         // Servers skip some other records before the hello, and some take any version in its record.
         [20..=24, 3, ..] | [HANDSHAKE_RECORD, _, _, _, _, CLIENT_HELLO, ..] => {}
-        [HANDSHAKE_RECORD, ..] if bytes.len() < 6 => return Opening::Incomplete,
+        [HANDSHAKE_RECORD, ..] if bytes.len() < FIRST_BYTES => return Opening::Incomplete,
         _ => return Opening::NotTls,
     }
     let (mut records, mut message) = (Fields(bytes), Vec::new());

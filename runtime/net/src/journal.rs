@@ -1,6 +1,6 @@
 //! What the gateway decided: the log, and the latest denials.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::fmt;
 use std::fs::File;
 use std::io::Write;
@@ -8,6 +8,7 @@ use std::net::SocketAddr;
 use std::sync::Mutex;
 use std::time::{Duration, Instant, SystemTime};
 
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use serde::{Deserialize, Serialize};
 
 use crate::lock;
@@ -15,7 +16,7 @@ use crate::lock;
 const MAX_DENIALS: usize = 256;
 /// Of their texts together. The sandbox chooses the names, and they must fit in one message.
 const MAX_DENIAL_BYTES: usize = 32 << 10;
-/// The log takes this many lines at once, and from then on one in each interval.
+/// Each budget takes this many lines at once, and from then on one in each interval.
 const BURST_LINES: u32 = 20_000;
 const LINE_INTERVAL: Duration = Duration::from_millis(10);
 const MAX_LOG_BYTES: usize = 256 << 20;
@@ -72,11 +73,16 @@ pub struct Journal {
 
 struct Log {
     file: File,
+    /// The connections of each rule have their own, so that no flood hides them. All else shares one.
+    budgets: BTreeMap<Option<String>, Budget>,
+    latest_repeatable: Option<(Record, Instant)>,
+}
+
+struct Budget {
     bytes_left: usize,
     lines_left: u32,
     refilled: Instant,
     dropped: u64,
-    latest_repeatable: Option<(Record, Instant)>,
 }
 
 impl Denial {
@@ -139,13 +145,10 @@ impl Record {
 
 impl Journal {
     pub fn new(log: Option<File>) -> Self {
-        let log = log.map(|file| Log {
-            file,
-            bytes_left: MAX_LOG_BYTES,
-            lines_left: BURST_LINES,
-            refilled: Instant::now(),
-            dropped: 0,
-            latest_repeatable: None,
+        let log = log.map(|file| {
+            // A pipe that nobody reads must not hold up the sandbox.
+            let _ = fcntl_getfl(&file).and_then(|flags| fcntl_setfl(&file, flags | OFlags::NONBLOCK));
+            Log { file, budgets: BTreeMap::new(), latest_repeatable: None }
         });
         Self { log: log.map(Mutex::new), denials: Mutex::default() }
     }
@@ -179,7 +182,10 @@ impl Journal {
     }
 
     pub(crate) fn flush(&self) {
-        self.log.iter().for_each(|log| lock(log).own_up());
+        if let Some(log) = &self.log {
+            let Log { file, budgets, .. } = &mut *lock(log);
+            budgets.iter_mut().for_each(|(rule, budget)| budget.own_up(file, rule));
+        }
     }
 }
 
@@ -193,29 +199,37 @@ impl Log {
             }
             self.latest_repeatable = Some((record.clone(), now));
         }
+        let rule = record.rule.clone().filter(|_| record.kind != Kind::Lookup);
+        let full = Budget { bytes_left: MAX_LOG_BYTES, lines_left: BURST_LINES, refilled: now, dropped: 0 };
+        let budget = self.budgets.entry(rule.clone()).or_insert(full);
+        let is_written = budget.take_line(now) && {
+            budget.own_up(&self.file, &rule);
+            budget.append(&self.file, &record)
+        };
+        budget.dropped += u64::from(!is_written);
+    }
+}
+
+impl Budget {
+    fn take_line(&mut self, now: Instant) -> bool {
         let earned = ((now - self.refilled).as_millis() / LINE_INTERVAL.as_millis()).min(BURST_LINES.into());
         if earned > 0 {
             (self.lines_left, self.refilled) = ((self.lines_left + earned as u32).min(BURST_LINES), now);
         }
-        if self.lines_left == 0 || self.bytes_left == 0 {
-            self.dropped += 1;
-            return;
-        }
-        self.lines_left -= 1;
-        self.own_up();
-        if !self.append(&record) {
-            self.dropped += 1;
-        }
+        let has_room = self.lines_left > 0 && self.bytes_left > 0;
+        self.lines_left -= u32::from(has_room);
+        has_room
     }
 
-    fn own_up(&mut self) {
-        if self.dropped > 0 && self.append(&serde_json::json!({"kind": "dropped", "count": self.dropped})) {
+    fn own_up(&mut self, file: &File, rule: &Option<String>) {
+        let line = |count| serde_json::json!({"kind": "dropped", "count": count, "rule": rule});
+        if self.dropped > 0 && self.append(file, &line(self.dropped)) {
             self.dropped = 0;
         }
     }
 
     /// In one write, so that a reader never sees two lines mixed.
-    fn append(&mut self, fields: &impl Serialize) -> bool {
+    fn append(&mut self, mut file: &File, fields: &impl Serialize) -> bool {
         #[derive(Serialize)]
         struct Line<'a, T> {
             time: String,
@@ -226,7 +240,7 @@ impl Log {
         let mut line = serde_json::to_vec(&Line { time, fields }).unwrap_or_default();
         line.push(b'\n');
         self.bytes_left = self.bytes_left.saturating_sub(line.len());
-        self.file.write_all(&line).is_ok()
+        file.write_all(&line).is_ok()
     }
 }
 
@@ -254,6 +268,7 @@ mod tests {
         let (file, sent) = (tempfile::NamedTempFile::new().unwrap(), 3 * BURST_LINES as usize);
         let journal = Journal::new(Some(file.reopen().unwrap()));
         (0..sent).for_each(|number| journal.deny(Kind::Tcp, denial(number)));
+        journal.write(Record::allowed(Kind::Tcp, "a.test:80".into(), "a.test"));
         journal.flush();
         assert_eq!(journal.denials_since(0).0.len(), MAX_DENIALS);
         (0..MAX_DENIALS).for_each(|number| journal.remember(Denial::unlisted(format!("{number:250}"))));
@@ -261,6 +276,10 @@ mod tests {
         let text = std::fs::read_to_string(file.path()).unwrap();
         let lines: Vec<serde_json::Value> = text.lines().map(|line| line.parse().unwrap()).collect();
         assert!(lines.len() < 2 * BURST_LINES as usize);
-        assert_eq!(lines.iter().map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>(), sent as u64);
+        assert_eq!(
+            lines.iter().map(|line| line["count"].as_u64().unwrap_or(1)).sum::<u64>(),
+            sent as u64 + 1
+        );
+        assert!(text.contains("a.test:80"));
     }
 }

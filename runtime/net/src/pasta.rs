@@ -82,6 +82,8 @@ impl Pasta {
     pub fn start(program: &Path, network: OwnedFd) -> Result<Self> {
         let cannot = || "cannot start pasta";
         let namespace = Namespace::new(network).context(cannot)?;
+        // A probe for duplicate addresses comes from `::`, and older versions then send every packet there.
+        namespace.switch_off(c"/proc/sys/net/ipv6/conf/default/accept_dad").context(cannot)?;
         let inherited = |fd: &OwnedFd| {
             fcntl_setfd(fd, FdFlags::empty())
                 .map(|()| format!("/proc/self/fd/{}", fd.as_raw_fd()))

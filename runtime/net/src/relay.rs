@@ -20,8 +20,10 @@ const PIPE_BYTES: usize = 1 << 20;
 const MAX_PIPES: usize = 8;
 /// A flow gives its pipe back after this long a silence.
 const PIPE_IDLE: Duration = Duration::from_secs(1);
-/// Once the gateway closes, how long the sandbox's last bytes may take, and the longest pause between them.
-pub const LAST_WORDS: Duration = Duration::from_secs(2);
+/// Once the gateway closes, how long the sandbox's last bytes may take.
+pub const LAST_WORDS: Duration = Duration::from_secs(30);
+/// How long the far side may then take none of them, and the sandbox's side bring none.
+const LAST_STALL: Duration = Duration::from_secs(10);
 const LAST_PAUSE: Duration = Duration::from_millis(50);
 
 static PIPES: AtomicUsize = AtomicUsize::new(0);
@@ -30,6 +32,11 @@ static PIPES: AtomicUsize = AtomicUsize::new(0);
 pub trait Filter {
     /// Takes the next bytes, and appends to `output` what may go on.
     fn pass(&mut self, input: &[u8], output: &mut Vec<u8>) -> Passage;
+
+    /// The input has ended. Appends what it still holds, unless it refuses that.
+    fn end(&mut self, _output: &mut Vec<u8>) -> Passage {
+        Passage::Free
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -73,11 +80,13 @@ pub struct Flow<'a> {
     sent: usize,
     pipe: Option<Pipe>,
     is_over: bool,
+    /// A write has taken the error that a read of `to` would have reported.
+    found_reset: bool,
 }
 
 impl<'a> Flow<'a> {
     pub fn new(from: BorrowedFd<'a>, to: BorrowedFd<'a>, filter: Option<&'a mut dyn Filter>) -> Self {
-        Self { from, to, filter, buffer: Vec::new(), sent: 0, pipe: None, is_over: false }
+        Self { from, to, filter, buffer: Vec::new(), sent: 0, pipe: None, is_over: false, found_reset: false }
     }
 
     fn is_loaded(&self) -> bool {
@@ -94,9 +103,10 @@ impl<'a> Flow<'a> {
     }
 
     /// An error is the source's, or the filter's.
-    fn advance(&mut self) -> Result<()> {
+    fn advance(&mut self, source_was_reset: bool) -> Result<()> {
         if !self.is_loaded() {
             match self.load() {
+                Ok(0) if source_was_reset => return Err(Errno::CONNRESET),
                 Ok(0) => {
                     self.end();
                     let _ = shutdown(self.to, Shutdown::Write);
@@ -106,7 +116,11 @@ impl<'a> Flow<'a> {
             }
         }
         // What a side sent before it stopped reading, such as an early error page, must still arrive.
-        if self.is_loaded() && self.unload().is_err_and(|errno| errno != Errno::AGAIN) {
+        if self.is_loaded()
+            && let Err(errno) = self.unload()
+            && errno != Errno::AGAIN
+        {
+            self.found_reset = errno == Errno::CONNRESET;
             self.end();
         }
         Ok(())
@@ -128,8 +142,13 @@ impl<'a> Flow<'a> {
         self.buffer.reserve(BUFFER_BYTES);
         self.sent = 0;
         let (length, _) = recv(self.from, spare_capacity(&mut self.buffer), RecvFlags::empty())?;
-        if let Some(filter) = self.filter.as_mut().filter(|_| length > 0) {
-            match filter.pass(&std::mem::take(&mut self.buffer), &mut self.buffer) {
+        if let Some(filter) = &mut self.filter {
+            let input = std::mem::take(&mut self.buffer);
+            match if length > 0 {
+                filter.pass(&input, &mut self.buffer)
+            } else {
+                filter.end(&mut self.buffer)
+            } {
                 Passage::Watching => {}
                 Passage::Free => self.filter = None,
                 Passage::Refused => return Err(Errno::PERM),
@@ -137,7 +156,7 @@ impl<'a> Flow<'a> {
         } else if length >= BULK_BYTES && self.pipe.is_none() {
             self.pipe = Pipe::open();
         }
-        Ok(length)
+        Ok(length.max(self.buffer.len()))
     }
 
     fn unload(&mut self) -> Result<()> {
@@ -159,10 +178,14 @@ impl<'a> Flow<'a> {
         let deadline = Instant::now() + LAST_WORDS;
         while !self.is_over {
             let left = deadline.checked_duration_since(Instant::now()).ok_or(Errno::TIMEDOUT)?;
-            if wait(&mut [self.awaited()], Some(if self.is_loaded() { left } else { LAST_PAUSE }))? == 0 {
+            if wait(
+                &mut [self.awaited()],
+                Some(if self.is_loaded() { left.min(LAST_STALL) } else { LAST_PAUSE }),
+            )? == 0
+            {
                 return Err(Errno::TIMEDOUT);
             }
-            self.advance()?;
+            self.advance(false)?;
         }
         Ok(())
     }
@@ -174,21 +197,26 @@ pub fn reset(socket: BorrowedFd<'_>) {
 }
 
 /// Runs until both directions are over, or `closing` is readable.
-pub fn run<'a>(mut outward: Flow<'a>, mut inward: Flow<'a>, closing: BorrowedFd<'a>) {
+///
+/// Returns whether the sandbox's last bytes had to be given up.
+pub fn run<'a>(mut outward: Flow<'a>, mut inward: Flow<'a>, closing: BorrowedFd<'a>) -> bool {
+    let mut gave_up = false;
     let mut relay = || loop {
         let mut fds = [outward.awaited(), inward.awaited(), PollFd::from_borrowed_fd(closing, PollFlags::IN)];
         let limit = (outward.has_spare_pipe() || inward.has_spare_pipe()).then_some(PIPE_IDLE);
         let is_idle = wait(&mut fds, limit)? == 0;
         if !fds[2].revents().is_empty() {
-            return outward.finish();
+            return outward.finish().inspect_err(|_| gave_up = outward.is_loaded());
         }
-        for (flow, fd) in [&mut outward, &mut inward].into_iter().zip(&fds) {
+        let mut flows = [&mut outward, &mut inward];
+        for (at, fd) in fds[..2].iter().enumerate() {
+            let (source_was_reset, flow) = (flows[1 - at].found_reset, &mut flows[at]);
             match (fd.revents().is_empty(), flow.is_over) {
                 (true, _) if is_idle && flow.has_spare_pipe() => flow.pipe = None,
                 (true, _) => {}
                 // Its source has sent all that it had, and takes no more.
                 (false, true) => return Ok(()),
-                (false, false) => flow.advance()?,
+                (false, false) => flow.advance(source_was_reset)?,
             }
         }
         if outward.is_over && inward.is_over {
@@ -198,4 +226,5 @@ pub fn run<'a>(mut outward: Flow<'a>, mut inward: Flow<'a>, closing: BorrowedFd<
     if relay().is_err() {
         [outward.from, outward.to].into_iter().for_each(reset);
     }
+    gave_up
 }

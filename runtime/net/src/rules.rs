@@ -2,17 +2,19 @@
 
 use std::net::SocketAddr;
 
-use aio_profiles::{HostName, Hosts, Pattern, Ports};
+use aio_profiles::{HostName, Hosts, Pattern, Port, Ports};
+use aio_sys::{Error, Result};
+use serde::{Deserialize, Serialize};
 
 use crate::address::{Class, loopbacks};
 
-/// A rule for the loopback takes a listener for each port, so a longer span only lists answers.
+/// A rule for the loopback takes a listener for each port.
 const MAX_MIRRORED_SPAN: u16 = 64;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AllowList(pub Vec<Entry>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Entry {
     pub pattern: Pattern,
     /// The rule as the user gave it, which may be a set.
@@ -36,6 +38,15 @@ pub struct Mirror {
     /// The same inside and outside. Any that answers will do.
     pub addresses: Vec<SocketAddr>,
     pub rule: String,
+}
+
+/// Whether it is one host, and that is the loopback.
+fn is_loopback(hosts: &Hosts) -> bool {
+    match hosts {
+        Hosts::Name(name) => &**name == "localhost",
+        Hosts::Range(range) => range.addr().is_loopback() && range.addr() == range.broadcast(),
+        Hosts::Below(_) => false,
+    }
 }
 
 impl Entry {
@@ -81,24 +92,39 @@ impl AllowList {
         self.on_port(port).any(|entry| entry.covers(name) && (is_listed || vouches(entry)))
     }
 
+    /// Fails where a rule or one of `host_ports` cannot have its place on the sandbox's loopback.
+    pub fn check(&self, host_ports: &[Port], published: &[u16]) -> Result<()> {
+        for Entry { pattern: Pattern { hosts, ports }, rule, .. } in &self.0 {
+            if is_loopback(hosts)
+                && matches!(ports, Ports::Span(first, last) if last - first >= MAX_MIRRORED_SPAN)
+            {
+                let error =
+                    format!("--allow {rule}: a rule shows at most {MAX_MIRRORED_SPAN} of the host's ports");
+                return Err(Error::new(error).with_remedy("name those that are needed"));
+            }
+        }
+        let mirrored = self.mirrors().into_iter().map(|mirror| mirror.addresses[0].port());
+        match host_ports.iter().map(|port| port.0).chain(mirrored).find(|port| published.contains(port)) {
+            Some(port) => Err(Error::new(format!(
+                "the sandbox's port {port} cannot both be published and lead to the host"
+            ))
+            .with_remedy("publish another port")),
+            None => Ok(()),
+        }
+    }
+
     /// The sandbox has a loopback of its own, so a rule for the host's takes a listener there.
     pub(crate) fn mirrors(&self) -> Vec<Mirror> {
         let mut mirrors = Vec::new();
-        for Entry { pattern, rule, .. } in &self.0 {
+        for Entry { pattern, rule, .. } in self.0.iter().filter(|entry| is_loopback(&entry.pattern.hosts)) {
             let ports = match pattern.ports {
                 Ports::Web => vec![80, 443],
-                Ports::Span(first, last) if last - first < MAX_MIRRORED_SPAN => (first..=last).collect(),
-                Ports::Span(..) => continue,
+                Ports::Span(first, last) => (first..=last).collect(),
             };
             for port in ports {
                 let addresses = match &pattern.hosts {
-                    Hosts::Name(name) if &**name == "localhost" => loopbacks(port).into(),
-                    Hosts::Range(range)
-                        if range.addr().is_loopback() && range.addr() == range.broadcast() =>
-                    {
-                        vec![(range.addr(), port).into()]
-                    }
-                    _ => continue,
+                    Hosts::Range(range) => vec![(range.addr(), port).into()],
+                    _ => loopbacks(port).into(),
                 };
                 mirrors.push(Mirror { addresses, rule: rule.clone() });
             }

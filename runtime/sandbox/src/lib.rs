@@ -44,3 +44,4 @@ pub fn shell_word(path: &Path) -> String {
         format!("$'{}'", String::from_iter(parts))
     }
 }
+pub use paths::real_or_future;

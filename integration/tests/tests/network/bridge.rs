@@ -26,6 +26,9 @@ fn all_is_open_but_the_hosts_loopback(w: &World) {
     lab.blocks("--net bridge", &hosts.map(|host| format!("curl -sS -m 1 '{host}:8001'")));
     assert_eq!(lab.saw("host connection"), 0);
 
+    // A probe for duplicate addresses makes older versions of pasta stall.
+    lab.inside("--net bridge", "cat /proc/sys/net/ipv6/conf/eth0/accept_dad").prints("0");
+
     lab.admin("echo nameserver 127.0.0.53 > /etc/resolv.conf");
     let script = "curl -sS web.test localhost:8001 https://six.test; client.py serve 127.0.0.1 80";
     let mut job = lab.start("--net bridge --allow-host-port 8001 -p 9000:80", script);

@@ -33,10 +33,17 @@ def upload(host):
     print(connection.makefile().read() == hashlib.sha256(data).hexdigest())
 
 
-def leave(host):
-    connection = connect(host, 9)
+def leave(host, port):
+    """Sends up to 32 MiB, as far as it is taken without a wait, prints how much, and is gone."""
+    connection, sent = connect(host, port), 0
     connection.recv(10)
-    connection.sendall(bytes(8 << 20))
+    connection.settimeout(0.3)
+    try:
+        while sent < 32 << 20:
+            sent += connection.send(bytes(1 << 16))
+    except TimeoutError:
+        pass
+    print(sent, flush=True)
     os._exit(0)
 
 
@@ -52,6 +59,14 @@ def stall(host):
     connection.settimeout(30)
     connection.shutdown(socket.SHUT_WR)
     print(connection.makefile("rb").read() == sent)
+
+
+def mumble(host):
+    """Sends what starts like TLS, and closes its half."""
+    connection = connect(host, 7)
+    connection.sendall(b"\x16abc")
+    connection.shutdown(socket.SHUT_WR)
+    print(connection.makefile("rb").read())
 
 
 def crowd(host, count):

@@ -63,7 +63,7 @@ fn npm_uses_the_hosts_registries_even_on_its_loopback(w: &World) {
             json!({"name": name, "dist-tags": {"latest": "1.0.0"}, "versions": {"1.0.0": manifest}});
         lab.write(&format!("../lab/www/{name}"), listing.to_string());
     }
-    let settings = "registry=http://localhost:8000/\n@team:registry=https://inner.test/\n//inner.test/:_authToken=s3cret";
+    let settings = "registry=http://localhost:8000/ ; ours\n@team:registry=https://inner.test/\n//inner.test/:_authToken=s3cret";
     lab.write("$HOME/.npmrc", format!("{settings}\ncafile={}", lab.path("lab/ca.pem")));
     ["NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"].into_iter().for_each(|name| lab.set_env(name, ""));
     let script = "cd /tmp; npm install --silent --no-audit tiny @team/tiny; node -r tiny -r @team/tiny -e 0";

@@ -15,6 +15,7 @@ import ssl
 import struct
 import subprocess
 import threading
+import time
 
 NEWNET = 0x40000000
 HOST = """link set lo up
@@ -108,6 +109,12 @@ def digest(connection):
     data = connection.makefile("rb").read()
     record(f"received {len(data)} bytes")
     connection.sendall(hashlib.sha256(data).hexdigest().encode())
+
+
+def dawdle(connection):
+    connection.sendall(b"greetings\n")
+    time.sleep(3)
+    record(f"received {len(connection.makefile('rb').read())} bytes")
 
 
 def abort(connection):
@@ -221,6 +228,8 @@ ip(FAR)
 for number, handler in {
     7: echo,
     9: digest,
+    10: dawdle,
+    11: lambda connection: connection.sendall(b"greetings\n") or time.sleep(600),
     13: abort,
     22: ssh,
     80: web("far"),

@@ -49,7 +49,10 @@ fn a_bad_change_is_explained_and_changes_nothing(w: &World) {
     w.host("aio-run deny box b.test").refused(125, "not on the allow-list");
     w.host("aio-run allow closed a.test").refused(125, "has no allow-list");
     w.host("aio-run allow nobody a.test").refused(125, "no sandbox");
-    w.host("aio-run allow box; aio-run allow closed").prints("a.test");
+    w.host("aio-run allow box '*.test' c.test; aio-run deny box c.test")
+        .ok()
+        .says("still allowed by the rule *.test");
+    w.host("aio-run deny box '*.test'; aio-run allow box; aio-run allow closed").prints("a.test");
 }
 
 #[apply(both)]
@@ -65,4 +68,14 @@ fn a_published_port_is_listed_is_not_forked_and_closes_with_the_supervisor(w: &W
         .prints(r#"[["box",1],["other",0]]"#);
     w.host("kill -KILL $(aio-run list --json | jq '.[0].pid')").ok();
     eventually("the port is closed", || TcpStream::connect(host).is_err());
+}
+
+#[apply(both_with_admin)]
+fn a_set_is_read_when_it_is_added_and_not_again(w: &World) {
+    let lab = Lab::new(w);
+    lab.host("aio-run start box --allow @cargo --allow other.test -p 0:8000").ok();
+    lab.write("$HOME/.cargo/config.toml", "not = toml");
+    lab.host("PIP_INDEX_URL=http://web.test/ aio-run allow box @pip; aio-run deny box other.test").ok();
+    lab.exec("box", "curl -sS web.test; ! curl -s other.test").prints("far");
+    lab.host("aio-run stop box; aio-run allow box --host-port 8000").refused(125, "cannot both");
 }

@@ -72,3 +72,9 @@ fn a_dry_run_shows_the_rules_and_takes_no_port(w: &World) {
     assert_eq!((&network["mode"], &network["allow"][0]), (&json!("restricted"), &json!("github.com")));
     assert_eq!(network["publish"], json!([format!("{address}:80")]));
 }
+
+#[apply(both_with_admin)]
+fn a_log_that_nobody_reads_holds_nothing_up(w: &World) {
+    let run = "aio-run --net restricted --net-log /dev/fd/3 -- curl -s '203.0.113.1:[1-2000]'";
+    Lab::new(w).host(&format!("mkfifo ../pipe; {run} 3<> ../pipe")).exits(7);
+}

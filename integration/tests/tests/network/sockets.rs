@@ -12,8 +12,23 @@ fn a_server_may_speak_first_and_answer_after_a_half_close(w: &World) {
 #[apply(both_with_admin)]
 fn what_a_command_wrote_just_before_its_end_arrives(w: &World) {
     let lab = Lab::new(w);
-    lab.inside("--allow web.test:9", "exec client.py leave web.test").ok();
-    eventually("all of it arrives", || lab.saw(&format!("received {} bytes", 8 << 20)) == 1);
+    for port in [9, 10] {
+        let outcome = lab.inside("--allow web.test:9-10", &format!("exec client.py leave web.test {port}"));
+        let sent = outcome.ok().quietly().text();
+        eventually("all of it arrives", || lab.saw(&format!("received {sent} bytes")) > 0);
+    }
+}
+
+#[apply(user_with_admin)]
+fn last_bytes_that_nobody_takes_are_reported(w: &World) {
+    Lab::new(w)
+        .inside("--allow web.test:11", "exec client.py leave web.test 11")
+        .says("web.test:11: the connection was cut");
+}
+
+#[apply(both_with_admin)]
+fn a_few_bytes_that_start_like_tls_arrive(w: &World) {
+    Lab::new(w).inside("--allow web.test:7", "client.py mumble web.test").prints(r"b'\x16abc'");
 }
 
 #[apply(both_with_admin)]

@@ -1,8 +1,9 @@
 //! `allow` and `deny`.
 
+use aio_profiles::{Policy, Rule};
 use aio_sandbox::caller::Caller;
 use aio_sandbox::named::{Reach, Sandbox};
-use aio_sandbox::network::Denial;
+use aio_sandbox::network::{Denial, Network};
 use aio_sys::{Error, Result};
 
 use super::args::ReachArgs;
@@ -10,7 +11,7 @@ use super::first_start;
 use crate::output::{print, print_json, say};
 
 pub fn allow(caller: &Caller, args: &ReachArgs) -> Result<u8> {
-    change(caller, args, |reach| {
+    change(caller, args, |reach, _| {
         add(&mut reach.rules, &args.rule);
         add(&mut reach.host_ports, &args.host_port);
         Ok(())
@@ -22,8 +23,21 @@ pub fn deny(caller: &Caller, args: &ReachArgs) -> Result<u8> {
         Error::new(format!("{what} is not on the allow-list of {}, so it cannot be taken off", args.name))
             .with_remedy(format!("\"aio-run allow {}\" shows the list", args.name))
     };
-    change(caller, args, |reach| {
-        remove(&mut reach.rules, &args.rule).map_err(|rule| missing(rule.to_string()))?;
+    change(caller, args, |reach, policy| {
+        let removed = remove(&mut reach.rules, &args.rule);
+        for rule in &args.rule {
+            let covers = |wider: &&Rule| {
+                let members =
+                    Network::expand(caller, policy, std::slice::from_ref(wider)).unwrap_or_default();
+                members
+                    .iter()
+                    .any(|member| matches!((member, rule), (Rule::One(a), Rule::One(b)) if a.covers(b)))
+            };
+            if let Some(wider) = reach.rules.iter().filter(|wider| *wider != rule).find(covers) {
+                say(format_args!("{rule} is still allowed by the rule {wider}"));
+            }
+        }
+        removed.map_err(|rule| missing(rule.to_string()))?;
         remove(&mut reach.host_ports, &args.host_port)
             .map_err(|port| missing(format!("the host's port {port}")))
     })
@@ -43,13 +57,18 @@ fn remove<'a, T: PartialEq>(list: &mut Vec<T>, items: &'a [T]) -> Result<(), &'a
 }
 
 /// With nothing to change, it prints the list.
-fn change(caller: &Caller, args: &ReachArgs, edit: impl FnOnce(&mut Reach) -> Result<()>) -> Result<u8> {
+fn change(
+    caller: &Caller,
+    args: &ReachArgs,
+    edit: impl FnOnce(&mut Reach, &Policy) -> Result<()>,
+) -> Result<u8> {
     let sandbox = Sandbox::named(caller, &args.name)?.lock()?;
     let settings = sandbox.settings()?;
     let (mut reach, only_shows) = (settings.reach.clone(), args.rule.is_empty() && args.host_port.is_empty());
     if !only_shows {
-        edit(&mut reach)?;
-        sandbox.set_reach(&first_start(caller, &settings)?.0, reach.clone())?;
+        let (policy, ..) = first_start(caller, &settings)?;
+        edit(&mut reach, &policy)?;
+        sandbox.set_reach(&policy, reach.clone())?;
     }
     drop(sandbox);
     if args.json {

@@ -37,7 +37,11 @@ pub enum Ask {
     /// The answers are a `Mount` for each part of the project, and `Done`.
     Mounts,
     /// Replace what the network allows. The answer is `Done`.
-    Reach(Reach),
+    Reach {
+        reach: Reach,
+        /// What the new ones of its rules stand for.
+        added: aio_net::AllowList,
+    },
     Stop(Duration),
 }
 

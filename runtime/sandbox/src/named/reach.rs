@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Locked;
 use super::control::Ask;
-use crate::network::Network;
+use crate::network::sets::Sets;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Reach {
@@ -30,12 +30,20 @@ impl Locked<'_> {
                 .with_remedy("a sandbox gets one if it is first started with --allow or --net restricted"));
         }
         let mut settings = self.settings()?;
-        Network::expand(self.caller, policy, &reach.rules)?;
-        let tell = |reach: &Reach| match self.is_running()? {
-            true => self.connect()?.order(&Ask::Reach(reach.clone())),
+        let before = std::mem::replace(&mut settings.reach, reach.clone());
+        // A set is read where it is added. One that cannot be read now must not keep a rule from being taken off.
+        let new = Vec::from_iter(reach.rules.iter().filter(|rule| !before.rules.contains(rule)).cloned());
+        let added = Sets::new(self.caller, policy).expand(&new)?;
+        let published = policy.publish.iter().filter(|_| !settings.is_fork).map(|publish| publish.port);
+        added.check(&reach.host_ports, &Vec::from_iter(published))?;
+        settings.write(&self.folder)?;
+        let told = match self.is_running()? {
+            true => self.connect().and_then(|control| control.order(&Ask::Reach { reach, added })),
             false => Ok(()),
         };
-        let before = std::mem::replace(&mut settings.reach, reach);
-        tell(&settings.reach).and_then(|()| settings.write(&self.folder)).inspect_err(|_| drop(tell(&before)))
+        told.or_else(|error| {
+            settings.reach = before;
+            settings.write(&self.folder).and(Err(error))
+        })
     }
 }

@@ -260,11 +260,8 @@ impl Server<'_> {
                     .try_for_each(|mount| client.channel.send(&Answer::Mount, Some(mount)))?;
                 return Ok(Some(Answer::Done));
             }
-            (Ask::Reach(Reach { rules, host_ports }), _) => {
-                if self.run.policy.net == aio_profiles::Network::Restricted {
-                    self.network.set_allowed(&rules)?;
-                }
-                return self.network.set_host_ports(&host_ports).map(|()| Some(Answer::Done));
+            (Ask::Reach { reach: Reach { rules, host_ports }, added }, _) => {
+                return self.network.change(&rules, added, &host_ports).map(|()| Some(Answer::Done));
             }
             (Ask::Stop(grace), _) => self.stop(grace)?,
             (Ask::Exec | Ask::Drain, None) => aio_sys::fail!("the supervisor has run out of descriptors"),

@@ -214,8 +214,11 @@ fn pip(files: &HostFiles<'_>) -> Client {
 fn npm(files: &HostFiles<'_>) -> Client {
     let texts = files.read_each(&NPM_FILES);
     let of_files = texts.iter().flat_map(|text| text.lines()).filter_map(|line| line.split_once('='));
-    let of_files =
-        of_files.map(|(key, value)| (key.trim().to_owned(), value.trim().trim_matches(['"', '\'']).into()));
+    let of_files = of_files.map(|(key, value)| {
+        let value = value.trim();
+        let quoted = value.strip_prefix(['"', '\'']).and_then(|rest| rest.split(['"', '\'']).next());
+        (key.trim().to_owned(), quoted.or(value.split([';', '#']).next()).unwrap_or(value).trim().into())
+    });
     // Only these are read, so that no other variable's value is copied.
     let of_variables = aio_sys::process::variable_names().into_iter().filter_map(|name| {
         let key = name.to_str()?.to_ascii_lowercase().strip_prefix("npm_config_")?.to_owned();

@@ -2,7 +2,7 @@
 
 mod apt;
 pub(crate) mod clients;
-mod sets;
+pub(crate) mod sets;
 
 use std::cell::RefCell;
 use std::fs::File;
@@ -11,7 +11,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use aio_net::pasta::{self, Pasta};
-pub use aio_net::{Cursor, Denial, Published};
+pub use aio_net::{AllowList, Cursor, Denial, Published};
 use aio_net::{Gateway, Journal, Listener, Settings};
 use aio_profiles::{Network as Mode, Policy};
 pub use aio_profiles::{Port, Rule};
@@ -28,8 +28,6 @@ use crate::caller::Caller;
 pub struct Network(Option<Box<Served>>);
 
 struct Served {
-    mode: Mode,
-    sets: Sets,
     settings: Settings,
     pasta: Option<PathBuf>,
     running: RefCell<(Option<Gateway>, Option<Pasta>)>,
@@ -63,13 +61,7 @@ impl Network {
             journal: Arc::new(Journal::new(log)),
         };
         let pasta = (policy.net == Mode::Bridge).then(pasta::find).transpose()?;
-        Ok(Self(Some(Box::new(Served {
-            mode: policy.net,
-            sets,
-            settings,
-            pasta,
-            running: RefCell::default(),
-        }))))
+        Ok(Self(Some(Box::new(Served { settings, pasta, running: RefCell::default() }))))
     }
 
     /// What `rules` stand for with this policy's sets. It changes nothing.
@@ -88,26 +80,23 @@ impl Network {
         self.0.iter().for_each(|served| drop(served.running.take()));
     }
 
-    /// Replaces the allow-list, and cuts the connections that it no longer allows. An error changes nothing.
-    pub fn set_allowed(&mut self, rules: &[Rule]) -> Result<()> {
-        let Some(served) = self.0.as_mut().filter(|served| served.mode == Mode::Restricted) else {
-            return Err(Error::new("the sandbox's network has no allow-list")
-                .with_remedy("start it with --allow or --net restricted"));
-        };
-        let rules = served.sets.expand(rules)?;
-        served.running.get_mut().0.as_mut().map_or(Ok(()), |gateway| gateway.set_rules(rules.clone()))?;
-        served.settings.rules = Some(rules);
-        Ok(())
-    }
-
-    /// The same, for the host's ports.
-    pub fn set_host_ports(&mut self, ports: &[Port]) -> Result<()> {
+    /// Keeps those of the present rules that are among `rules`, takes on `added`, and cuts the connections that are no
+    /// longer allowed. An error changes nothing.
+    pub(crate) fn change(&mut self, rules: &[Rule], added: AllowList, host_ports: &[Port]) -> Result<()> {
         let Some(served) = &mut self.0 else {
             return Err(Error::new("the sandbox's network has no gateway")
                 .with_remedy("start it with --allow-host-port or --net restricted"));
         };
-        served.running.get_mut().0.as_mut().map_or(Ok(()), |gateway| gateway.set_host_ports(ports.into()))?;
-        served.settings.host_ports = ports.into();
+        let (mut list, kept) =
+            (served.settings.rules.clone(), Vec::from_iter(rules.iter().map(Rule::to_string)));
+        if let Some(AllowList(entries)) = &mut list {
+            entries.retain(|entry| kept.contains(&entry.rule));
+            entries.extend(added.0);
+        }
+        if let (Some(gateway), _) = served.running.get_mut() {
+            gateway.change(list.clone().unwrap_or_default(), host_ports)?;
+        }
+        (served.settings.rules, served.settings.host_ports) = (list, host_ports.into());
         Ok(())
     }
 

@@ -212,7 +212,10 @@ fn apply_refuses_a_sandbox_that_it_cannot_hold_still(w: &World) {
 fn a_fork_follows_the_hosts_new_mode_of_a_folder_that_was_applied(w: &World) {
     start(w, "");
     w.exec("box", "rm README; mkdir README").ok();
-    w.host("aio-run apply box; echo x > README/file; aio-run fork box new; aio-run apply new; chmod 700 README").ok();
+    w.host(
+        "aio-run apply box; echo x > README/file; aio-run fork box new; aio-run apply new; chmod 700 README",
+    )
+    .ok();
     w.exec("new", "stat -c %a README").prints("700");
     w.host("aio-run diff new").prints("");
 }
