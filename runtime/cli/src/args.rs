@@ -44,7 +44,7 @@ pub enum Action {
     /// Save a sandbox's files under a tag, or without one list the tags
     Snapshot(SnapshotArgs),
     /// Put a sandbox's files back to a snapshot, and restart it
-    Restore { name: String, tag: String },
+    Restore { name: String, tag: Option<String> },
     /// Start a new sandbox from a snapshot, which is taken now if no tag is given
     Fork {
         #[arg(value_name = "NAME[@TAG]")]
@@ -319,6 +319,10 @@ pub fn parse() -> Result<Option<Args>> {
             let args = ExecArgs { name: name.into(), command: words.split_off(3), ..ExecArgs::default() };
             return plain(Some(Action::Exec(args)), Vec::new());
         }
+        [Some(action @ ("start" | "exec")), Some("--"), ..] => {
+            return Err(Error::new("the sandbox's name is missing")
+                .with_remedy(format!("write \"aio-run {action} NAME -- COMMAND\"")));
+        }
         _ => {}
     }
     match Args::try_parse() {
@@ -341,6 +345,10 @@ fn one_line(error: &clap::Error) -> Error {
         None if std::env::args_os().nth(1).is_some_and(|first| first == "diff") => {
             problem.with_remedy("see \"aio-run diff --help\"; the program diff runs as \"aio-run -- diff\"")
         }
-        None => problem.with_remedy("see \"aio-run --help\""),
+        None => {
+            let first = std::env::args_os().nth(1).unwrap_or_default();
+            let action = Args::command().find_subcommand(first).map(|action| format!(" {action}"));
+            problem.with_remedy(format!("see \"aio-run{} --help\"", action.unwrap_or_default()))
+        }
     }
 }

@@ -8,7 +8,7 @@ use aio_sandbox::caller::Caller;
 use aio_sandbox::named::{GRACE, Locked, Sandbox};
 use aio_sandbox::pending::{ChangeSet, Clash};
 use aio_sandbox::review::apply::{Applied, Options, Remark};
-use aio_sandbox::review::{Selection, choose, discard_all, review, ways_out};
+use aio_sandbox::review::{Selection, choose, discard_all, has_changes, review, ways_out};
 use aio_sandbox::shell_word;
 use aio_sys::text::count;
 use aio_sys::text::escaped;
@@ -153,6 +153,9 @@ fn tell(applied: &Applied, set: Option<String>) -> Result<()> {
 
 pub fn discard(caller: &Caller, target: &Target) -> Result<u8> {
     let (set, lock) = take(caller, target, |sandbox| Ok(sandbox.changes()))?;
+    if lock.is_some() && target.path.is_empty() && !has_changes(caller, &set) {
+        return print_line("Nothing to discard.").map(|()| 0);
+    }
     // A slip in a path should cost no restart.
     if lock.is_some() && !target.path.is_empty() {
         review(caller, &set, |review| Selection::new(review, &target.path).map(drop))?;

@@ -56,7 +56,7 @@ fn dispatch(Args { action, run }: Args) -> Result<u8> {
         Some(Action::Stop(args)) => named::stop(&caller, &args),
         Some(Action::Logs(args)) => named::logs(&caller, &args),
         Some(Action::Snapshot(args)) => named::snapshot(&caller, &args),
-        Some(Action::Restore { name, tag }) => named::restore(&caller, &name, &tag),
+        Some(Action::Restore { name, tag }) => named::restore(&caller, &name, tag.as_deref()),
         Some(Action::Fork { origin, new_name }) => named::fork(&caller, &origin, &new_name),
         Some(Action::Allow(args)) => named::allow(&caller, &args),
         Some(Action::Deny(args)) => named::deny(&caller, &args),

@@ -11,6 +11,7 @@ pub mod descendants;
 pub mod entry;
 mod error;
 pub mod follow;
+pub mod lease;
 pub mod mount;
 pub mod net;
 pub mod output;

@@ -14,16 +14,16 @@ fn a_bad_tag_or_name_is_refused_and_changes_nothing(w: &Yard) {
         (&format!("snapshot box {}", "x".repeat(65)), "not a valid tag"),
         ("snapshot box one", "already has a snapshot one"),
         ("snapshot nobody one", "nobody"),
-        ("restore box three", "it has one, two"),
+        ("restore box three", "its tags are: one, two"),
         ("restore other one", "aio-run snapshot other one"),
         ("restore nobody one", "nobody"),
-        ("fork box@three new", "it has one, two"),
+        ("fork box@three new", "its tags are: one, two"),
         ("fork box@ new", "not a valid tag"),
         ("fork nobody new", "nobody"),
         ("fork box other", "other"),
         ("fork box box", "box"),
         ("fork box ../new", "../new"),
-        ("remove box@three", "it has one, two"),
+        ("remove box@three", "its tags are: one, two"),
     ] {
         w.host(&format!("aio-run {arguments}")).refused(125, cause);
     }

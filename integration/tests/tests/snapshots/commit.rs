@@ -90,7 +90,7 @@ fn what_cannot_be_committed_says_why(w: &Yard) {
     for (arguments, cause) in [
         ("box@one made", "--image"),
         ("box made", "aio-run snapshot box TAG"),
-        ("box@two made", "it has one"),
+        ("box@two made", "its tags are: one"),
         ("box@../x made", "not a valid tag"),
         ("nobody@one made", "nobody"),
         ("../box@one made", "../box"),

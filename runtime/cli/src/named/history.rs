@@ -1,5 +1,6 @@
 //! `snapshot`, `restore` and `fork`.
 
+use aio_profiles::WorkspaceMode;
 use aio_sandbox::caller::Caller;
 use aio_sandbox::named::{Origin, Sandbox};
 use aio_sandbox::snapshot::{Snapshot, Tag};
@@ -8,7 +9,7 @@ use aio_sys::{Error, Result};
 use serde::Serialize;
 
 use super::args::SnapshotArgs;
-use super::{restart, say_mismatches};
+use super::{first_start, restart, say_mismatches};
 use crate::output::{print, print_json, say};
 
 #[derive(Serialize)]
@@ -26,8 +27,9 @@ impl From<&Snapshot> for Entry {
 }
 
 pub fn snapshot(caller: &Caller, args: &SnapshotArgs) -> Result<u8> {
-    let sandbox = Sandbox::find(caller, &args.name)?;
-    if let Some(tag) = args.tag.as_deref().map(str::parse::<Tag>).transpose()? {
+    let (name, tag) = name_and_tag(&args.name, args.tag.as_deref());
+    let sandbox = Sandbox::find(caller, name)?;
+    if let Some(tag) = tag.map(str::parse::<Tag>).transpose()? {
         let taken = Entry::from(&sandbox.lock()?.snapshot(&tag)?);
         return args.json.then(|| print_json(&taken)).transpose().map(|_| 0);
     }
@@ -45,13 +47,27 @@ pub fn snapshot(caller: &Caller, args: &SnapshotArgs) -> Result<u8> {
     .map(|()| 0)
 }
 
-pub fn restore(caller: &Caller, name: &str, tag: &str) -> Result<u8> {
+pub fn restore(caller: &Caller, name: &str, tag: Option<&str>) -> Result<u8> {
+    let (name, Some(tag)) = name_and_tag(name, tag) else {
+        return Err(
+            Error::new("the tag is missing").with_remedy(format!("\"aio-run snapshot {name}\" lists them"))
+        );
+    };
     let sandbox = Sandbox::named(caller, name)?.lock()?;
-    sandbox.restore(&tag.parse()?)?.then(|| restart(&sandbox)).transpose().map(|_| 0)
+    sandbox.restore(&tag.parse()?)?.then(|| restart(&sandbox)).transpose()?;
+    if first_start(caller, &sandbox.settings()?)?.0.workspace == Some(WorkspaceMode::Write) {
+        say("the project stays as it is, since --workspace write changes the host's own files");
+    }
+    Ok(0)
+}
+
+/// `NAME TAG` can be written as `NAME@TAG`.
+fn name_and_tag<'a>(name: &'a str, tag: Option<&'a str>) -> (&'a str, Option<&'a str>) {
+    name.split_once('@').filter(|_| tag.is_none()).map_or((name, tag), |(name, tag)| (name, Some(tag)))
 }
 
 pub fn fork(caller: &Caller, origin: &str, new_name: &str) -> Result<u8> {
-    let (name, tag) = origin.split_once('@').map_or((origin, None), |(name, tag)| (name, Some(tag)));
+    let (name, tag) = name_and_tag(origin, None);
     let (origin, fork) = (Sandbox::named(caller, name)?.lock()?, Sandbox::named(caller, new_name)?);
     if fork.exists() {
         return Err(

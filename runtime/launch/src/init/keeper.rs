@@ -112,7 +112,7 @@ impl Init<'_> {
     /// Kills all that the command has started, and waits until it is gone.
     fn end_job(&self) -> Result<()> {
         while has_children() {
-            kill_descendants(|_| true);
+            kill_descendants(|_| true)?;
             self.await_child(None, Some(RECHECK))?;
         }
         Ok(())
@@ -158,8 +158,8 @@ fn has_children() -> bool {
 }
 
 /// Kills the children that `chosen` accepts, and all below them. Returns how many it found.
-pub fn kill_descendants(chosen: impl Fn(Pid) -> bool) -> usize {
-    let (own, Ok(table)) = (getpid(), Table::scan()) else { return 1 };
+pub fn kill_descendants(chosen: impl Fn(Pid) -> bool) -> Result<usize> {
+    let (own, table) = (getpid(), Table::scan().context(|| "cannot find the processes to end")?);
     let children = table.children(own).filter(|child| chosen(child.pid));
     let doomed = children.flat_map(|child| [child].into_iter().chain(table.descendants(child.pid)));
     let doomed: Vec<_> = doomed.map(|process| process.pid).collect();
@@ -171,5 +171,5 @@ pub fn kill_descendants(chosen: impl Fn(Pid) -> bool) -> usize {
         }
         let _ = send_signal(pid.as_raw_pid(), libc::SIGKILL);
     }
-    doomed.len()
+    Ok(doomed.len())
 }

@@ -15,16 +15,25 @@ use super::keeper::{RECHECK, kill_descendants};
 use super::{Guards, Init, wait_for};
 use crate::channel::{Event, Findings, Outcome, Report, Request, SandboxEnd, Status};
 
+/// A job can lower this process's limits until it is blind. The sandbox then ends, and the job with it.
+const MAX_FAILURES: u32 = 100;
+
 impl Init<'_> {
     pub fn reside(self, root: &Root, guards: &Guards) -> Result<()> {
         let (mut keepers, mut has_strays, mut is_stopping) = (HashSet::new(), false, false);
+        let mut failures = 0;
         while !is_stopping || !keepers.is_empty() {
             let [child_changed, request] =
                 wait_for([self.children.as_fd(), self.channel.as_fd()], has_strays.then_some(RECHECK))?;
             if !child_changed.is_empty() {
                 has_strays |= self.reap_keepers(&mut keepers)?;
             }
-            has_strays = has_strays && kill_descendants(|child| !keepers.contains(&child)) > 0;
+            match has_strays.then(|| kill_descendants(|child| !keepers.contains(&child))) {
+                Some(Err(error)) if failures == MAX_FAILURES => return Err(error),
+                Some(Err(_)) => failures += 1,
+                Some(Ok(found)) => (has_strays, failures) = (found > 0, 0),
+                None => {}
+            }
             match (!request.is_empty()).then(|| self.channel.receive()).transpose()? {
                 None => {}
                 Some(Some((Request::Serve, Some(job)))) if !is_stopping => {

@@ -35,8 +35,10 @@ pub fn complete(findings: &mut Findings, plan: &Plan, command: Pid, earlier_atte
             Source::Tmpfs { .. } | Source::Overlay(Overlay { upper: Upper::Memory(_), .. })
         )
     });
-    let full =
-        in_memory.filter(|mount| rustix::fs::statfs(&mount.target).is_ok_and(|space| space.f_bavail == 0));
+    let full = in_memory.filter(|mount| {
+        rustix::fs::statfs(&mount.target)
+            .is_ok_and(|space| space.f_bavail == 0 || space.f_ffree == 0 && space.f_files > 0)
+    });
     findings.full = full.map(|mount| mount.target.clone()).collect();
 }
 

@@ -195,8 +195,9 @@ impl Builder<'_> {
             _ => error,
         };
         match &mount.source {
-            Source::Tmpfs { size, mode } => {
-                new("tmpfs", flags | MountFlags::NODEV, &format!("size={size},mode={:o}", mode.0))
+            Source::Tmpfs { size, mode, files } => {
+                let files = files.map(|files| format!(",nr_inodes={files}")).unwrap_or_default();
+                new("tmpfs", flags | MountFlags::NODEV, &format!("size={size},mode={:o}{files}", mode.0))
             }
             Source::Proc => new("proc", inert, "").map_err(revealing),
             Source::Sysfs => new("sysfs", inert, "").map_err(revealing),

@@ -48,6 +48,9 @@ pub enum Source {
     Tmpfs {
         size: String,
         mode: Mode,
+        /// The most files that it takes.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        files: Option<u64>,
     },
     Proc,
     Sysfs,

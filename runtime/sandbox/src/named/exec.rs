@@ -63,6 +63,7 @@ impl Sandbox<'_> {
         let started = Instant::now();
         let locked = self.lock()?;
         let control = self.connect()?;
+        locked.check_project()?;
         let look = self.changes().look(self.caller, &locked)?;
         (exec.warn)(&look.mismatches);
         let mut streams = Streams::lend(self.caller.is_root)?;

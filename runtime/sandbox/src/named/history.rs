@@ -10,9 +10,13 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 use super::{CHANGES, DISK, LAYERS, Locked, Sandbox};
 use crate::pending::{ChangeSet, PARTS};
+use crate::review::inventory::Listing;
 use crate::review::review;
 use crate::snapshot::{self, Shelf, Snapshot, Source, Tag};
 use crate::{pins, stacks};
+
+/// Starts the tag of a snapshot that was taken only to fork from.
+const OF_FORK: &str = "fork-";
 
 impl Sandbox<'_> {
     pub fn shelf(&self) -> Shelf<'_> {
@@ -58,9 +62,25 @@ impl<'a> Locked<'a> {
     pub fn snapshot_for_fork(&self) -> Result<Snapshot> {
         let time = humantime::format_rfc3339_seconds(SystemTime::now()).to_string().replace(['-', ':'], "");
         let suffixes = [String::new()].into_iter().chain((2..).map(|number| format!("-{number}")));
-        let mut tags = suffixes.filter_map(|suffix| format!("fork-{time}{suffix}").parse().ok());
+        let mut tags = suffixes.filter_map(|suffix| format!("{OF_FORK}{time}{suffix}").parse().ok());
         let tag = tags.find(|tag| !self.shelf().has(tag)).ok_or_else(|| Error::new("no tag is free"))?;
         self.snapshot(&tag)
+    }
+
+    /// A snapshot may have the only copy of some work.
+    pub(super) fn check_snapshots_expendable(&self) -> Result<()> {
+        for snapshot in self.shelf().list()?.iter().filter(|one| !one.tag().as_str().starts_with(OF_FORK)) {
+            let ((bench, _lock), name) = (self.workbench()?, format!("{}@{}", self.name, snapshot.tag()));
+            let set = ChangeSet::of_sandbox(self.caller, &name, bench.join(CHANGES));
+            let listing = set.borrow(self.caller, snapshot).and_then(|()| Listing::of(self.caller, &set));
+            self.clear_away(&bench)?;
+            // Where the host has moved on, a later version has usually been applied.
+            if listing?.is_some_and(|listing| listing.files > listing.conflicts) {
+                return Err(Error::new(format!("the snapshot {name} has changes that the project lacks"))
+                    .with_remedy("restore and apply them, or remove that snapshot; --force drops them"));
+            }
+        }
+        Ok(())
     }
 
     /// Stops the sandbox, and replaces its layers in one step. Returns whether it was running.

@@ -13,7 +13,7 @@ use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Error, Result, fail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::control::Ask;
 use super::server::Ready;
@@ -32,6 +32,9 @@ pub const GRACE: Duration = Duration::from_secs(5);
 const WORKBENCH: &str = ".work";
 /// How long to wait for the processes of a sandbox whose supervisor was killed.
 const TEARDOWN: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
+
+/// How long a supervisor may take to end once its sandbox has. The network's last bytes take the longest.
+const WIND_DOWN: Duration = Duration::from_secs(40);
 
 /// What the caller of [`Locked::start`] has just done.
 #[derive(Clone, Copy, PartialEq)]
@@ -171,6 +174,7 @@ impl Locked<'_> {
         if was_running {
             // One that has not got this far, or is past it, is ending by itself.
             self.connect().map_or(Ok(()), |control| control.tell(&Ask::Stop(grace), None))?;
+            self.kill_supervisor_after(grace + WIND_DOWN);
             let ended = File::open(self.folder.join(RUNNING)).and_then(|running| running.lock_shared());
             ended.context(|| self.cannot("wait for"))?;
         }
@@ -178,15 +182,30 @@ impl Locked<'_> {
         Ok(was_running)
     }
 
+    /// It keeps the time itself, unless it is stuck.
+    fn kill_supervisor_after(&self, patience: Duration) {
+        let pid = self.status().and_then(|status| Pid::from_raw(status.supervisor));
+        let supervisor = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        // While it has its lock, the number is its own.
+        let Some(supervisor) = supervisor.filter(|_| self.is_running().unwrap_or(false)) else { return };
+        // One that is stopped would never read the request.
+        let _ = pidfd_send_signal(&supervisor, Signal::CONT);
+        let limit = Timespec::try_from(patience).ok();
+        if poll(&mut [PollFd::new(&supervisor, PollFlags::IN)], limit.as_ref()) == Ok(0) {
+            let _ = pidfd_send_signal(&supervisor, Signal::KILL);
+        }
+    }
+
     /// Records what the project was when the sandbox last saw it. Any later review would, but less exactly.
     pub fn take_in_changes(&self) {
         let _ = review(self.caller, &self.changes(), |_| Ok(()));
     }
 
-    /// Without `force`, only if it has no changes to the project but git-ignored ones.
+    /// Without `force`, only if it and its snapshots have no changes to the project but git-ignored ones.
     pub fn remove(&self, force: bool) -> Result<()> {
         let check = || if force { Ok(()) } else { inventory::check_expendable(self.caller, &self.changes()) };
         check()?;
+        (!force).then(|| self.check_snapshots_expendable()).transpose()?;
         // Its processes may write until they end.
         if self.stop(if force { Duration::ZERO } else { GRACE })? {
             check()?;

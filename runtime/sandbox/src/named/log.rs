@@ -77,8 +77,8 @@ impl Log {
         self.sources.iter().map(AsFd::as_fd)
     }
 
-    /// `ready` has an answer for each of the sources.
-    pub fn pump(&mut self, ready: &[bool]) {
+    /// `ready` has an answer for each of the sources. Returns whether one has ended.
+    pub fn pump(&mut self, ready: &[bool]) -> bool {
         for at in (0..ready.len()).rev().filter(|at| ready[*at]) {
             let mut chunk = Vec::with_capacity(CHUNK);
             match rustix::io::read(&self.sources[at], rustix::buffer::spare_capacity(&mut chunk)) {
@@ -87,6 +87,7 @@ impl Log {
                 Ok(_) => self.write(&chunk),
             }
         }
+        self.sources.len() < ready.len()
     }
 
     /// Takes in what has been written so far.

@@ -24,7 +24,8 @@ mod settings;
 
 use std::fs::{self, File, TryLockError};
 use std::ops::Deref;
-use std::path::PathBuf;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use aio_sys::text::{escaped, exact};
@@ -78,6 +79,22 @@ struct Status {
     /// Where the host has the project, and then where the sandbox has it. Empty if commands start elsewhere.
     #[serde(with = "exact::list")]
     project: Vec<PathBuf>,
+    parts: Vec<Mounted>,
+}
+
+/// A folder of the project. The mount stays on it, whatever the host puts at its path.
+#[derive(PartialEq, Serialize, Deserialize)]
+struct Mounted {
+    #[serde(with = "exact")]
+    path: PathBuf,
+    /// The device and the inode.
+    identity: Option<(u64, u64)>,
+}
+
+impl Mounted {
+    fn at(path: &Path) -> Self {
+        Self { path: path.into(), identity: path.metadata().ok().map(|found| (found.dev(), found.ino())) }
+    }
 }
 
 impl<'a> Sandbox<'a> {
@@ -161,6 +178,17 @@ impl<'a> Sandbox<'a> {
 }
 
 impl Locked<'_> {
+    /// A sandbox that shows another folder than the host has must not be taken to have seen the host's files.
+    fn check_project(&self) -> Result<()> {
+        let mut parts = self.status().into_iter().flat_map(|status| status.parts);
+        let Some(part) = parts.find(|part| *part != Mounted::at(&part.path)) else { return Ok(()) };
+        let (name, path) = (&self.name, escaped(&part.path));
+        Err(Error::new(format!(
+            "{path} was moved or replaced after {name} started, which still has the old folder"
+        ))
+        .with_remedy(format!("run \"aio-run stop {name}\" and \"aio-run start {name}\"")))
+    }
+
     /// Its pending changes, for a review. If it runs, it is paused for as long as the result lives.
     pub fn pause(&self) -> Result<ChangeSet> {
         let mut set = self.changes();

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::{Aftermath, Answer, Ask, ServerEnd};
 use super::log::{self, Log};
-use super::{DISK, GRACE, LAYERS, Reach, Sandbox, Settings, Status};
+use super::{DISK, GRACE, LAYERS, Mounted, Reach, Sandbox, Settings, Status};
 use crate::hints;
 use crate::network::{Cursor, Network};
 use crate::pending::Session;
@@ -55,6 +55,8 @@ struct Server<'a> {
     log: Log,
     /// When whatever still runs is killed.
     deadline: Option<Instant>,
+    /// How many kills for memory somebody has been told of.
+    told_kills: u64,
 }
 
 struct Client {
@@ -145,9 +147,21 @@ fn supervise(
     }
 
     let log = Log::open(sandbox)?;
-    let (clients, command, deadline) = Default::default();
-    let mut server =
-        Server { run, prepared, plan, running, network, listener, signals, clients, command, log, deadline };
+    let (clients, command, deadline, told_kills) = Default::default();
+    let mut server = Server {
+        run,
+        prepared,
+        plan,
+        running,
+        network,
+        listener,
+        signals,
+        clients,
+        command,
+        log,
+        deadline,
+        told_kills,
+    };
     let status = serde_json::to_vec(&server.status()?).map_err(io::Error::from);
     status.and_then(|status| status_file.write_all(&status)).context(|| sandbox.cannot("start"))?;
     // It must keep no folder in use, and holds a few descriptors for each command.
@@ -176,6 +190,7 @@ impl Server<'_> {
             since: SystemTime::now(),
             ports: self.network.published().iter().map(ToString::to_string).collect(),
             project: project.unwrap_or_default(),
+            parts: self.run.project.iter().flat_map(|project| project.parts()).map(Mounted::at).collect(),
         })
     }
 
@@ -199,7 +214,9 @@ impl Server<'_> {
             let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
             let (clients, rest) = ready[3..].split_at(self.clients.len());
             let (command, sources) = rest.split_at(self.command.iter().len());
-            self.log.pump(sources);
+            if self.log.pump(sources) && self.clients.is_empty() && self.command.is_none() {
+                self.note_kills();
+            }
             if command == [true] {
                 self.follow_command()?;
             }
@@ -246,6 +263,9 @@ impl Server<'_> {
     fn act(&mut self, client: &mut Client, ask: Ask, fd: Option<OwnedFd>) -> Result<Option<Answer>> {
         match (ask, fd) {
             (Ask::Exec, Some(channel)) => {
+                if self.clients.is_empty() {
+                    self.note_kills();
+                }
                 client.before_job = self.counts();
                 self.admit(channel.as_fd())?;
             }
@@ -267,6 +287,14 @@ impl Server<'_> {
             (Ask::Exec | Ask::Drain, None) => aio_sys::fail!("the supervisor has run out of descriptors"),
         }
         Ok(None)
+    }
+
+    /// For processes that no caller waits for.
+    fn note_kills(&mut self) {
+        let kills = self.running.usage().oom_kills.unwrap_or(0);
+        if kills > std::mem::replace(&mut self.told_kills, kills) {
+            self.log.note("a process in the background ran out of memory (--memory)");
+        }
     }
 
     fn counts(&self) -> Counts {
@@ -336,6 +364,7 @@ impl Server<'_> {
             oom_kills: since(now.oom_kills, before.usage.oom_kills),
             tasks_refused: since(now.tasks_refused, before.usage.tasks_refused),
         };
+        self.told_kills += usage.oom_kills.unwrap_or(0);
         let (policy, denials) = (self.run.policy, self.network.denials_since(before.denials).0);
         Ok(Aftermath {
             usage,

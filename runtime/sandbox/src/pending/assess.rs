@@ -283,7 +283,7 @@ impl Part {
                 mode if mode == record.base.mode => Verdict::Changed,
                 _ => Verdict::Conflict,
             },
-            _ if only_passed && !below.changes => Verdict::Obsolete,
+            _ if (only_passed || record.generation == GAVE_WAY) && !below.changes => Verdict::Obsolete,
             None => Verdict::Changed,
             Some(_) if self.base_holds(path, place, &record.base, old)? => Verdict::Changed,
             Some(_) => Verdict::Conflict,

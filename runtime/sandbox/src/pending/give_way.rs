@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 
+use aio_sys::lease::has_writer;
 use aio_sys::{Context, Result};
 use nix::unistd::{Gid, Uid, setfsgid, setfsuid};
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
@@ -33,7 +34,7 @@ impl Opened<'_> {
             paths.iter().map(|path| (path, false)).chain(paths.iter().rev().map(|path| (path, true)));
         for ((at, path), is_on_host) in passes {
             let (part, mount) = (&mut self.parts[*at], &access.mounts[*at]);
-            part.follow_host(path, is_on_host, mount, &mut notes.marks[*at])
+            part.follow_host(path, is_on_host, (mount, access.pause.is_firm()), &mut notes.marks[*at])
                 .context(|| self.set.cannot("compare with the project"))?;
         }
         Ok(())
@@ -46,7 +47,7 @@ impl Part {
         &mut self,
         path: &Path,
         is_on_host: bool,
-        mount: &OwnedFd,
+        (mount, is_firm): (&OwnedFd, bool),
         marks: &mut Marks,
     ) -> io::Result<()> {
         let old = self.host.get(path)?;
@@ -70,7 +71,12 @@ impl Part {
         let (base, host) = (self.base(path, place, old.as_ref())?, old.as_ref().map(HostNode::node));
         if !matches!(found, Found::Host) && !is_in_use && !self.same(path, place, new, host)? {
             // Where the sandbox has locked or filled a folder, the record stays as it is, for another try.
-            if write_through(mount, path, host).is_err() {
+            let was = self.records.get(path).and_then(|record| record.base.stamp);
+            let edited = host.filter(|host| was.is_none_or(|was| was.is_of_same_file(&host.stat)));
+            // Only a sandbox that stands still is sure not to open the file during the lease.
+            let edited = edited.filter(|_| is_firm);
+            let is_rewritten = edited.is_some_and(|host| rewrite_through(mount, path, host).is_ok());
+            if !is_rewritten && write_through(mount, path, host).is_err() {
                 return Ok(());
             }
             path.ancestors().for_each(|folder| self.stack.forget_folder(folder));
@@ -91,6 +97,25 @@ impl Part {
 pub(super) fn write_through(mount: &OwnedFd, path: &Path, host: Option<Node<'_>>) -> io::Result<()> {
     let mut content = host.map(|host| host.content()).transpose()?;
     put_through(mount, path, host.zip(content.as_mut()).map(|(host, content)| (host.stat, content as _)))
+}
+
+/// Edits a file in place as the host has, if a process has it open for writing and would lose what it writes.
+fn rewrite_through(mount: &OwnedFd, path: &Path, host: Node<'_>) -> io::Result<()> {
+    let mut content = host.content()?;
+    let _user = AsSandboxUser::of(mount)?;
+    let folder = open_below(mount, path.parent().unwrap_or(path), OFlags::PATH | OFlags::DIRECTORY)?;
+    let present = fs::fstat(open_below(mount, path, OFlags::PATH)?)?;
+    let is_lone_file = kind(&present).is_file() && present.st_nlink == 1 && kind(&host.stat).is_file();
+    if !is_lone_file
+        || fs::fstat(folder)?.st_dev != fs::fstat(mount)?.st_dev
+        || !has_writer(open_below(mount, path, OFlags::RDONLY | OFlags::NONBLOCK)?)
+    {
+        return Err(io::ErrorKind::Unsupported.into());
+    }
+    let mut file = File::from(open_below(mount, path, OFlags::WRONLY | OFlags::NONBLOCK)?);
+    io::copy(&mut content, &mut file).and_then(|length| file.set_len(length))?;
+    fs::fchmod(&file, permissions(&host.stat))?;
+    Ok(fs::futimens(&file, &times(&host.stat))?)
 }
 
 /// Puts something with these attributes and this content, or nothing, at `path` below `mount`.

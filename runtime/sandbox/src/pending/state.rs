@@ -92,6 +92,10 @@ impl Stamp {
         }
     }
 
+    pub fn is_of_same_file(self, stat: &Stat) -> bool {
+        self.inode == Self::of(stat).inode
+    }
+
     /// The part that is the same through an overlay.
     pub fn of_content(self) -> Self {
         Self { inode: 0, ..self }

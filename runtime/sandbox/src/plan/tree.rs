@@ -53,7 +53,7 @@ pub fn mount(target: impl Into<PathBuf>, source: Source, read_only: bool) -> Ste
 }
 
 pub fn tmpfs(target: impl Into<PathBuf>, size: &str, mode: u32) -> Step {
-    mount(target, Source::Tmpfs { size: size.into(), mode: Mode(mode) }, false)
+    mount(target, Source::Tmpfs { size: size.into(), mode: Mode(mode), files: None }, false)
 }
 
 /// Why the kernel would not take `folder` as one layer of an overlay, or would show it incomplete.
@@ -134,7 +134,9 @@ impl<'a> Tree<'a> {
             (TmpfsSize::Percent(_), Some(share)) => share.to_string(),
             (TmpfsSize::Percent(percent), None) => format!("{percent}%"),
         };
-        self.add(path, [self::tmpfs(path, &size, 0o1777)]);
+        // An empty file takes about 1 KiB too.
+        let files = share.map(|share| (share >> 12).max(64));
+        self.add(path, [mount(path, Source::Tmpfs { size, mode: Mode(0o1777), files }, false)]);
     }
 
     /// A private place that starts empty. A named sandbox's is an overlay, so that it can have layers.

@@ -232,7 +232,7 @@ impl<'a> Shelf<'a> {
         let (name, tags) = (self.name(), self.tags()?);
         let remedy = match Vec::from_iter(tags.iter().map(Tag::as_str)).join(", ") {
             tags if tags.is_empty() => format!("take one with \"aio-run snapshot {name} {tag}\""),
-            tags => format!("it has {tags}"),
+            tags => format!("its tags are: {tags}"),
         };
         Err(Error::new(format!("{name} has no snapshot {tag}")).with_remedy(remedy))
     }

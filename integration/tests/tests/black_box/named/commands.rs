@@ -129,8 +129,13 @@ fn running_out_of_memory_ends_one_command(w: &World) {
     w.exec("box", &format!("{} &", sleeper(w, "other"))).ok();
     w.exec("box --report ../report", USE_1_GB).exits(137).says("out of memory").says("64M");
     assert_eq!(w.host("cat ../report").json()["oom_killed"], true);
+    w.exec("box", &format!("(sleep 0.2; {USE_1_GB}) &")).ok();
+    eventually("the log says so", || {
+        w.host("aio-run logs box").stdout.contains("background ran out of memory")
+    });
     // Files in memory outlast their writer, so they must run out of room first.
-    w.exec("box", "cat /dev/zero > /tmp/fill").fails().says("/tmp is full");
+    w.exec("box", "cd /tmp; seq 200000 | xargs touch 2> /dev/null").fails().says("/tmp is full");
+    w.exec("box", "find /tmp -type f -delete; cat /dev/zero > /tmp/fill").fails().says("/tmp is full");
     w.exec("box", "cat /dev/zero > /dev/shm/fill").fails().never_mentions("out of memory");
     w.exec("box --report ../report", "echo alive").quietly().prints("alive");
     assert_eq!(w.host("cat ../report").json()["oom_killed"], false);
@@ -155,4 +160,12 @@ fn a_shell_has_a_terminal_with_its_size_and_job_control(w: &World) {
     job.send("sh -c 'echo up$((1+1)); exec sleep 600'\n").awaits("up2").send("\x1a").awaits("Stopped");
     job.send("kill -KILL %1; wait; (sleep 0.3; echo late$((1+1))) & disown; exit 5\n").finish().exits(5);
     eventually("its child's output is logged", || w.host("aio-run logs box").stdout.contains("late2"));
+}
+
+#[apply(both)]
+fn a_command_that_blinds_pid_1_ends_the_sandbox_and_itself(w: &World) {
+    start(w, "");
+    w.exec("box", &format!("prlimit --pid 1 --nofile=3:3; {} & sleep 0.2; kill -9 $PPID", sleeper(w, "own")))
+        .fails();
+    eventually("its processes are gone", || !is_sleeping(w, "own"));
 }

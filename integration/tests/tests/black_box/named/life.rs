@@ -172,3 +172,18 @@ fn of_several_starts_at_once_one_wins(w: &World) {
         .prints("won");
     w.exec("box", "echo up").prints("up");
 }
+
+#[apply(both)]
+fn remove_keeps_work_that_only_a_snapshot_has(w: &World) {
+    start(w, "");
+    w.exec("box", "echo work > new").ok();
+    w.host("aio-run snapshot box@good; aio-run discard box").ok();
+    w.host("aio-run remove box").refused(125, "box@good");
+    w.host("aio-run restore box@good; aio-run apply box; aio-run remove box; cat new").shows("work");
+}
+
+#[apply(both)]
+fn a_supervisor_that_was_stopped_still_stops(w: &World) {
+    start(w, "");
+    w.host("kill -STOP $(aio-run list --json | jq '.[0].pid'); aio-run stop box").ok();
+}

@@ -219,3 +219,31 @@ fn a_fork_follows_the_hosts_new_mode_of_a_folder_that_was_applied(w: &World) {
     w.exec("new", "stat -c %a README").prints("700");
     w.host("aio-run diff new").prints("");
 }
+
+#[apply(both)]
+fn a_project_that_the_host_has_replaced_is_not_taken_as_seen(w: &World) {
+    start(w, "");
+    w.host("mv $PROJECT $PROJECT-old; cp -a $PROJECT-old $PROJECT; echo host >> $PROJECT/README").ok();
+    w.exec("box", "echo sandbox >> README").refused(125, "moved or replaced");
+    w.host("aio-run stop box; aio-run start box").ok();
+    w.exec("box", "cat README").prints("hello\nhost");
+}
+
+#[apply(both)]
+fn a_process_writes_on_to_an_applied_file_that_the_host_has_edited_in_place(w: &World) {
+    start(w, "");
+    let mut job = w.start("exec box", "exec 3>> out; echo one >&3; echo up; read _; echo two >&3");
+    job.awaits("up");
+    w.host("aio-run apply box; echo host >> out; aio-run exec box -- true").ok();
+    job.send("\n").finish().ok();
+    w.host("aio-run apply box > /dev/null; cat out").prints("one\nhost\ntwo");
+}
+
+#[apply(both)]
+fn applied_commits_stay_applied_when_the_host_packs_them(w: &World) {
+    start(w, "");
+    w.exec("box", "echo more >> README; git commit -qam more").ok();
+    w.host("aio-run apply box; git gc -q; aio-run diff box").ok();
+    w.exec("box", "git fsck").ok();
+    w.host("aio-run discard box; aio-run remove box").prints("Nothing to discard.").quietly();
+}

@@ -289,7 +289,7 @@ fn a_sandbox_and_the_host_taking_turns_equal_one_folder(w: &World) {
         trial
             .host(&format!("aio-run diff box --all; aio-run exec box -- files {LIST}"))
             .prints(direct.text());
-        trial.host("aio-run remove box").ok();
+        trial.host("aio-run discard box; aio-run remove -f box").prints("Nothing to discard.");
     });
 }
 
