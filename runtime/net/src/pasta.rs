@@ -1,19 +1,17 @@
 //! `--net bridge`: pasta gives the namespace an interface, and carries its traffic over the host's sockets.
 
 use std::fs::File;
-use std::io::{Read, Seek};
 use std::net::IpAddr;
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Command};
 use std::time::Duration;
 
 use aio_sys::process::die_with_caller;
 use aio_sys::{Context, Error, Result};
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::address::{OWN_V4, OWN_V6};
 use crate::dial::wait;
@@ -23,10 +21,10 @@ const TUN: &str = "/dev/net/tun";
 /// `PATH` may lead into the project.
 const FOLDERS: [&str; 4] = ["/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin"];
 const START_LIMIT: Duration = Duration::from_secs(10);
-const MESSAGE_BYTES: u64 = 16 << 10;
+const MESSAGE_BYTES: usize = 16 << 10;
 
 /// It ends with this value, and with the thread that started it.
-pub struct Pasta(Child);
+pub struct Pasta(Child, OwnedFd);
 
 /// The program, if this user can use it.
 pub fn find() -> Result<PathBuf> {
@@ -78,24 +76,14 @@ pub fn resolver_settings() -> String {
 }
 
 impl Pasta {
-    /// Returns once the interface is configured. The process must start no other program meanwhile.
+    /// Returns once the interface is configured.
     pub fn start(program: &Path, network: OwnedFd) -> Result<Self> {
         let cannot = || "cannot start pasta";
         let namespace = Namespace::new(network).context(cannot)?;
         // A probe for duplicate addresses comes from `::`, and older versions then send every packet there.
         namespace.switch_off(c"/proc/sys/net/ipv6/conf/default/accept_dad").context(cannot)?;
-        let inherited = |fd: &OwnedFd| {
-            fcntl_setfd(fd, FdFlags::empty())
-                .map(|()| format!("/proc/self/fd/{}", fd.as_raw_fd()))
-                .context(cannot)
-        };
-        // A file that cannot grow: a pipe would stall pasta once it was full.
-        let mut messages = File::from(
-            memfd_create("pasta", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING).context(cannot)?,
-        );
-        messages.set_len(MESSAGE_BYTES).context(cannot)?;
-        fcntl_add_seals(&messages, SealFlags::GROW).context(cannot)?;
-
+        // Its messages must not stall it once nobody reads them.
+        let (messages, writer) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK).context(cannot)?;
         let mut command = Command::new(program);
         command.args([
             "--foreground",
@@ -104,35 +92,35 @@ impl Pasta {
             "--config-net",
             "--no-netns-quit",
             "--pid",
-            "/dev/stdout",
+            "/proc/self/fd/2",
         ]);
         // Each of these defaults would lead to the host's loopback.
         command.args(["--no-map-gw", "-t", "none", "-u", "none", "-T", "none", "-U", "none"]);
         for address in stand_ins(&host_settings()) {
             command.args(["--dns-forward", &address.to_string()]);
         }
-        command.args(["--userns", &inherited(&namespace.user)?, "--netns", &inherited(&namespace.network)?]);
+        // Newer versions close every other descriptor that they inherit.
+        command.args(["--userns", "/proc/self/fd/0", "--netns", "/proc/self/fd/1"]);
+        command.stdin(namespace.user).stdout(namespace.network).stderr(writer);
         if rustix::process::geteuid().is_root() {
             // It would become nobody, who may not enter root's namespaces.
             command.args(["--runas", "0:0"]);
         }
-        command.env_clear().current_dir("/").process_group(0).stdin(Stdio::null()).stdout(Stdio::piped());
-        command.stderr(messages.try_clone().context(cannot)?);
-        let mut pasta = Self(die_with_caller(&mut command).spawn().context(cannot)?);
-
-        // It writes its pid when it is ready.
-        let is_ready = pasta.0.stdout.as_mut().is_some_and(|output| {
-            wait(&mut [PollFd::new(output, PollFlags::IN)], Some(START_LIMIT)) == Ok(1)
-                && output.read(&mut [0; 16]).is_ok_and(|length| length > 0)
-        });
-        if is_ready {
-            return Ok(pasta);
+        command.env_clear().current_dir("/").process_group(0);
+        let pasta = Self(die_with_caller(&mut command).spawn().context(cannot)?, messages);
+        drop(command);
+        let (mut text, mut piece) = (String::new(), [0; 4096]);
+        while text.len() < MESSAGE_BYTES
+            && wait(&mut [PollFd::new(&pasta.1, PollFlags::IN)], Some(START_LIMIT)) == Ok(1)
+            && let Ok(length @ 1..) = rustix::io::read(&pasta.1, &mut piece)
+        {
+            text += &String::from_utf8_lossy(&piece[..length]);
+            // It writes its pid when it is ready.
+            if text.lines().any(|line| line.parse::<u32>().is_ok()) {
+                return Ok(pasta);
+            }
         }
-        drop(pasta);
-        let mut text = Vec::new();
-        let _ = messages.rewind().and_then(|()| messages.read_to_end(&mut text));
-        let text = String::from_utf8_lossy(&text);
-        let mut lines = text.trim_end_matches('\0').lines().filter(|line| !line.ends_with("to syslog"));
+        let mut lines = text.lines().filter(|line| !line.ends_with("to syslog"));
         let error =
             Error::new(format!("pasta did not start: {}", lines.next_back().unwrap_or("it gave no reason")));
         Err(error.with_remedy("it needs a default route on the host; --allow does without it"))

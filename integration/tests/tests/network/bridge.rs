@@ -30,10 +30,23 @@ fn all_is_open_but_the_hosts_loopback(w: &World) {
     lab.inside("--net bridge", "cat /proc/sys/net/ipv6/conf/eth0/accept_dad").prints("0");
 
     lab.admin("echo nameserver 127.0.0.53 > /etc/resolv.conf");
-    let script = "curl -sS web.test localhost:8001 https://six.test; client.py serve 127.0.0.1 80";
+    // Those versions still lose about one in 200 of the first connections over IPv6.
+    let script =
+        "curl -sS web.test localhost:8001; curl -s -m 3 --retry 3 -o /tmp/six https://six.test; cat /tmp/six
+        client.py serve 127.0.0.1 80";
     let mut job = lab.start("--net bridge --allow-host-port 8001 -p 9000:80", script);
     job.awaits("far\nhost\nsecure\nlistening");
     lab.host("client.py ask 127.0.0.1 9000").prints("got it");
+}
+
+#[apply(both_with_admin)]
+fn a_pasta_that_closes_what_it_inherits_works(w: &World) {
+    let Some(lab) = with_tun(w, "666") else { return };
+    let wrapper =
+        "#!/usr/bin/python3\nimport os, sys\nos.closerange(3, 1024)\nos.execv('/usr/bin/pasta', sys.argv)";
+    lab.write("$SCRATCH/pasta", wrapper);
+    lab.admin("mount -t tmpfs -o mode=755 bin /usr/local/bin; install $SCRATCH/pasta /usr/local/bin");
+    lab.inside("--net bridge", "curl -sS web.test").prints("far");
 }
 
 #[apply(both_with_admin)]
