@@ -42,30 +42,38 @@ pub struct RunningJob {
     pub terminal: Option<OwnedFd>,
 }
 
+/// A keeper that is on its way. Dropping this ends it.
+pub struct Keeper(CallerEnd);
+
+impl Keeper {
+    /// `deliver` takes the channel that must reach [`Running::serve`](crate::Running::serve).
+    pub fn order(deliver: impl FnOnce(BorrowedFd<'_>) -> Result<()>) -> Result<Self> {
+        let (channel, theirs) = channel::pair()?;
+        deliver(theirs.as_fd()).map(|()| Self(channel))
+    }
+}
+
 impl Job {
-    /// Sends the job off. `deliver` takes the channel that must reach [`Running::serve`](crate::Running::serve).
-    /// A stream that is neither given nor the terminal is this process's own.
+    /// Sends the job off. A stream that is neither given nor the terminal is this process's own.
     pub fn send(
         &self,
+        Keeper(channel): Keeper,
         streams: [Option<BorrowedFd<'_>>; 3],
         terminal: Option<&Terminal>,
-        deliver: impl FnOnce(BorrowedFd<'_>) -> Result<()>,
     ) -> Result<RunningJob> {
-        let (channel, theirs) = channel::pair()?;
-        deliver(theirs.as_fd())?;
-        drop(theirs);
         // A command line can be longer than a message.
         let write = || {
             let mut file = File::from(memfd_create("job", MemfdFlags::CLOEXEC)?);
             file.write_all(&serde_json::to_vec(&(self, terminal.map(|terminal| terminal.streams)))?)?;
             file.rewind().map(|()| file)
         };
-        channel.send(&Request::Run, Some(write().context(|| "cannot write down the command")?.as_fd()))?;
-        for (number, own) in [stdio::stdin(), stdio::stdout(), stdio::stderr()].into_iter().enumerate() {
-            if !terminal.is_some_and(|terminal| terminal.streams[number]) {
-                channel.send(&Request::Stream, Some(streams[number].unwrap_or(own)))?;
-            }
-        }
+        let order = write().context(|| "cannot write down the command")?;
+        let own = [stdio::stdin(), stdio::stdout(), stdio::stderr()];
+        let mut given = (0..3).filter(|number| !terminal.is_some_and(|terminal| terminal.streams[*number]));
+        channel.send(&Request::Run, Some(order.as_fd()))?;
+        given.try_for_each(|number| {
+            channel.send(&Request::Stream, Some(streams[number].unwrap_or(own[number])))
+        })?;
         let mut running = RunningJob { channel, terminal: None };
         if let Some(terminal) = terminal {
             let (Report::Terminal, Some(master)) = running.expect()? else {

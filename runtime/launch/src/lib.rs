@@ -29,7 +29,7 @@ mod view;
 
 pub use attributes::set_affinity;
 pub use channel::{Channel, Event, Findings, Outcome, Status};
-pub use job::{Job, RunningJob};
+pub use job::{Job, Keeper, RunningJob};
 pub use parent::{Handles, Moment, Running, launch};
 pub use plan::Plan;
 pub use second_thread::EarlyNetwork;

@@ -1,6 +1,7 @@
 //! Which process descends from which, by one scan of `/proc`.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::io;
 
 use rustix::fs::CWD;
@@ -35,18 +36,25 @@ impl Process {
     }
 }
 
-/// The descendants of one process, for less than a scan costs. Empty on a kernel that lists no children.
+/// For less than a scan costs. Empty on a kernel that lists no children.
+pub fn children_of(pid: Pid) -> Vec<Pid> {
+    let threads = list(CWD, format!("/proc/{pid}/task")).unwrap_or_default();
+    let read = |thread: &OsString| {
+        std::fs::read_to_string(format!("/proc/{pid}/task/{}/children", thread.display()))
+    };
+    let lists = Vec::from_iter(threads.iter().flat_map(read));
+    lists
+        .iter()
+        .flat_map(|text| text.split_whitespace())
+        .filter_map(|pid| Pid::from_raw(pid.parse().ok()?))
+        .collect()
+}
+
+/// The same for all that are below one process.
 pub fn of(pid: Pid) -> Vec<Pid> {
     let (mut found, mut seen, mut next) = (vec![pid], HashSet::from([pid]), 0);
     while let Some(parent) = found.get(next).copied() {
-        for thread in list(CWD, format!("/proc/{parent}/task")).unwrap_or_default() {
-            let children =
-                std::fs::read_to_string(format!("/proc/{parent}/task/{}/children", thread.display()));
-            let children = children.iter().flat_map(|text| text.split_whitespace());
-            found.extend(
-                children.filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).filter(|pid| seen.insert(*pid)),
-            );
-        }
+        found.extend(children_of(parent).into_iter().filter(|pid| seen.insert(*pid)));
         next += 1;
     }
     found.split_off(1)

@@ -42,8 +42,7 @@ fn all_is_open_but_the_hosts_loopback(w: &World) {
 #[apply(both_with_admin)]
 fn a_pasta_that_closes_what_it_inherits_works(w: &World) {
     let Some(lab) = with_tun(w, "666") else { return };
-    let wrapper =
-        "#!/usr/bin/python3\nimport os, signal, sys\nsignal.signal(signal.SIGPIPE, signal.SIG_DFL)\nos.closerange(3, 1024)\nos.execv('/usr/bin/pasta', sys.argv)";
+    let wrapper = "#!/usr/bin/python3\nimport os, signal, sys\nsignal.signal(signal.SIGPIPE, signal.SIG_DFL)\nos.closerange(3, 1024)\nos.execv('/usr/bin/pasta', sys.argv)";
     lab.write("$SCRATCH/pasta", wrapper);
     lab.admin("mount -t tmpfs -o mode=755 bin /usr/local/bin; install $SCRATCH/pasta /usr/local/bin");
     lab.inside("--net bridge", "curl -sS web.test").prints("far");

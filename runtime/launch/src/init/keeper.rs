@@ -40,8 +40,8 @@ impl Init<'_> {
 
     fn run_job(mut self, root: &Root) -> Result<()> {
         set_child_subreaper(Some(getpid())).and_then(|()| setsid()).context(|| "cannot start a session")?;
-        let (job, terminal) = self.take_job(root)?;
         let earlier_attempts = survey::network_attempts(self.plan);
+        let (job, terminal) = self.take_job(root)?;
         let mut command = self.start(&job, root, terminal.as_ref())?;
         self.channel.send(&Report::Started, None)?;
         // It must not keep the command's streams open, nor its folder in use.

@@ -1,6 +1,7 @@
 //! After the command: looks for traces of what the sandbox refused it.
 
-use std::fs::read_to_string;
+use std::fs::File;
+use std::io::Read;
 
 use rustix::process::Pid;
 
@@ -8,7 +9,10 @@ use crate::channel::Findings;
 use crate::plan::{Namespace, Overlay, Plan, Source, Upper};
 
 fn read(path: &str) -> String {
-    read_to_string(path).unwrap_or_default()
+    // These files have no size, and a small buffer would take many reads.
+    let mut text = String::with_capacity(8 << 10);
+    let _ = File::open(path).and_then(|mut file| file.read_to_string(&mut text));
+    text
 }
 
 /// How often anything has tried an address, or a name server, beyond the network namespace.

@@ -21,7 +21,7 @@ const BACKLOG: i32 = 128;
 
 #[derive(Serialize, Deserialize)]
 pub enum Ask {
-    /// Look at the host anew, and take a job from the channel that this carries.
+    /// Start a keeper on the channel that this carries, and look at the host anew. The answer is `Done`.
     Exec,
     /// The job has ended. The answer is its [`Aftermath`].
     Ended {
@@ -126,7 +126,10 @@ impl Client {
 
     /// Returns once it is done.
     pub fn order(&self, ask: &Ask) -> Result<()> {
-        self.tell(ask, None)?;
+        self.tell(ask, None).and_then(|()| self.await_done())
+    }
+
+    pub fn await_done(&self) -> Result<()> {
         if self.answer()?.is_some() { Ok(()) } else { fail!("the sandbox has ended") }
     }
 

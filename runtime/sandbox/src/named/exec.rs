@@ -5,16 +5,16 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use aio_launch::Job;
+use aio_launch::{Job, Keeper};
 use aio_profiles::{EnvVar, Size, Timeout, matches};
-use aio_sys::{Kind, Result};
+use aio_sys::{Kind, Result, descendants};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 
 use super::control::{Aftermath, Answer, Ask};
 use super::{Locked, Sandbox};
 use crate::network::Denial;
-use crate::pending::{ChangeSet, Mismatches, Workload};
+use crate::pending::{ChangeSet, LookTime, Mismatches, Workload};
 use crate::run::Finished;
 use crate::supervisor::{Streams, Supervisor};
 
@@ -46,7 +46,8 @@ pub struct Executed {
 impl Workload for Locked<'_> {
     fn processes(&self) -> Vec<Pid> {
         let init = self.status().and_then(|status| Pid::from_raw(status.init));
-        init.map(aio_sys::descendants::of).unwrap_or_default()
+        // Its children are keepers, which hold nothing.
+        init.into_iter().flat_map(descendants::children_of).flat_map(descendants::of).collect()
     }
 
     fn mounts(&self) -> Result<Vec<OwnedFd>> {
@@ -64,7 +65,14 @@ impl Sandbox<'_> {
         let locked = self.lock()?;
         let control = self.connect()?;
         locked.check_project()?;
-        let look = self.changes().look(self.caller, &locked)?;
+        // The supervisor and pid 1 do their part meanwhile.
+        let look_time = LookTime::now();
+        let keeper = Keeper::order(|channel| control.tell(&Ask::Exec, Some(channel)))?;
+        let look = self.changes().look(self.caller, &locked, look_time)?;
+        control.await_done()?;
+        if look.has_caught_up {
+            control.project_mounts()?;
+        }
         (exec.warn)(&look.mismatches);
         let mut streams = Streams::lend(self.caller.is_root)?;
         let job = Job {
@@ -75,8 +83,7 @@ impl Sandbox<'_> {
             always_survey: exec.thorough,
         };
         let supervisor = Supervisor::begin(&mut streams, |streams, terminal| {
-            let job =
-                job.send(streams, terminal.as_ref(), |channel| control.tell(&Ask::Exec, Some(channel)))?;
+            let job = job.send(keeper, streams, terminal.as_ref())?;
             // A pause would miss a process that is yet to be born.
             let _ = poll(&mut [PollFd::from_borrowed_fd(job.events(), PollFlags::IN)], Some(&MAX_LOCKED));
             drop(locked);

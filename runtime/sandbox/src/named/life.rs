@@ -21,7 +21,7 @@ use super::{DISK, FOLDER, Locked, RUNNING, Sandbox, Settings};
 use crate::identity::as_owner;
 use crate::image::{Files, Image};
 use crate::pending::files::remove_tree;
-use crate::pending::{ChangeSet, Mismatches};
+use crate::pending::{ChangeSet, LookTime, Mismatches};
 use crate::review::{inventory, review};
 use crate::run::Run;
 use crate::{pins, snapshot};
@@ -125,7 +125,7 @@ impl Locked<'_> {
             if !has_command {
                 return Ok(Mismatches::default());
             }
-            let look = self.changes().look(self.caller, self)?;
+            let look = self.changes().look(self.caller, self, LookTime::now())?;
             self.connect()?.order(&Ask::Begin).map(|()| look.mismatches.clone())
         });
         started.inspect_err(|_| match origin {

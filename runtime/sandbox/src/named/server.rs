@@ -10,7 +10,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use aio_launch::cgroup::Usage;
 use aio_launch::plan::{Source, Upper};
-use aio_launch::{Event, Handles, Job, Outcome, Plan, Running, RunningJob, View, launch};
+use aio_launch::{Event, Handles, Job, Keeper, Outcome, Plan, Running, RunningJob, View, launch};
 use aio_profiles::{Policy, WorkspaceMode};
 use aio_sys::descendants::Process;
 use aio_sys::release::poll_idly;
@@ -267,7 +267,7 @@ impl Server<'_> {
                     self.note_kills();
                 }
                 client.before_job = self.counts();
-                self.admit(channel.as_fd())?;
+                return self.admit(channel.as_fd()).map(|()| Some(Answer::Done));
             }
             (Ask::Ended { outcome, command }, _) => {
                 return Ok(Some(Answer::Aftermath(self.aftermath(&outcome, &command, client.before_job)?)));
@@ -307,7 +307,7 @@ impl Server<'_> {
     }
 
     fn admit(&self, job: BorrowedFd<'_>) -> Result<()> {
-        self.refresh().and_then(|()| self.running.serve(job))
+        self.running.serve(job).and_then(|()| self.refresh())
     }
 
     /// In the order of the project's parts.
@@ -329,7 +329,7 @@ impl Server<'_> {
         let job = Job { argv: self.plan.process.argv.clone(), ..Job::default() };
         let (output, before) = (Some(self.log.new_pipe()?), self.counts());
         let output = output.as_ref().map(AsFd::as_fd);
-        let job = job.send([None, output, output], None, |channel| self.admit(channel))?;
+        let job = job.send(Keeper::order(|channel| self.admit(channel))?, [None, output, output], None)?;
         job.await_start()?;
         self.command = Some((job, before));
         Ok(())

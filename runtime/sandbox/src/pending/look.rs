@@ -48,10 +48,21 @@ pub struct Mismatches {
     pub dead: Vec<PathBuf>,
 }
 
+/// Take it before the sandbox's overlays are made to forget the host's old files.
+pub struct LookTime(i64);
+
+impl LookTime {
+    pub fn now() -> Self {
+        Self(now_ns())
+    }
+}
+
 /// Keep it until the command has ended.
 #[derive(Default)]
 pub struct Look {
     pub mismatches: Mismatches,
+    /// It has written through the overlays.
+    pub has_caught_up: bool,
     seen: Vec<(Part, Journal)>,
     /// The look's time, if the clock of files may still be behind it.
     ahead_ns: Option<i64>,
@@ -65,12 +76,17 @@ impl Drop for Look {
 }
 
 impl ChangeSet {
-    pub(crate) fn look(&self, caller: &Caller, workload: &dyn Workload) -> Result<Look> {
+    pub(crate) fn look(
+        &self,
+        caller: &Caller,
+        workload: &dyn Workload,
+        LookTime(now): LookTime,
+    ) -> Result<Look> {
         let Some((lock, head)) = self.lock()?.zip(self.head()?) else { return Ok(Look::default()) };
         let Some(slot) = self.live_slot(&head)? else { return Ok(Look::default()) };
         let cannot = || self.cannot("compare with the project");
         let run = File::options().read(true).write(true).open(run_file(self, slot)).context(cannot)?;
-        let (now, mut journals) = (now_ns(), Journals::read(self, slot, head.parts.len()));
+        let mut journals = Journals::read(self, slot, head.parts.len());
         let parts = self.open_parts(caller, &head, slot).context(cannot)?;
         let (mut has_changed, mut is_overtaken) = (false, !head.watch_holds());
         for (journal, part) in journals.parts.iter_mut().zip(&parts) {
@@ -98,6 +114,7 @@ impl ChangeSet {
         let conflicts = std::mem::take(&mut journals.conflicts).into_iter().map(Into::into).collect();
         Ok(Look {
             mismatches: Mismatches { conflicts, dead },
+            has_caught_up: is_overtaken,
             ahead_ns: (!is_exact).then_some(now),
             seen: parts.into_iter().zip(journals.parts).collect(),
         })
