@@ -1,0 +1,1 @@
+//! aio-mcp's hash-chained audit log.

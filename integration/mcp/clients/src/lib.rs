@@ -1,0 +1,1 @@
+//! Registers aio-mcp with agents' clients.

@@ -1,0 +1,1 @@
+//! aio-mcp's file tools, which run inside the sandbox.

@@ -1,0 +1,1 @@
+//! aio-mcp's policy: which calls and commands an agent may make.
