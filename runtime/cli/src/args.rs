@@ -58,6 +58,9 @@ pub enum Action {
     /// Be the supervisor of a sandbox
     #[command(hide = true)]
     Supervise { name: String },
+    /// Bring the host's edits into a sandbox, for aio-mcp
+    #[command(hide = true, name = "supervise-catch-up")]
+    CatchUp { name: String },
     /// Show the pending changes as a patch
     Diff(DiffArgs),
     /// Write pending changes to the project

@@ -61,6 +61,7 @@ fn dispatch(Args { action, run }: Args) -> Result<u8> {
         Some(Action::Allow(args)) => named::allow(&caller, &args),
         Some(Action::Deny(args)) => named::deny(&caller, &args),
         Some(Action::Supervise { name }) => named::supervise(&caller, &name),
+        Some(Action::CatchUp { name }) => named::catch_up(&caller, &name),
         Some(Action::Diff(args)) => changes::diff(&caller, &args),
         Some(Action::Discard(target)) => changes::discard(&caller, &target),
         Some(Action::Apply(args)) => changes::apply(&caller, &args),

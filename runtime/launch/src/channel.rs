@@ -40,13 +40,15 @@ pub enum Request {
     /// It carries a file that holds the job. One `Stream` follows for each that is not the terminal.
     Run,
     Stream,
+    /// To a keeper: end the job as its time limit would, or whatever it has left behind.
+    Expire,
 }
 
 /// From the sandbox.
 #[derive(Serialize, Deserialize)]
 pub enum Report {
     Failed(Error),
-    /// The command has been executed. It carries the terminal's master, if there is one.
+    /// The command has been executed. It carries the terminal's master, if there is one, or a keeper's pidfd.
     Started,
     /// From the process that enters the joined namespaces: the first process's pid. It carries its pidfd.
     Spawned(i32),

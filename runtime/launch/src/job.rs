@@ -31,6 +31,9 @@ pub struct Job {
     /// In place of the plan's.
     pub time_limit_ms: Option<u64>,
     pub always_survey: bool,
+    /// Have [`RunningJob::await_start`] return the keeper's pidfd.
+    #[serde(default)]
+    pub names_keeper: bool,
 }
 
 /// What the keeper reads: the job, and which of the standard streams are its terminal.
@@ -97,9 +100,9 @@ impl RunningJob {
     }
 
     /// Returns once the command has been executed.
-    pub fn await_start(&self) -> Result<()> {
+    pub fn await_start(&self) -> Result<Option<OwnedFd>> {
         match self.expect()? {
-            (Report::Started, _) => Ok(()),
+            (Report::Started, keeper) => Ok(keeper),
             _ => fail!("the sandbox sent a report out of turn"),
         }
     }
@@ -110,13 +113,18 @@ impl RunningJob {
     }
 
     /// `None` means that the keeper was killed, and the job with it.
-    pub fn next_event(&mut self) -> Result<Option<Event>> {
+    pub fn next_event(&self) -> Result<Option<Event>> {
         match self.channel.receive()? {
             Some((Report::Event(event), _)) => Ok(Some(event)),
             Some((Report::Failed(error), _)) => Err(error),
             Some(_) => fail!("the sandbox sent a report out of turn"),
             None => Ok(None),
         }
+    }
+
+    /// Kills the command and all that it has started, also after its own end.
+    pub fn expire(&self) -> Result<()> {
+        self.channel.send(&Request::Expire, None)
     }
 
     /// Sends a signal to the command, or to every process of the job in the foreground.

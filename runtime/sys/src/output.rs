@@ -26,7 +26,11 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
 }
 
 pub fn print_json_line(value: &impl Serialize) -> Result<()> {
-    print(|out| write_escaped(out, &serde_json::to_string(value)?))
+    print(|out| write_json_line(out, value))
+}
+
+pub fn write_json_line(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {
+    write_escaped(out, &serde_json::to_string(value)?)
 }
 
 pub fn write_json(out: &mut dyn Write, value: &impl Serialize) -> io::Result<()> {

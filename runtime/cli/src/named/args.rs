@@ -14,6 +14,9 @@ use crate::args::{RunArgs, bytes};
 #[command(mut_arg("fresh", |arg| arg.hide(true)), mut_arg("net_log", |arg| arg.hide(true)))]
 pub struct StartArgs {
     pub name: String,
+    /// If the sandbox exists, give it these settings in place of its own, and keep its files
+    #[arg(long)]
+    pub update: bool,
     #[command(flatten)]
     pub run: RunArgs,
 }

@@ -29,10 +29,8 @@ use crate::output::{print, print_json, say};
 use crate::report::Report;
 use crate::run::{apply_own, choose_project, conclude, layer_policy, read_project_profile, tell};
 
-/// How many paths of one kind are named.
-const MAX_NAMED: usize = 5;
 
-pub fn start(caller: &Caller, StartArgs { name, run: args }: &StartArgs) -> Result<u8> {
+pub fn start(caller: &Caller, StartArgs { name, update, run: args }: &StartArgs) -> Result<u8> {
     let sandbox = Sandbox::named(caller, name)?;
     let for_one_run = [("--report", args.report.is_some()), ("--save-layer", args.save_layer.is_some())];
     if let Some((flag, _)) = for_one_run.iter().find(|(_, is_given)| *is_given) {
@@ -42,9 +40,13 @@ pub fn start(caller: &Caller, StartArgs { name, run: args }: &StartArgs) -> Resu
         return Err(Error::new("a sandbox that is started keeps its own log of connections")
             .with_remedy(format!("drop --net-log, and read it with \"aio-run logs --net {name}\"")));
     }
-    let arguments: Vec<OsString> = std::env::args_os().skip(2).collect();
-    if sandbox.exists() && !args.dry_run {
-        return resume(caller, &sandbox.lock()?, &arguments).map(|()| 0);
+    let mut arguments: Vec<OsString> = std::env::args_os().skip(2).collect();
+    arguments.iter().position(|word| *update && word == "--update").map(|at| arguments.remove(at));
+    let existing = (sandbox.exists() && !args.dry_run).then(|| sandbox.lock()).transpose()?;
+    if let Some(existing) = &existing
+        && (!update || existing.is_running()?)
+    {
+        return resume(caller, existing, &arguments).map(|()| 0);
     }
     let found = Project::find(caller);
     let own = read_project_profile(caller, &found)?;
@@ -60,6 +62,13 @@ pub fn start(caller: &Caller, StartArgs { name, run: args }: &StartArgs) -> Resu
     let run = Run { caller, policy, project, command, layer: None, fresh: true, thorough: false, warn };
     if args.dry_run {
         return print_json(&crate::network::described(run.plan()?, caller, policy)?).map(|()| 0);
+    }
+    if let Some(existing) = existing {
+        let is_same_image = first_start(caller, &existing.settings()?)?.0.image == policy.image;
+        let old = existing.update(&run, settings, is_same_image)?;
+        let started = existing.start(Origin::Existing).inspect_err(|_| drop(existing.put_back(&old)));
+        say_mismatches(name, &started.map_err(|error| args.explain(error))?);
+        return Ok(0);
     }
     if !args.fresh
         && project.is_some_and(|project| has_changes(caller, &ChangeSet::of(caller, &project.root)))
@@ -80,7 +89,7 @@ fn resume(caller: &Caller, sandbox: &Locked<'_>, arguments: &[OsString]) -> Resu
             "the sandbox {name} already exists, and keeps the settings of its first start"
         ))
         .with_remedy(format!(
-            "\"aio-run start {name}\" resumes it; for others, remove it or use another name"
+            "\"aio-run start {name}\" resumes it, and --update changes them"
         )));
     }
     let here = Project::find(caller).ok();
@@ -102,24 +111,12 @@ pub fn restart(sandbox: &Locked<'_>) -> Result<()> {
     Ok(())
 }
 
-fn say_mismatches(name: &str, Mismatches { conflicts, dead }: &Mismatches) {
-    let listed = |paths: &[PathBuf]| {
-        let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| escaped(path).to_string()).collect();
-        names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
-        (!names.is_empty()).then(|| names.join(", "))
-    };
-    if let Some(paths) = listed(conflicts) {
-        say(format_args!(
-            "conflict: {paths} changed both on the host and in the sandbox, which shows its own version; \
-             see \"aio-run diff {name}\""
-        ));
-    }
-    if let Some(paths) = listed(dead) {
-        say(format_args!(
-            "the host has removed or moved {paths}, which a process in the sandbox is using; \
-             the sandbox sees that change once the process has ended"
-        ));
-    }
+fn say_mismatches(name: &str, mismatches: &Mismatches) {
+    mismatches.messages(name).into_iter().for_each(say);
+}
+
+pub fn catch_up(caller: &Caller, name: &str) -> Result<u8> {
+    print_json(&Sandbox::named(caller, name)?.lock()?.catch_up()?).map(|()| 0)
 }
 
 pub fn supervise(caller: &Caller, name: &str) -> Result<u8> {

@@ -5,14 +5,15 @@
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::BufReader;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::time::Duration;
 
 use aio_sys::descendants::Table;
 use aio_sys::process::{close_inherited, close_standard_streams, send_signal};
 use aio_sys::{Context, Result, Root, fail};
-use rustix::process::{Pid, WaitOptions, getpgid, getpid, set_child_subreaper, setsid, wait};
+use rustix::event::PollFlags;
+use rustix::process::{PidfdFlags, pidfd_open, Pid, WaitOptions, getpgid, getpid, set_child_subreaper, setsid, wait};
 
 use super::{Init, survey, wait_for};
 use crate::channel::{Event, Outcome, Report, Request, SandboxEnd, Status};
@@ -43,7 +44,9 @@ impl Init<'_> {
         let earlier_attempts = survey::network_attempts(self.plan);
         let (job, terminal) = self.take_job(root)?;
         let mut command = self.start(&job, root, terminal.as_ref())?;
-        self.channel.send(&Report::Started, None)?;
+        let own = job.names_keeper.then(|| pidfd_open(getpid(), PidfdFlags::empty()).ok()).flatten();
+        self.channel.send(&Report::Started, own.as_ref().map(AsFd::as_fd))?;
+        drop(own);
         // It must not keep the command's streams open, nor its folder in use.
         close_standard_streams()
             .and_then(|()| rustix::process::fchdir(root))
@@ -113,7 +116,7 @@ impl Init<'_> {
     fn end_job(&self) -> Result<()> {
         while has_children() {
             kill_descendants(|_| true)?;
-            self.await_child(None, Some(RECHECK))?;
+            self.await_child([], Some(RECHECK))?;
         }
         Ok(())
     }
@@ -121,25 +124,33 @@ impl Init<'_> {
     /// Serves what the command has left behind.
     fn linger(&mut self, command: &mut Command) -> Result<()> {
         self.confine(command)?;
+        let mut caller = Some(self.channel);
         while has_children() {
-            let call = self.await_child(Some(command), None)?;
+            let listener = command.listener.as_ref().map(AsFd::as_fd);
+            let [call, request] = self.await_child([listener, caller.map(AsFd::as_fd)], None)?;
             self.answer(command, call, None);
+            match (!request.is_empty()).then(|| self.channel.receive()).transpose()? {
+                Some(Some((Request::Expire, _))) => return self.end_job(),
+                Some(None) => caller = None,
+                _ => {}
+            }
         }
         Ok(())
     }
 
-    /// Returns what has come up on the command's listener meanwhile.
-    fn await_child(
+    /// Returns what has come up on `others` meanwhile.
+    fn await_child<const N: usize>(
         &self,
-        command: Option<&Command>,
+        others: [Option<BorrowedFd<'_>>; N],
         at_most: Option<Duration>,
-    ) -> Result<rustix::event::PollFlags> {
-        let listener = command.and_then(|command| command.listener.as_ref()).map(AsFd::as_fd);
-        let [child_changed, call] = wait_for([self.children.as_fd()].into_iter().chain(listener), at_most)?;
+    ) -> Result<[PollFlags; N]> {
+        let [child_changed, found @ ..] =
+            wait_for::<3>([self.children.as_fd()].into_iter().chain(others.into_iter().flatten()), at_most)?;
         if !child_changed.is_empty() {
             self.children.read_signal().context(|| "cannot watch for children")?;
         }
-        Ok(call)
+        let mut found = found.into_iter();
+        Ok(others.map(|other| other.and_then(|_| found.next()).unwrap_or(PollFlags::empty())))
     }
 }
 

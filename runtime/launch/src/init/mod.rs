@@ -113,10 +113,13 @@ impl<'a> Init<'a> {
                 return Ok(Some((status, false)));
             }
             if !request.is_empty() {
-                let Some((Request::Signal { number, whole_job }, _)) = self.channel.receive()? else {
-                    return Ok(None);
-                };
-                deliver(number, whole_job, command.pid, terminal);
+                match self.channel.receive()? {
+                    Some((Request::Signal { number, whole_job }, _)) => {
+                        deliver(number, whole_job, command.pid, terminal);
+                    }
+                    Some((Request::Expire, _)) => return Ok(Some((Status::Killed(libc::SIGKILL), true))),
+                    _ => return Ok(None),
+                }
             }
             self.answer(command, call, limit.and_then(|limit| started.checked_add(limit)));
         }

@@ -13,11 +13,13 @@ use aio_sys::{Context, Errno, Error, Result, Root, fail};
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use serde::{Deserialize, Serialize};
 
-use super::{Reach, Sandbox};
+use super::{Description, Reach, Sandbox};
 use crate::network::Denial;
 
 const SOCKET: &str = "control";
 const BACKLOG: i32 = 128;
+/// How much of a command line goes into the search for hints.
+const HINT_BYTES: usize = 16 << 10;
 
 #[derive(Serialize, Deserialize)]
 pub enum Ask {
@@ -30,6 +32,10 @@ pub enum Ask {
         #[serde(with = "exact::list")]
         command: Vec<OsString>,
     },
+    /// Look at the host anew, and count the next `Aftermath` from now. The answer is `Done`.
+    Refresh,
+    /// The answer is a [`Description`].
+    Describe,
     /// Log what comes out of the descriptor that this carries.
     Drain,
     /// Start the sandbox's own command. The answer is `Done`.
@@ -51,6 +57,7 @@ pub enum Answer {
     Failed(Error),
     Mount,
     Aftermath(Aftermath),
+    Description(Box<Description>),
 }
 
 /// What happened in the sandbox while a job ran.
@@ -131,6 +138,21 @@ impl Client {
 
     pub fn await_done(&self) -> Result<()> {
         if self.answer()?.is_some() { Ok(()) } else { fail!("the sandbox has ended") }
+    }
+
+    /// [`aftermath`](Self::aftermath) takes the answer.
+    pub fn tell_end(&self, outcome: &Outcome, command: &[OsString]) -> Result<()> {
+        let mut room = HINT_BYTES;
+        let fits = |word: &&OsString| room.checked_sub(word.len() + 8).inspect(|left| room = *left).is_some();
+        let command = command.iter().take_while(fits).cloned().collect();
+        self.tell(&Ask::Ended { outcome: outcome.clone(), command }, None)
+    }
+
+    pub fn aftermath(&self, name: &str) -> Result<Aftermath> {
+        Ok(match self.answer()? {
+            Some((Answer::Aftermath(aftermath), _)) => aftermath,
+            _ => Aftermath { hints: vec![format!("the sandbox {name} has ended")], ..Aftermath::default() },
+        })
     }
 
     pub fn project_mounts(&self) -> Result<Vec<OwnedFd>> {

@@ -11,7 +11,7 @@ use aio_sys::{Kind, Result, descendants};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 
-use super::control::{Aftermath, Answer, Ask};
+use super::control::{Aftermath, Ask};
 use super::{Locked, Sandbox};
 use crate::network::Denial;
 use crate::pending::{ChangeSet, LookTime, Mismatches, Workload};
@@ -20,8 +20,6 @@ use crate::supervisor::{Streams, Supervisor};
 
 /// How long a command that is slow to start keeps others from the sandbox.
 const MAX_LOCKED: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
-/// How much of a command line goes into the search for hints.
-const HINT_BYTES: usize = 16 << 10;
 
 pub struct Exec<'a> {
     /// Empty for a shell.
@@ -45,17 +43,26 @@ pub struct Executed {
 
 impl Workload for Locked<'_> {
     fn processes(&self) -> Vec<Pid> {
-        let init = self.status().and_then(|status| Pid::from_raw(status.init));
-        // Its children are keepers, which hold nothing.
-        init.into_iter().flat_map(descendants::children_of).flat_map(descendants::of).collect()
+        self.processes_but(&[])
     }
 
     fn mounts(&self) -> Result<Vec<OwnedFd>> {
         self.connect()?.project_mounts()
     }
 
-    fn pause(&self) -> Result<ChangeSet> {
-        self.pause()
+    fn pause(&self) -> Result<Option<ChangeSet>> {
+        self.pause().map(Some)
+    }
+}
+
+impl Locked<'_> {
+    /// The part of a [glance](super::Line::glance) that takes a pause.
+    pub fn catch_up(&self) -> Result<Mismatches> {
+        let look = self.changes().look(self.caller, self, LookTime::now())?;
+        if !look.has_caught_up {
+            self.pause()?.catch_up(self.caller)?;
+        }
+        self.connect()?.order(&Ask::Refresh).map(|()| look.mismatches.clone())
     }
 }
 
@@ -71,7 +78,7 @@ impl Sandbox<'_> {
         let look = self.changes().look(self.caller, &locked, look_time)?;
         control.await_done()?;
         if look.has_caught_up {
-            control.project_mounts()?;
+            control.order(&Ask::Refresh)?;
         }
         (exec.warn)(&look.mismatches);
         let mut streams = Streams::lend(self.caller.is_root)?;
@@ -81,13 +88,14 @@ impl Sandbox<'_> {
             cwd: self.place_of_caller().join(exec.workdir.unwrap_or(Path::new(""))),
             time_limit_ms: exec.timeout.map(|limit| limit.0.as_millis() as u64),
             always_survey: exec.thorough,
+            names_keeper: false,
         };
         let supervisor = Supervisor::begin(&mut streams, |streams, terminal| {
             let job = job.send(keeper, streams, terminal.as_ref())?;
             // A pause would miss a process that is yet to be born.
             let _ = poll(&mut [PollFd::from_borrowed_fd(job.events(), PollFlags::IN)], Some(&MAX_LOCKED));
             drop(locked);
-            job.await_start().map(|()| job)
+            job.await_start().map(|_| job)
         });
         let supervisor = supervisor.map_err(|error| match error.kind {
             Kind::NoWorkingDirectory if exec.workdir.is_none() => {
@@ -100,21 +108,12 @@ impl Sandbox<'_> {
         for output in outputs.iter().filter(|_| outcome.findings.processes_left > 0) {
             control.tell(&Ask::Drain, Some(output.as_fd()))?;
         }
-        let mut room = HINT_BYTES;
-        let fits = |word: &&OsString| room.checked_sub(word.len() + 8).inspect(|left| room = *left).is_some();
-        let command = exec.command.iter().take_while(fits).cloned().collect();
-        control.tell(&Ask::Ended { outcome: outcome.clone(), command }, None)?;
+        control.tell_end(&outcome, exec.command)?;
         // The next command would do it too, only later.
         if let Ok(true) = self.changes().look_back(self.caller, &look) {
             let _ = self.lock().and_then(|locked| locked.pause()?.catch_up(self.caller));
         }
-        let aftermath = match control.answer()? {
-            Some((Answer::Aftermath(aftermath), _)) => aftermath,
-            _ => Aftermath {
-                hints: vec![format!("the sandbox {} has ended", self.name)],
-                ..Aftermath::default()
-            },
-        };
+        let aftermath = control.aftermath(&self.name)?;
         let (time, memory) = aftermath.limits();
         let Aftermath { usage, denied, denials, hints, new_protected, .. } = aftermath;
         let (changed_files, set_name, clashes) = Default::default();
@@ -131,6 +130,13 @@ impl Sandbox<'_> {
             hints,
         };
         Ok(Executed { finished, denials, limits: (exec.timeout.or(time), memory) })
+    }
+
+    /// The workload, without the jobs of these keepers. The keepers themselves hold nothing.
+    pub(super) fn processes_but(&self, keepers: &[Pid]) -> Vec<Pid> {
+        let init = self.status().and_then(|status| Pid::from_raw(status.init));
+        let others = init.into_iter().flat_map(descendants::children_of).filter(|pid| !keepers.contains(pid));
+        others.flat_map(descendants::of).collect()
     }
 
     /// Where the sandbox has the caller's folder, if that is in its project. Otherwise empty.

@@ -19,10 +19,11 @@ use super::control::Ask;
 use super::server::Ready;
 use super::{DISK, FOLDER, Locked, RUNNING, Sandbox, Settings};
 use crate::identity::as_owner;
-use crate::image::{Files, Image};
+use crate::image::Image;
 use crate::pending::files::remove_tree;
 use crate::pending::{ChangeSet, LookTime, Mismatches};
-use crate::review::{inventory, review};
+use aio_profiles::WorkspaceMode;
+use crate::review::{has_changes, inventory, review};
 use crate::run::Run;
 use crate::{pins, snapshot};
 
@@ -48,15 +49,7 @@ impl<'a> Sandbox<'a> {
     /// Makes the sandbox for what `run` describes. `settings` has the command line and the profiles' texts.
     pub fn create(&self, run: &Run<'_>, mut settings: Settings) -> Result<Locked<'a>> {
         let image = Image::open(self.caller, &run.policy.image, true)?;
-        let identity = run.identity(image.as_ref())?;
-        settings.complete(run.policy, run.project)?;
-        settings.user = (identity.uid, identity.gid);
-        if let Some(Files::Folder(_, real)) = image.as_ref().map(|image| &image.files) {
-            let Some(path) = real.to_str() else {
-                fail!("the image's path, {}, is not UTF-8", escaped(real))
-            };
-            settings.image_folder = Some(path.into());
-        }
+        settings.complete(run, image.as_ref())?;
         self.assemble(|folder| {
             settings.image =
                 image.as_ref().map_or(Ok(None), |image| pins::pin_image(self.caller, image, folder))?;
@@ -114,6 +107,32 @@ impl<'a> Sandbox<'a> {
 }
 
 impl Locked<'_> {
+    /// Gives a stopped sandbox new settings, unless its layers depend on the old ones. Returns the old ones.
+    pub fn update(&self, run: &Run<'_>, mut settings: Settings, is_same_image: bool) -> Result<Settings> {
+        let (old, mut policy) = (self.settings()?, run.policy.clone());
+        let refuse = |what: &str| {
+            Err(Error::new(format!("{}: its files belong to another {what}", self.cannot("update")))
+                .with_remedy(format!("apply its changes and run \"aio-run remove {}\", or use another name", self.name)))
+        };
+        if !is_same_image {
+            return refuse("image");
+        }
+        old.pin_image(self, &mut policy)?;
+        settings.complete(run, Image::open(self.caller, &policy.image, true)?.as_ref())?;
+        settings.image.clone_from(&old.image);
+        let hides_work = run.mode() != WorkspaceMode::Review && has_changes(self.caller, &self.changes());
+        match () {
+            () if settings.user != old.user => refuse("user"),
+            () if settings.project != old.project => refuse("project"),
+            () if hides_work => refuse("--workspace mode"),
+            () => self.put_back(&settings).map(|()| old),
+        }
+    }
+
+    pub fn put_back(&self, settings: &Settings) -> Result<()> {
+        settings.write(&self.folder)
+    }
+
     /// Returns once it takes commands and its own has been executed.
     pub fn start(&self, origin: Origin) -> Result<Mismatches> {
         if self.is_running()? {

@@ -13,9 +13,11 @@
 //! ```
 
 mod control;
+mod description;
 mod exec;
 mod history;
 mod life;
+mod line;
 mod listing;
 pub mod log;
 mod reach;
@@ -30,6 +32,9 @@ use std::rc::Rc;
 
 use aio_sys::text::{escaped, exact};
 use aio_sys::{Context, Error, Result};
+pub use control::Aftermath;
+pub use description::Description;
+pub use line::{Glance, Line};
 pub use exec::{Exec, Executed};
 pub use life::{GRACE, Origin};
 pub use listing::{State, Summary};
@@ -48,6 +53,8 @@ use crate::pending::files::{list, open_dir};
 use crate::pending::live::Access;
 use crate::snapshot::Tag;
 
+/// Where a named sandbox has `aio-mcp`, whose file tools run inside.
+pub const TOOLS_PROGRAM: &str = "/sandbox/bin/aio-mcp";
 const FOLDER: &str = "sandboxes";
 const RUNNING: &str = "running";
 const DISK: &str = "disk";
@@ -150,11 +157,15 @@ impl<'a> Sandbox<'a> {
     }
 
     pub fn lock(&self) -> Result<Locked<'a>> {
+        self.lock_with(File::lock)
+    }
+
+    fn lock_with(&self, take: fn(&File) -> std::io::Result<()>) -> Result<Locked<'a>> {
         let lock = || loop {
             let Some(folder) = if_exists(open_dir(CWD, &self.folder))?.map(File::from) else {
                 return Ok(None);
             };
-            folder.lock()?;
+            take(&folder)?;
             // Its last holder may have removed it.
             let identity = |found: rustix::fs::Stat| (found.st_dev, found.st_ino);
             if rustix::fs::stat(&self.folder).map(identity) == rustix::fs::fstat(&folder).map(identity) {
@@ -169,6 +180,15 @@ impl<'a> Sandbox<'a> {
     pub fn is_running(&self) -> Result<bool> {
         let file = if_exists(File::open(self.folder.join(RUNNING))).context(|| self.cannot("read"))?;
         Ok(file.is_some_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))))
+    }
+
+    /// Tells one start from another. `None` unless it is running.
+    pub fn started_at(&self) -> Option<std::time::SystemTime> {
+        self.status().filter(|_| self.is_running().unwrap_or(false)).map(|status| status.since)
+    }
+
+    pub fn network_log(&self) -> PathBuf {
+        self.folder.join(log::NETWORK)
     }
 
     /// Of the last supervisor, which may have ended.

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::{Aftermath, Answer, Ask, ServerEnd};
 use super::log::{self, Log};
-use super::{DISK, GRACE, LAYERS, Mounted, Reach, Sandbox, Settings, Status};
+use super::{DISK, GRACE, Description, LAYERS, Mounted, Reach, Sandbox, Settings, Status};
 use crate::hints;
 use crate::network::{Cursor, Network};
 use crate::pending::Session;
@@ -271,6 +271,14 @@ impl Server<'_> {
             }
             (Ask::Ended { outcome, command }, _) => {
                 return Ok(Some(Answer::Aftermath(self.aftermath(&outcome, &command, client.before_job)?)));
+            }
+            (Ask::Refresh, _) => {
+                client.before_job = self.counts();
+                return self.refresh().map(|()| Some(Answer::Done));
+            }
+            (Ask::Describe, _) => {
+                let description = Description::of(&self.run, &self.plan, &self.status()?, &self.network);
+                return Ok(Some(Answer::Description(Box::new(description))));
             }
             (Ask::Drain, Some(source)) => self.log.add(source),
             (Ask::Begin, _) => return self.begin().map(|()| Some(Answer::Done)),

@@ -17,7 +17,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Reach, Sandbox};
 use crate::paths::real_or_future;
+use crate::image;
 use crate::project::Project;
+use crate::run::Run;
 use crate::trust::Adopted;
 
 const FILE: &str = "settings";
@@ -66,7 +68,13 @@ fn shared_paths(policy: &Policy) -> Vec<PathBuf> {
 
 impl Settings {
     /// Adds what follows from the policy.
-    pub(super) fn complete(&mut self, policy: &Policy, project: Option<&Project>) -> Result<()> {
+    pub(super) fn complete(&mut self, run: &Run<'_>, image: Option<&image::Image>) -> Result<()> {
+        let (policy, project, identity) = (run.policy, run.project, run.identity(image)?);
+        self.user = (identity.uid, identity.gid);
+        if let Some(image::Files::Folder(_, real)) = image.map(|image| &image.files) {
+            let Some(path) = real.to_str() else { fail!("the image's path, {}, is not UTF-8", escaped(real)) };
+            self.image_folder = Some(path.into());
+        }
         let passed = policy.env.iter().chain(&policy.host.env).filter(|variable| variable.value.is_none());
         let paths = policy.host.toolchains.iter().chain(&policy.host.credentials);
         let in_paths = paths.filter_map(|path| path.strip_prefix('$')?.split('/').next());
@@ -82,6 +90,12 @@ impl Settings {
         self.reach = Reach { rules: policy.allow.clone(), host_ports: policy.host_ports.clone() };
         self.format = FORMAT;
         Ok(())
+    }
+
+    /// False only for a variable that it keeps, and that this process has another value of.
+    pub fn has_present_value(&self, name: &str) -> bool {
+        let present = std::env::vars_os().find(|(known, _)| known == name && self.keeps(known));
+        present.is_none_or(|(name, value)| self.environment.contains(&[name, value].join("=".as_ref())))
     }
 
     fn keeps(&self, name: &OsStr) -> bool {
@@ -119,6 +133,15 @@ impl Settings {
         if self.is_fork {
             policy.publish.clear();
         }
+        self.pin_image(sandbox, policy)?;
+        if let Some(text) = &self.seccomp {
+            fs::write(policy.seccomp.insert(sandbox.folder.join(SECCOMP)), text)
+                .context(|| sandbox.cannot("start"))?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn pin_image(&self, sandbox: &Sandbox<'_>, policy: &mut Policy) -> Result<()> {
         policy.image = match (&self.image, &self.image_folder) {
             (Some(digest), _) => Image::Named { name: digest.clone(), folder: PathBuf::new() },
             (_, Some(folder)) if real_or_future(folder.as_ref()) == Path::new(folder) => {
@@ -129,10 +152,6 @@ impl Settings {
             }
             (None, None) => Image::Host,
         };
-        if let Some(text) = &self.seccomp {
-            fs::write(policy.seccomp.insert(sandbox.folder.join(SECCOMP)), text)
-                .context(|| sandbox.cannot("start"))?;
-        }
         Ok(())
     }
 

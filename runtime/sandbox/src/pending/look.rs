@@ -11,6 +11,8 @@ use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use aio_sys::text::{escaped, exact};
+use serde::{Deserialize, Serialize};
 use aio_sys::{Context, Result};
 use rustix::fs::fstat;
 use rustix::process::Pid;
@@ -30,22 +32,51 @@ use crate::caller::Caller;
 use crate::git::packed_refs;
 use crate::identity::as_owner;
 
+/// How many paths of one kind are named.
+const MAX_NAMED: usize = 5;
+
 /// The running sandbox.
 pub trait Workload {
     fn processes(&self) -> Vec<Pid>;
     /// Each part of the project as it has it mounted.
     fn mounts(&self) -> Result<Vec<OwnedFd>>;
-    /// Its set, with access to the slot.
-    fn pause(&self) -> Result<ChangeSet>;
+    /// Its set, with access to the slot. `None` leaves that work, and the look, to another process.
+    fn pause(&self) -> Result<Option<ChangeSet>>;
 }
 
 /// Where the sandbox does not see what the host has.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Mismatches {
     /// Both have changed these.
+    #[serde(with = "exact::list")]
     pub conflicts: Vec<PathBuf>,
     /// The host has removed or moved these folders while a process was in them.
+    #[serde(with = "exact::list")]
     pub dead: Vec<PathBuf>,
+}
+
+impl Mismatches {
+    /// What to tell whoever uses the sandbox `name`.
+    pub fn messages(&self, name: &str) -> Vec<String> {
+        let listed = |paths: &[PathBuf]| {
+            let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| escaped(path).to_string()).collect();
+            names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
+            (!names.is_empty()).then(|| names.join(", "))
+        };
+        let conflicts = listed(&self.conflicts).map(|paths| {
+            format!(
+                "conflict: {paths} changed both on the host and in the sandbox, which shows its own version; \
+                 see \"aio-run diff {name}\""
+            )
+        });
+        let dead = listed(&self.dead).map(|paths| {
+            format!(
+                "the host has removed or moved {paths}, which a process in the sandbox is using; \
+                 the sandbox sees that change once the process has ended"
+            )
+        });
+        conflicts.into_iter().chain(dead).collect()
+    }
 }
 
 /// Take it before the sandbox's overlays are made to forget the host's old files.
@@ -63,15 +94,23 @@ pub struct Look {
     pub mismatches: Mismatches,
     /// It has written through the overlays.
     pub has_caught_up: bool,
+    /// It would have had to.
+    pub is_behind: bool,
     seen: Vec<(Part, Journal)>,
     /// The look's time, if the clock of files may still be behind it.
     ahead_ns: Option<i64>,
 }
 
-impl Drop for Look {
+impl Look {
     /// An edit that follows the command must not seem to have come before it.
+    pub fn await_tick(&mut self) {
+        self.ahead_ns.take().into_iter().for_each(await_tick_after);
+    }
+}
+
+impl Drop for Look {
     fn drop(&mut self) {
-        self.ahead_ns.into_iter().for_each(await_tick_after);
+        self.await_tick();
     }
 }
 
@@ -107,7 +146,11 @@ impl ChangeSet {
             dead.extend(outdated.dead);
         }
         if is_overtaken {
-            workload.pause()?.catch_up_live(caller, &lock, &held)?;
+            let Some(paused) = workload.pause()? else {
+                let (seen, mismatches) = (parts.into_iter().zip(journals.parts).collect(), Mismatches::default());
+                return Ok(Look { mismatches, has_caught_up: false, is_behind: true, seen, ahead_ns: None });
+            };
+            paused.catch_up_live(caller, &lock, &held)?;
             journals = Journals::read(self, slot, parts.len());
         }
         let is_exact = !sees_host || record_look(&run, now, &parts).context(|| self.cannot("add to"))?;
@@ -115,6 +158,7 @@ impl ChangeSet {
         Ok(Look {
             mismatches: Mismatches { conflicts, dead },
             has_caught_up: is_overtaken,
+            is_behind: false,
             ahead_ns: (!is_exact).then_some(now),
             seen: parts.into_iter().zip(journals.parts).collect(),
         })

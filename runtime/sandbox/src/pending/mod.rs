@@ -45,7 +45,7 @@ pub use assess::{Change, Scope, UNFINISHED_MODE, is_unfinished};
 pub use clash::{Clash, original_name};
 pub use copy::copy_project;
 pub use look::Mismatches;
-pub(crate) use look::{LookTime, Workload};
+pub(crate) use look::{Look, LookTime, Workload};
 pub use open::{Opened, RunSummary};
 use rustix::fs::{CWD, FlockOperation, flock};
 pub use session::Session;

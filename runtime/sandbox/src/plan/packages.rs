@@ -4,9 +4,11 @@ use std::path::{Path, PathBuf};
 
 use aio_launch::plan::{Entry, Source};
 use aio_packages::{MOUNT, PREFIX, SOCKET};
+use aio_sys::paths::companion;
 use aio_sys::text::escaped;
 use aio_sys::{Result, fail};
 
+use crate::named::TOOLS_PROGRAM;
 use super::tree::{Tree, mount};
 
 const PROGRAM: &str = "/sandbox/bin/aio-pkg";
@@ -15,11 +17,12 @@ const LOCAL_BIN: &str = "/usr/local/bin";
 /// Each is a bind mount, so that a package that the host adds meanwhile shows at once.
 pub fn add_mounts(tree: &mut Tree<'_>) {
     let (packages, identity) = (tree.inputs.packages, tree.inputs.identity);
+    let tools = tree.inputs.is_named.then(|| companion("aio-mcp")).flatten();
     for (host, target) in
-        [(&packages.program, PROGRAM), (&packages.repository, MOUNT), (&packages.socket, SOCKET)]
+        [(&packages.program, PROGRAM), (&tools, TOOLS_PROGRAM), (&packages.repository, MOUNT), (&packages.socket, SOCKET)]
     {
         let Some(host) = host.as_ref().filter(|_| !tree.is_covered(Path::new(target))) else { continue };
-        let is_roots_program = target == PROGRAM && tree.inputs.caller.is_root;
+        let is_roots_program = [PROGRAM, TOOLS_PROGRAM].contains(&target) && tree.inputs.caller.is_root;
         let closed = is_roots_program.then(|| rustix::fs::stat(host).ok()).flatten();
         let owner = closed.filter(|stat| stat.st_mode & 0o001 == 0).map(|stat| (stat.st_uid, stat.st_gid));
         let source = Source::Bind(tree.host_path(host, owner.and_then(|owner| identity.as_owner_of(owner))));

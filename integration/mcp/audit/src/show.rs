@@ -1,0 +1,176 @@
+//! `aio-mcp audit` and `aio-mcp trace`.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::mem::MaybeUninit;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use aio_profiles::{Timeout, matches};
+use aio_sys::output::{print, print_line, write_json_line};
+use aio_sys::paths::if_exists;
+use aio_sys::state::StateDir;
+use aio_sys::text::{count, escaped};
+use aio_sys::Result;
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
+use serde_json::Value;
+
+use crate::chain;
+
+/// Of a record's details, in a line for people.
+const SHOWN_BYTES: usize = 200;
+
+#[derive(clap::Args)]
+pub struct TraceArgs {
+    /// Only the records of these tools, such as 'shell_*' (repeatable)
+    #[arg(long, alias = "tool", value_name = "PATTERN")]
+    filter: Vec<String>,
+    /// Only this kind of record
+    #[arg(long, value_parser = ["call", "result", "network", "job", "server", "policy"])]
+    event: Option<String>,
+    /// Only calls and connections that were denied
+    #[arg(long)]
+    denied: bool,
+    /// Only this sandbox's
+    #[arg(long, value_name = "NAME")]
+    sandbox: Option<String>,
+    /// Only those with this request, context or trace id
+    #[arg(long)]
+    id: Option<String>,
+    /// Print the records as they are stored, as JSON Lines
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct AuditArgs {
+    #[command(flatten)]
+    selection: TraceArgs,
+    /// Only those from this time on: an age such as 2h, or UTC such as 2027-01-31T09:00:00
+    #[arg(long, value_name = "TIME", value_parser = moment)]
+    since: Option<String>,
+    /// Only the newest N that match
+    #[arg(short = 'n', long, value_name = "N")]
+    last: Option<usize>,
+    /// Check that no record has been changed, removed or moved
+    #[arg(long, exclusive = true)]
+    verify: bool,
+}
+
+/// As the records write it, which sorts as text.
+fn moment(text: &str) -> Result<String, &'static str> {
+    let date = || humantime::parse_rfc3339_weak(&format!("{text} 00:00:00"));
+    let age = || text.parse().ok().and_then(|Timeout(age)| SystemTime::now().checked_sub(age));
+    let time = humantime::parse_rfc3339_weak(text).or_else(|_| date()).ok().or_else(age);
+    let time = time.ok_or("expected an age such as 2h, or a time such as 2027-01-31T09:00:00")?;
+    Ok(humantime::format_rfc3339_millis(time.max(SystemTime::UNIX_EPOCH)).to_string())
+}
+
+pub fn audit(args: &AuditArgs) -> Result<()> {
+    let folder = StateDir::find()?.path().join(crate::FOLDER);
+    if args.verify {
+        let (records, hash) = crate::verify::verify(&folder)?;
+        return print_line(format_args!("Intact: {}, ending in {hash}", count(records as usize, "record")));
+    }
+    print(|out| {
+        let mut newest = VecDeque::new();
+        Reader::new(folder).read_on(|record| {
+            let is_recent = args.since.as_deref().is_none_or(|since| record["time"].as_str() >= Some(since));
+            match args.last {
+                _ if !is_recent || !args.selection.selects(&record) => {}
+                None => args.selection.show(out, &record)?,
+                Some(last) => {
+                    newest.push_back(record);
+                    newest.drain(..newest.len().saturating_sub(last));
+                }
+            }
+            Ok(())
+        })?;
+        newest.iter().try_for_each(|record| args.selection.show(out, record))
+    })
+}
+
+pub fn trace(args: &TraceArgs) -> Result<()> {
+    let folder = StateDir::find()?.create(crate::FOLDER)?;
+    print(|out| {
+        let changes = inotify::init(CreateFlags::CLOEXEC)?;
+        inotify::add_watch(&changes, &folder, WatchFlags::MODIFY)?;
+        let mut reader = Reader::at_end(&folder)?;
+        eprintln!("aio-mcp: following the audit log; Ctrl-C ends this");
+        loop {
+            reader.read_on(|record| if args.selects(&record) { args.show(out, &record) } else { Ok(()) })?;
+            out.flush()?;
+            rustix::io::read(&changes, &mut [MaybeUninit::uninit(); 4096])?;
+        }
+    })
+}
+
+/// A place in the log.
+struct Reader {
+    folder: PathBuf,
+    file: u64,
+    offset: u64,
+}
+
+impl Reader {
+    fn new(folder: PathBuf) -> Self {
+        Self { folder, file: 0, offset: 0 }
+    }
+
+    fn at_end(folder: &Path) -> io::Result<Self> {
+        let Some(file) = chain::files(folder)?.pop() else { return Ok(Self::new(folder.into())) };
+        Ok(Self { folder: folder.into(), file, offset: chain::path_of(folder, file).metadata()?.len() })
+    }
+
+    fn read_on(&mut self, mut take: impl FnMut(Value) -> io::Result<()>) -> io::Result<()> {
+        for first in chain::files(&self.folder)? {
+            if first > self.file {
+                (self.file, self.offset) = (first, 0);
+            }
+            let file = if_exists(File::open(chain::path_of(&self.folder, first)))?;
+            let Some(mut file) = file.filter(|_| first == self.file) else { continue };
+            file.seek(SeekFrom::Start(self.offset))?;
+            let (mut lines, mut line) = (BufReader::new(file), Vec::new());
+            while lines.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
+                self.offset += line.len() as u64;
+                match serde_json::from_slice(&line) {
+                    Ok(record) => take(record)?,
+                    Err(_) => eprintln!("aio-mcp: a record cannot be read; \"aio-mcp audit --verify\" says where"),
+                }
+                line.clear();
+            }
+        }
+        Ok(())
+    }
+}
+
+impl TraceArgs {
+    fn selects(&self, record: &Value) -> bool {
+        let is = |wanted: &Option<String>, fields: &[&str]| {
+            wanted.as_ref().is_none_or(|wanted| fields.iter().any(|field| record[field] == **wanted))
+        };
+        let is_of_tool = |pattern: &String| record["tool"].as_str().is_some_and(|tool| matches(pattern, tool.as_bytes()));
+        (self.filter.is_empty() || self.filter.iter().any(is_of_tool))
+            && (!self.denied || record["verdict"] == "denied")
+            && is(&self.event, &["event"])
+            && is(&self.sandbox, &["sandbox"])
+            && is(&self.id, &["request_id", "context_id", "trace_id"])
+    }
+
+    fn show(&self, out: &mut dyn Write, record: &Value) -> io::Result<()> {
+        if self.json {
+            return write_json_line(out, record);
+        }
+        let words = |fields: &[&str]| {
+            let present = fields.iter().map(|field| &record[field]).filter(|value| !value.is_null());
+            Vec::from_iter(present.map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into))).join(" ")
+        };
+        let duration = record["duration_ms"].as_f64().map(|ms| format!(" {ms:.1} ms")).unwrap_or_default();
+        let heading = words(&["time", "sandbox", "event", "tool", "kind", "destination", "verdict"]);
+        let details = words(&["message", "arguments", "reason", "error", "result"]);
+        let shown = &details[..details.floor_char_boundary(SHOWN_BYTES)];
+        let rest = if shown.len() < details.len() { "... (--json has all)" } else { "" };
+        writeln!(out, "{}{duration} {}{rest}", escaped(&heading), escaped(shown))
+    }
+}

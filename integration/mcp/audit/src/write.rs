@@ -1,0 +1,115 @@
+//! Appending to the log, and its rotation.
+
+use std::fs::{self, File};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::path::PathBuf;
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
+
+use aio_sys::state::StateDir;
+use aio_sys::text::escaped;
+use aio_sys::{Context, Result};
+use serde::Serialize;
+
+use crate::chain::{self, FORMAT, HEAD, Head, Link};
+
+const FILE_BYTES: u64 = 32 << 20;
+const FILES_KEPT: usize = 16;
+
+pub struct Log {
+    folder: PathBuf,
+    file_bytes: u64,
+    open: Mutex<Open>,
+}
+
+struct Open {
+    head: File,
+    /// The newest file, as far as this process knows, and its first record.
+    newest: Option<(u64, File)>,
+}
+
+impl Log {
+    pub fn open(state: &StateDir) -> Result<Self> {
+        Self::in_folder(state.create(crate::FOLDER)?, FILE_BYTES)
+    }
+
+    pub(crate) fn in_folder(folder: PathBuf, file_bytes: u64) -> Result<Self> {
+        let head = File::options().read(true).write(true).create(true).truncate(false).open(folder.join(HEAD));
+        let head = head.context(|| format!("cannot open the audit log in {}", escaped(&folder)))?;
+        Ok(Self { folder, file_bytes, open: Mutex::new(Open { head, newest: None }) })
+    }
+
+    /// `fields` is an object that is not empty. Once this returns, no kill can lose the record.
+    pub fn write(&self, fields: &impl Serialize) -> Result<()> {
+        let write = || {
+            let fields = serde_json::to_vec(fields)?;
+            let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+            open.head.lock()?;
+            let appended = self.append(&mut open, &fields[1..fields.len() - 1]);
+            open.head.unlock().and(appended)
+        };
+        write().context(|| format!("cannot write the audit log in {}", escaped(&self.folder)))
+    }
+
+    fn append(&self, open: &mut Open, fields: &[u8]) -> io::Result<()> {
+        let mut head = match Head::read(&open.head)? {
+            Some(head) => head,
+            None => Head { file: chain::files(&self.folder)?.pop().unwrap_or(1), ..Head::default() },
+        };
+        if head.bytes >= self.file_bytes {
+            catch_up(&mut head, self.newest(&mut open.newest, &head.clone())?)?;
+            self.rotate(&mut head, &open.head)?;
+        }
+        let mut file = self.newest(&mut open.newest, &head)?;
+        catch_up(&mut head, file)?;
+        head.seq += 1;
+        let mut line = Vec::with_capacity(fields.len() + 256);
+        let time = humantime::format_rfc3339_millis(SystemTime::now());
+        write!(line, "{{\"format\":{FORMAT},\"seq\":{},\"time\":\"{time}\",", head.seq)?;
+        line.extend(fields);
+        write!(line, ",\"prev\":\"{}\"", head.hash)?;
+        head.hash = chain::seal(&mut line);
+        // A full disk must not leave half a record.
+        file.write_all(&line).inspect_err(|_| drop(file.set_len(head.bytes)))?;
+        head.bytes += line.len() as u64;
+        head.write(&open.head)
+    }
+
+    fn newest<'a>(&self, known: &'a mut Option<(u64, File)>, head: &Head) -> io::Result<&'a File> {
+        let file = match known.take().filter(|(first, _)| *first == head.file) {
+            Some((_, file)) if rustix::fs::fstat(&file)?.st_nlink > 0 => file,
+            _ => File::options().read(true).append(true).create(true).open(chain::path_of(&self.folder, head.file))?,
+        };
+        Ok(&known.insert((head.file, file)).1)
+    }
+
+    fn rotate(&self, head: &mut Head, stored: &File) -> io::Result<()> {
+        let files = chain::files(&self.folder)?;
+        let (dropped, kept) = files.split_at((files.len() + 1).saturating_sub(FILES_KEPT));
+        (head.file, head.bytes) = (head.seq + 1, 0);
+        if !dropped.is_empty() {
+            head.first = kept[0];
+        }
+        head.write(stored)?;
+        dropped.iter().try_for_each(|first| fs::remove_file(chain::path_of(&self.folder, *first)))
+    }
+}
+
+/// Takes in what a killed writer has appended after its last head. Any other difference stays, for `--verify` to find.
+fn catch_up(head: &mut Head, mut file: &File) -> io::Result<()> {
+    let length = file.metadata()?.len();
+    if length > head.bytes {
+        file.seek(SeekFrom::Start(head.bytes))?;
+        let (mut reader, mut line) = (BufReader::new(file), Vec::new());
+        while reader.read_until(b'\n', &mut line)? > 0 {
+            match Link::of(&line) {
+                Some(link) if link.prev == head.hash || head.bytes == 0 => (head.seq, head.hash) = (link.seq, link.hash),
+                None if !line.ends_with(b"\n") => return file.set_len(head.bytes),
+                _ => {}
+            }
+            head.bytes += std::mem::take(&mut line).len() as u64;
+        }
+    }
+    head.bytes = length;
+    Ok(())
+}

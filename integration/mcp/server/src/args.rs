@@ -1,0 +1,78 @@
+//! The command line.
+
+use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+/// Give an agent a sandboxed shell and files, under one policy and one audit log
+#[derive(clap::Parser)]
+#[command(name = "aio-mcp", version)]
+pub struct Args {
+    #[command(subcommand)]
+    pub action: Action,
+}
+
+#[derive(clap::Subcommand)]
+pub enum Action {
+    /// Serve the Model Context Protocol, on standard input and output or over HTTP
+    Serve(ServeArgs),
+    /// Set up a client to use the sandbox
+    Install(aio_clients::InstallArgs),
+    /// Undo an install
+    Uninstall(aio_clients::UninstallArgs),
+    /// Call a tool, or with no tool list them
+    Call(CallArgs),
+    /// Follow the audit log as it is written
+    Trace(aio_audit::TraceArgs),
+    /// Show or verify the audit log
+    Audit(aio_audit::AuditArgs),
+    /// Show or change the policy
+    Config(aio_rules::ConfigArgs),
+    /// Run the file tools, inside a sandbox
+    #[command(hide = true)]
+    Inside,
+}
+
+#[derive(clap::Args)]
+pub struct ServeArgs {
+    /// Serve Streamable HTTP at /mcp: PORT on the loopback, or ADDRESS:PORT. Port 0 takes a free one.
+    #[arg(long, value_name = "ADDRESS", value_parser = address)]
+    pub http: Option<SocketAddr>,
+    /// Serve only `call`, and end when that has been idle
+    #[arg(long, hide = true, conflicts_with = "http")]
+    pub for_calls: bool,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct CallArgs {
+    pub tool: Option<String>,
+    /// The arguments as an object, or - to read them from standard input
+    #[arg(value_name = "JSON")]
+    pub arguments: Option<String>,
+    #[command(flatten)]
+    pub target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Target {
+    /// Use this sandbox [default: the project's own]
+    #[arg(long, value_name = "NAME")]
+    pub sandbox: Option<String>,
+    /// A policy file, or a built-in policy: default or guarded [default: the one of "aio-mcp config"]
+    #[arg(long, value_name = "FILE")]
+    pub policy: Option<PathBuf>,
+    /// Start in this folder [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    pub project: Option<PathBuf>,
+    /// The sandbox's settings, as "aio-run start" takes them
+    #[arg(last = true, value_name = "AIO_RUN_OPTIONS")]
+    pub options: Vec<OsString>,
+}
+
+fn address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost").unwrap_or(text);
+    let on_loopback = port.strip_prefix(':').unwrap_or(port).parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or an IP address and a port as in 127.0.0.1:8080")
+}

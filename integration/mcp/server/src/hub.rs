@@ -1,0 +1,234 @@
+//! The one way in for every call: its arguments are checked, the policy judges it, the log takes it, and it runs.
+
+use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
+
+use aio_audit::Log;
+use aio_rules::Policy;
+use aio_sys::{Error, Result};
+use serde::Serialize;
+use serde_json::{Map, Value, json};
+use tokio::sync::SetOnce;
+
+use crate::connections::Connections;
+use crate::files::Files;
+use crate::ids::Ids;
+use crate::policy::Watched;
+use crate::protocol::links::Links;
+use crate::sandbox::{Sandbox, Up};
+use crate::shell::{Job, Shell};
+use crate::tools::{self, Tool};
+use crate::{lock, say};
+
+pub type Fields = Map<String, Value>;
+
+pub struct Hub {
+    pub sandbox: Sandbox,
+    pub policy: Watched,
+    pub shell: Shell,
+    pub files: Files,
+    pub connections: Connections,
+    pub links: Links,
+    /// The sandbox's first start.
+    pub opened: SetOnce<Arc<Up>>,
+    pub id: String,
+    last_call: Mutex<Instant>,
+    log: Log,
+    tools: OnceLock<Vec<Tool>>,
+}
+
+/// One call, while it runs.
+pub struct Call {
+    pub ids: Ids,
+    /// The server's address as an HTTP client has named it.
+    pub origin: Option<String>,
+    is_cancelled: AtomicBool,
+    /// The job that it waits for, and whether that is its own.
+    job: Mutex<Option<(Arc<Job>, bool)>>,
+}
+
+pub enum Failure {
+    /// No such tool, or not with these arguments.
+    Invalid(String),
+    /// The text is for the model.
+    Refused(String),
+}
+
+#[derive(Serialize)]
+struct Record<'a, T> {
+    event: &'a str,
+    sandbox: &'a str,
+    #[serde(flatten)]
+    ids: Option<&'a Ids>,
+    #[serde(flatten)]
+    fields: T,
+}
+
+impl Call {
+    pub fn new(ids: Ids, origin: Option<String>) -> Arc<Self> {
+        Arc::new(Self { ids, origin, is_cancelled: false.into(), job: Mutex::default() })
+    }
+
+    /// Cancelling the call kills `job` from now on.
+    pub fn adopt(&self, job: &Arc<Job>) {
+        *lock(&self.job) = Some((job.clone(), true));
+        if self.is_cancelled() {
+            job.kill();
+        }
+    }
+
+    /// Cancelling the call only ends its wait for `job`.
+    pub fn watch(&self, job: &Arc<Job>) {
+        *lock(&self.job) = Some((job.clone(), false));
+    }
+
+    pub fn job(&self) -> Option<Arc<Job>> {
+        lock(&self.job).clone().map(|(job, _)| job)
+    }
+
+    pub fn cancel(&self) {
+        self.is_cancelled.store(true, Ordering::SeqCst);
+        match lock(&self.job).clone() {
+            Some((job, true)) => job.kill(),
+            Some((job, false)) => job.update(|_| ()),
+            None => {}
+        }
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.is_cancelled.load(Ordering::SeqCst)
+    }
+}
+
+impl Hub {
+    pub fn new(sandbox: Sandbox, policy: Watched) -> Result<&'static Self> {
+        Ok(Box::leak(Box::new(Self {
+            log: Log::open(&sandbox.caller.state)?,
+            connections: Connections::new(&sandbox)?,
+            sandbox,
+            policy,
+            shell: Shell::default(),
+            files: Files::default(),
+            links: Links::default(),
+            opened: SetOnce::new(),
+            id: crate::ids::short(),
+            last_call: Instant::now().into(),
+            tools: OnceLock::new(),
+        })))
+    }
+
+    pub fn last_call(&self) -> Instant {
+        *lock(&self.last_call)
+    }
+
+    pub fn tools(&self) -> &[Tool] {
+        self.tools.get_or_init(tools::all)
+    }
+
+    pub fn policy(&self, insist: bool) -> Arc<Policy> {
+        let (policy, news) = self.policy.refresh(insist);
+        if let Some(message) = news {
+            say(&message);
+            self.record_object("policy", None, &json!({"message": message}));
+        }
+        policy
+    }
+
+    /// Adds to the audit log, without the secrets in `fields`.
+    pub fn record(&self, event: &str, ids: Option<&Ids>, fields: &Fields) -> Result<()> {
+        self.record_masked(event, ids, self.mask(|mask| mask.object(fields)))
+    }
+
+    pub fn record_object(&self, event: &str, ids: Option<&Ids>, fields: &Value) {
+        let written = self.record_masked(event, ids, self.mask(|mask| mask.value(fields)));
+        written.unwrap_or_else(say);
+    }
+
+    fn record_masked(&self, event: &str, ids: Option<&Ids>, fields: impl Serialize) -> Result<()> {
+        self.log.write(&Record { event, sandbox: self.sandbox.name(), ids, fields })
+    }
+
+    fn mask<T>(&self, apply: impl FnOnce(&aio_audit::Mask) -> T) -> T {
+        apply(&self.sandbox.mask.read().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    pub async fn call(&'static self, call: &Arc<Call>, name: &str, arguments: Fields) -> Result<Fields, Failure> {
+        #[derive(Serialize)]
+        struct Judged<'a> {
+            tool: &'a str,
+            verdict: &'a str,
+            rule: Option<&'a str>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            reason: Option<String>,
+            arguments: Value,
+        }
+        #[derive(Serialize)]
+        struct Ended<'a> {
+            tool: &'a str,
+            duration_ms: f64,
+            #[serde(skip_serializing_if = "std::ops::Not::not")]
+            cancelled: bool,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            error: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            result: Option<Value>,
+        }
+        // Until then, the secrets are unknown.
+        let first = self.opened.wait().await;
+        let (started, up) = (Instant::now(), self.sandbox.known().unwrap_or_else(|| first.clone()));
+        let (tool, shown) = self.mask(|mask| (mask.text(name), mask.object(&arguments)));
+        let write_verdict = |verdict, rule, reason: Option<&str>| {
+            let reason = reason.map(|reason| self.mask(|mask| mask.text(reason)));
+            let judged = Judged { tool: &tool, verdict, rule, reason, arguments: shown };
+            self.record_masked("call", Some(&call.ids), judged).map_err(|error| Failure::Refused(error.to_string()))
+        };
+        let found = self.tools().iter().find(|tool| tool.listing.name == name);
+        let found = found.ok_or_else(|| format!("there is no tool called {tool:?}"));
+        let work = match found.and_then(|tool| (tool.prepare)(self, call, &arguments)) {
+            Ok(work) => work,
+            Err(why) => return write_verdict("invalid", None, Some(&why)).and(Err(Failure::Invalid(why))),
+        };
+        let verdict = self.judge(&up, name, arguments);
+        if !verdict.allowed {
+            write_verdict("denied", Some(&verdict.rule), Some(&verdict.reason))?;
+            return Err(Failure::Refused(format!("Denied by the policy: {}", verdict.reason)));
+        }
+        write_verdict("allowed", Some(&verdict.rule), None)?;
+
+        let outcome = self.with_notes(work.await);
+        *lock(&self.last_call) = Instant::now();
+        *lock(&call.job) = None;
+        let ended = self.mask(|mask| Ended {
+            tool: &tool,
+            duration_ms: started.elapsed().as_micros() as f64 / 1000.0,
+            cancelled: call.is_cancelled(),
+            error: outcome.as_ref().err().map(|why| mask.text(why)),
+            result: outcome.as_ref().ok().map(|fields| mask.object(fields)),
+        });
+        self.record_masked("result", Some(&call.ids), ended).unwrap_or_else(say);
+        outcome.map_err(Failure::Refused)
+    }
+
+    fn judge(&self, up: &Up, tool: &str, mut arguments: Fields) -> aio_rules::Verdict {
+        let job = arguments.get("job").and_then(Value::as_u64).filter(|_| tool == "shell_input");
+        if let Some(job) = job.and_then(|id| self.shell.job(id).ok()) {
+            arguments.insert("job_command".into(), job.command.clone().into());
+        }
+        let (cwd, home) = (&self.shell.cwd(up), &up.description.home);
+        let project = up.description.project.last().map(Path::new);
+        self.policy(false).judge(&aio_rules::Call { tool, arguments: &arguments, cwd, home, project })
+    }
+
+    fn with_notes(&self, outcome: Result<Fields, Error>) -> Result<Fields, String> {
+        let notes = self.sandbox.take_notes();
+        let mut fields = outcome.map_err(|error| [notes.as_slice(), &[error.to_string()]].concat().join("\n"))?;
+        if !notes.is_empty()
+            && let Value::Array(all) = fields.entry("notes").or_insert(json!([]))
+        {
+            all.splice(..0, notes.into_iter().map(Value::from));
+        }
+        Ok(fields)
+    }
+}

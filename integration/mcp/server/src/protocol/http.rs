@@ -1,0 +1,105 @@
+//! Streamable HTTP, behind a token, and the probes.
+
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
+use aio_sys::{Context, Errno, Result};
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, StatusCode};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
+use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use sha2::{Digest, Sha256};
+
+use super::handler::Handler;
+use super::{MAX_MESSAGE_BYTES, links};
+use crate::hub::Hub;
+use crate::sandbox::TOKEN_VARIABLE;
+use crate::{ids, say};
+
+pub struct Listener {
+    socket: std::net::TcpListener,
+    /// Its hash, so that the time of a comparison tells nothing.
+    token: [u8; 32],
+    is_local: bool,
+}
+
+impl Listener {
+    pub fn bind(address: SocketAddr) -> Result<Self> {
+        let bound = std::net::TcpListener::bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
+        let (address, socket) = bound.context(|| format!("cannot listen on {address}")).map_err(|error| match error.errno() {
+            Some(Errno::ADDRINUSE) => error.with_remedy("choose another port; 0 takes a free one"),
+            _ => error,
+        })?;
+        let given = std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
+        let token = given.map_or_else(|| ids::token().inspect(|token| say(format_args!("token: {token}"))), Ok)?;
+        say(format_args!("listening on http://{address}/mcp"));
+        let is_local = address.ip().is_loopback();
+        if !is_local {
+            say("other machines can reach this, and the token travels in the clear; put TLS in front of it");
+        }
+        Ok(Self { socket, token: Sha256::digest(token).into(), is_local })
+    }
+
+    pub async fn serve(self, hub: &'static Hub) -> Result<()> {
+        // `check_site` covers the links too.
+        let config = StreamableHttpServerConfig::default().disable_allowed_hosts().with_max_request_body_bytes(MAX_MESSAGE_BYTES);
+        let mut sessions = LocalSessionManager::default();
+        // A person may leave an agent alone for a long while.
+        sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
+        let service = StreamableHttpService::new(move || Ok(Handler::new(hub)), Arc::new(sessions), config);
+        let routes = Router::new()
+            .route_service("/mcp", service)
+            .route_layer(from_fn_with_state(self.token, check_token))
+            .route(links::ROUTE, get(links::download).put(links::upload))
+            .route_layer(from_fn_with_state(self.is_local, check_site))
+            .route("/healthz", get(async || "ok\n"))
+            .route("/readyz", get(readiness))
+            .with_state(hub);
+        let serve = async {
+            self.socket.set_nonblocking(true)?;
+            // Accepted connections inherit it.
+            rustix::net::sockopt::set_tcp_nodelay(&self.socket, true)?;
+            axum::serve(tokio::net::TcpListener::from_std(self.socket)?, routes).await
+        };
+        serve.await.context(|| "cannot serve HTTP")
+    }
+}
+
+/// A sandbox that has died is restarted here, since a server that is not ready gets no call that would.
+async fn readiness(State(hub): State<&'static Hub>) -> (StatusCode, &'static str) {
+    let is_up = async || matches!(tokio::task::spawn_blocking(|| hub.sandbox.up()).await, Ok(Ok(_)));
+    match hub.opened.initialized() && is_up().await {
+        true => (StatusCode::OK, "ready\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "the sandbox is not running\n"),
+    }
+}
+
+async fn check_token(State(token): State<[u8; 32]>, request: Request, next: Next) -> Response {
+    let given = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+    match given {
+        Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && Sha256::digest(given.trim())[..] == token => next.run(request).await,
+        _ => (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], "send the server's token as \"Authorization: Bearer TOKEN\"\n").into_response(),
+    }
+}
+
+async fn check_site(State(is_local): State<bool>, request: Request, next: Next) -> Response {
+    match is_own_site(request.headers(), is_local) {
+        true => next.run(request).await,
+        false => (StatusCode::FORBIDDEN, "the Host or the Origin is not this server's\n").into_response(),
+    }
+}
+
+/// A web page can give its own name this machine's address, and any page can send a request here.
+fn is_own_site(headers: &HeaderMap, is_local: bool) -> bool {
+    let Some(host) = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) else { return false };
+    let address = host.host().trim_matches(['[', ']']).parse::<IpAddr>();
+    let names_loopback = host.host().eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback());
+    let is_same = |origin: &axum::http::HeaderValue| ["http", "https"].iter().any(|scheme| *origin == format!("{scheme}://{host}"));
+    (names_loopback || !is_local) && headers.get_all(ORIGIN).iter().all(is_same)
+}

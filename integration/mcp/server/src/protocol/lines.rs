@@ -1,0 +1,205 @@
+//! A message on each line, over standard streams or a socket.
+//!
+//! The SDK's own transport passes over malformed lines in silence, and takes requests without bound.
+
+use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
+use std::time::Duration;
+
+use aio_sys::Result;
+use rmcp::model::{
+    CallToolRequest, CallToolRequestParams, ClientJsonRpcMessage, ClientRequest, ErrorData, GetExtensions, RequestId,
+    ServerJsonRpcMessage,
+};
+use rmcp::transport::Transport;
+use rmcp::{RoleServer, ServiceExt};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use super::MAX_MESSAGE_BYTES;
+use super::handler::Handler;
+use crate::hub::Hub;
+use crate::{lock, spawn};
+
+/// Of requests that have not been answered, and answers that have not been taken. Reading waits beyond either.
+const MAX_OPEN: usize = 512;
+const MAX_OPEN_BYTES: usize = 32 << 20;
+
+#[derive(Default)]
+struct Load {
+    /// How many messages, and their bytes.
+    open: Mutex<(usize, usize)>,
+    eased: Condvar,
+}
+
+/// Counts one message for as long as it lives.
+struct Weight(Arc<Load>, usize);
+
+struct Lines {
+    incoming: UnboundedReceiver<ClientJsonRpcMessage>,
+    outgoing: Outgoing,
+}
+
+#[derive(Clone)]
+struct Outgoing {
+    queue: mpsc::Sender<(Vec<u8>, Weight)>,
+    load: Arc<Load>,
+}
+
+/// Returns once the input has ended, and the open requests have been answered or have had `patience`.
+pub async fn serve(hub: &'static Hub, input: impl Read + Send + 'static, output: impl Write + Send + 'static, patience: Duration) -> Result<()> {
+    let ((queue, lines), (messages, incoming)) = (mpsc::channel(), unbounded_channel());
+    let (outgoing, (written, has_written)) = (Outgoing { queue, load: Arc::default() }, tokio::sync::oneshot::channel());
+    let own = outgoing.clone();
+    let (ended, has_ended) = tokio::sync::oneshot::channel::<()>();
+    spawn(move || {
+        let _ = read(input, &messages, &own);
+        own.load.wait_while(patience, |count, _| count > 0);
+        drop(ended);
+    })?;
+    spawn(move || drop(written.send(write(output, &lines))))?;
+    // A client that leaves before its first request is no failure.
+    if let Ok(service) = Handler::new(hub).serve(Lines { incoming, outgoing }).await {
+        let _ = has_ended.await;
+        let _ = service.cancel().await;
+    }
+    let _ = tokio::time::timeout(Duration::from_secs(1), has_written).await;
+    Ok(())
+}
+
+impl Load {
+    fn add(self: &Arc<Self>, bytes: usize) -> Weight {
+        let mut open = lock(&self.open);
+        *open = (open.0 + 1, open.1 + bytes);
+        Weight(self.clone(), bytes)
+    }
+
+    fn wait_while(&self, at_most: Duration, is_heavy: impl Fn(usize, usize) -> bool) {
+        let waited = self.eased.wait_timeout_while(lock(&self.open), at_most, |open| is_heavy(open.0, open.1));
+        drop(waited.unwrap_or_else(PoisonError::into_inner));
+    }
+}
+
+impl Drop for Weight {
+    fn drop(&mut self) {
+        let mut open = lock(&self.0.open);
+        let was_full = is_full(open.0, open.1);
+        *open = (open.0 - 1, open.1 - self.1);
+        if was_full || open.0 == 0 {
+            self.0.eased.notify_one();
+        }
+    }
+}
+
+fn is_full(count: usize, bytes: usize) -> bool {
+    count >= MAX_OPEN || bytes >= MAX_OPEN_BYTES
+}
+
+impl Outgoing {
+    fn send(&self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+        let mut line = serde_json::to_vec(message)?;
+        line.push(b'\n');
+        let weight = self.load.add(line.len());
+        self.queue.send((line, weight)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+    }
+}
+
+impl Transport<RoleServer> for Lines {
+    type Error = io::Error;
+
+    fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        std::future::ready(self.outgoing.send(&message))
+    }
+
+    async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
+        self.incoming.recv().await
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+fn write(output: impl Write, lines: &mpsc::Receiver<(Vec<u8>, Weight)>) -> io::Result<()> {
+    let mut output = BufWriter::with_capacity(64 << 10, output);
+    while let Ok(first) = lines.recv() {
+        [first].into_iter().chain(lines.try_iter()).try_for_each(|(line, _weight)| output.write_all(&line))?;
+        output.flush()?;
+    }
+    Ok(())
+}
+
+fn read(input: impl Read, messages: &UnboundedSender<ClientJsonRpcMessage>, outgoing: &Outgoing) -> io::Result<()> {
+    let mut input = BufReader::with_capacity(64 << 10, input);
+    loop {
+        outgoing.load.wait_while(Duration::MAX, is_full);
+        let mut line = Vec::new();
+        if (&mut input).take(MAX_MESSAGE_BYTES as u64 + 1).read_until(b'\n', &mut line)? == 0 {
+            return Ok(());
+        }
+        let parsed = match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
+            _ if line.len() > MAX_MESSAGE_BYTES && !line.ends_with(b"\n") => {
+                input.skip_until(b'\n')?;
+                let error = format!("the message is larger than {MAX_MESSAGE_BYTES} bytes; file_transfer takes a file in pieces");
+                Err((ErrorData::invalid_request(error, None), id_of(&line)))
+            }
+            [] => continue,
+            text => parse(text),
+        };
+        match parsed {
+            Ok(mut message) => {
+                if let ClientJsonRpcMessage::Request(request) = &mut message {
+                    request.request.extensions_mut().insert(Arc::new(outgoing.load.add(line.len())));
+                }
+                messages.send(message).map_err(|_| io::ErrorKind::BrokenPipe)?;
+            }
+            Err((error, id)) => outgoing.send(&ServerJsonRpcMessage::error(error, id))?,
+        }
+    }
+}
+
+fn parse(text: &[u8]) -> Result<ClientJsonRpcMessage, (ErrorData, Option<RequestId>)> {
+    #[derive(Deserialize)]
+    struct Envelope<'a> {
+        jsonrpc: &'a str,
+        id: RequestId,
+        method: &'a str,
+        params: &'a RawValue,
+    }
+    // The general parser tries each kind of message in turn, which takes longer than most calls.
+    if let Ok(Envelope { jsonrpc: "2.0", id, method: "tools/call", params }) = serde_json::from_slice(text)
+        && let Ok(mut params) = serde_json::from_str::<CallToolRequestParams>(params.get())
+    {
+        let meta = params.meta.take();
+        let mut request = CallToolRequest::new(params);
+        meta.map(|meta| request.extensions.insert(meta));
+        return Ok(ClientJsonRpcMessage::request(ClientRequest::CallToolRequest(request), id));
+    }
+    serde_json::from_slice(text).map_err(|error| match error.is_data() {
+        true => (ErrorData::invalid_request("this is no JSON-RPC 2.0 message", None), id_of(text)),
+        false => (ErrorData::parse_error(format!("this is not JSON: {error}"), None), None),
+    })
+}
+
+/// The id of a message that may be cut short, if it comes before the cut.
+fn id_of(text: &[u8]) -> Option<RequestId> {
+    struct Finder<'a>(&'a mut Option<RequestId>);
+    impl<'de> serde::de::Visitor<'de> for Finder<'_> {
+        type Value = ();
+
+        fn expecting(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+            formatter.write_str("an object")
+        }
+
+        fn visit_map<A: serde::de::MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
+            while fields.next_key::<String>()?.is_some_and(|key| key != "id") {
+                fields.next_value::<serde::de::IgnoredAny>()?;
+            }
+            fields.next_value().map(|id| *self.0 = Some(id))
+        }
+    }
+    let mut id = None;
+    let _ = serde::Deserializer::deserialize_map(&mut serde_json::Deserializer::from_slice(text), Finder(&mut id));
+    id
+}

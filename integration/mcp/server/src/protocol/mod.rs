@@ -1,0 +1,8 @@
+//! The Model Context Protocol, over lines and over HTTP.
+
+mod handler;
+pub mod http;
+pub mod lines;
+pub mod links;
+
+pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

@@ -1,0 +1,261 @@
+//! The named sandbox behind the tools: finding it, keeping it up, and having `aio-run` do whatever takes a fork.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, RwLock};
+use std::time::SystemTime;
+
+use aio_audit::Mask;
+use aio_sandbox::caller::Caller;
+use aio_sandbox::named::{self, Description, Glance, Line};
+use aio_sandbox::pending::{ChangeSet, Mismatches};
+use aio_sandbox::project::Project;
+use aio_sys::paths::companion;
+use aio_sys::text::escaped;
+use aio_sys::{Context, Error, Result, fail};
+use rustix::process::Pid;
+
+use crate::args::Target;
+use crate::{lock, say};
+
+pub const TOKEN_VARIABLE: &str = "AIO_MCP_TOKEN";
+/// Every server of the sandbox has a shared lock on it.
+const USERS: &str = "users";
+
+pub struct Sandbox {
+    pub named: named::Sandbox<'static>,
+    pub caller: &'static Caller,
+    /// For what its servers share.
+    pub folder: PathBuf,
+    pub mask: RwLock<Mask>,
+    /// The keepers of the jobs that only wait for work.
+    pub idle: Mutex<Vec<Pid>>,
+    aio_run: PathBuf,
+    /// The settings that it is to have. `None` takes it as it is.
+    options: Option<Vec<OsString>>,
+    /// It is the project's own, or this server has started it.
+    is_ours: AtomicBool,
+    users: File,
+    up: Mutex<Option<Arc<Up>>>,
+    /// Held while the sandbox is started or restarted.
+    changing: Mutex<()>,
+    /// For the next result.
+    notes: Mutex<Vec<String>>,
+}
+
+/// One start of the sandbox.
+pub struct Up {
+    pub since: SystemTime,
+    pub description: Description,
+}
+
+/// Goes to `--project`, and returns the name of the target's sandbox.
+pub fn locate(target: &Target) -> Result<(&'static Caller, String)> {
+    if let Some(folder) = &target.project {
+        std::env::set_current_dir(folder).context(|| format!("--project: cannot enter {}", escaped(folder)))?;
+    }
+    let caller: &Caller = Box::leak(Box::new(Caller::detect()?));
+    let of_project = || {
+        let root = Project::find(caller).map_or_else(|_| caller.cwd.clone(), |project| project.root);
+        format!("mcp-{}", ChangeSet::of(caller, &root).name)
+    };
+    Ok((caller, named::Sandbox::named(caller, &target.sandbox.clone().unwrap_or_else(of_project))?.name))
+}
+
+pub fn folder_of(caller: &Caller, name: &str) -> Result<PathBuf> {
+    caller.state.create(Path::new("mcp").join(name))
+}
+
+impl Sandbox {
+    /// With `keeps_settings`, a sandbox that exists is changed only by options that are given.
+    pub fn new(caller: &'static Caller, name: &str, target: &Target, keeps_settings: bool) -> Result<Self> {
+        let Some(aio_run) = companion("aio-run") else { fail!("aio-run is neither beside aio-mcp nor on PATH") };
+        let folder = folder_of(caller, name)?;
+        let users = File::create(folder.join(USERS)).context(|| format!("cannot write to {}", escaped(&folder)))?;
+        let is_projects = target.sandbox.is_none();
+        let has_settings = !target.options.is_empty() || is_projects && !keeps_settings;
+        Ok(Self {
+            named: named::Sandbox::named(caller, name)?,
+            caller,
+            folder,
+            mask: RwLock::default(),
+            idle: Mutex::default(),
+            aio_run,
+            options: has_settings.then(|| target.options.clone()),
+            is_ours: is_projects.into(),
+            users,
+            up: Mutex::default(),
+            changing: Mutex::default(),
+            notes: Mutex::default(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.named.name
+    }
+
+    /// The first start. It replaces settings that differ, unless that would end somebody else's work.
+    pub fn open(&self) -> Result<Arc<Up>> {
+        let differs = !self.has_its_settings();
+        if differs && self.named.is_running()? {
+            if !self.is_ours.load(Ordering::Relaxed) || self.users.try_lock().is_err() {
+                return Err(Error::new(format!("the sandbox {} is in use with other settings", self.name()))
+                    .with_remedy(format!("give the same options, name another with --sandbox, or run \"aio-run stop {}\"", self.name())));
+            }
+            self.aio_run(["stop", self.name()])?;
+        }
+        self.users.lock_shared().context(|| "cannot lock the sandbox")?;
+        if !self.named.is_running()? {
+            self.start(differs)?;
+        }
+        self.up()
+    }
+
+    /// What follows `aio-run start`.
+    fn arguments(&self) -> Vec<OsString> {
+        let options = self.options.as_deref().unwrap_or_default();
+        let chooses_network = |word: &OsString| {
+            let flag = word.to_str().and_then(|word| word.split('=').next());
+            matches!(flag, Some("--net" | "--allow" | "--profile"))
+        };
+        let has_profile = Project::find(self.caller).is_ok_and(|project| project.root.join("aio.toml").exists());
+        // It lets as little out as no network, while it names what was wanted, and the user can allow that at once.
+        let network = ["--net", "restricted"].into_iter().filter(|_| !has_profile && !options.iter().any(chooses_network));
+        [self.name()].into_iter().chain(network).map(Into::into).chain(options.iter().cloned()).collect()
+    }
+
+    pub fn has_its_settings(&self) -> bool {
+        let Some(settings) = self.options.as_ref().and_then(|_| self.named.settings().ok()) else { return true };
+        let named = self.options.iter().flatten().filter_map(|word| word.to_str());
+        let mut names = named.map(|word| word.strip_prefix("--env=").unwrap_or(word));
+        settings.arguments == self.arguments() && names.all(|name| settings.has_present_value(name))
+    }
+
+    fn start(&self, updates: bool) -> Result<()> {
+        let mut words = if updates || !self.named.exists() { self.arguments() } else { vec![self.name().into()] };
+        words.splice(1..1, updates.then(|| "--update".into()));
+        match self.aio_run([OsString::from("start")].into_iter().chain(words)) {
+            // Another server, or the user, was quicker.
+            Err(_) if self.named.lock().is_ok() && self.named.is_running()? => Ok(()),
+            started => started.map(|_| self.is_ours.store(true, Ordering::Relaxed)),
+        }
+    }
+
+    /// As it was when it was last seen.
+    pub fn known(&self) -> Option<Arc<Up>> {
+        lock(&self.up).clone()
+    }
+
+    /// Restarts it if it has ended.
+    pub fn up(&self) -> Result<Arc<Up>> {
+        let _changing = lock(&self.changing);
+        let (known, since) = (self.known(), self.named.started_at());
+        if let Some(known) = known.clone().filter(|known| Some(known.since) == since) {
+            return Ok(known);
+        }
+        let had_files = self.named.exists();
+        if since.is_none() {
+            self.start(false)?;
+        }
+        let up = self.describe()?;
+        if known.is_some() {
+            self.note(match (since, had_files) {
+                (Some(_), _) => "The user restarted the sandbox, and may have discarded or restored files. Its processes and /tmp are gone.",
+                (None, true) => "The sandbox had stopped or died, and was restarted with its files. Its processes and /tmp are gone.",
+                (None, false) => "The user removed the sandbox, so a new one was started from the host's files.",
+            });
+        }
+        Ok(up)
+    }
+
+    fn describe(&self) -> Result<Arc<Up>> {
+        // Whoever is starting it has the lock.
+        let locked = self.named.lock()?;
+        let description = locked.line()?.describe()?;
+        let Some(since) = locked.started_at() else { fail!("the sandbox {} has ended", self.name()) };
+        if let Ok(mut mask) = self.mask.write() {
+            description.secrets.iter().for_each(|secret| mask.add(secret));
+        }
+        Ok(lock(&self.up).insert(Arc::new(Up { since, description })).clone())
+    }
+
+    pub fn restore(&self, tag: &str) -> Result<()> {
+        self.up()?;
+        let _changing = lock(&self.changing);
+        self.aio_run(["restore", "--", self.name(), tag]).and_then(|_| self.describe()).map(drop)
+    }
+
+    /// Makes the sandbox see the host's edits. Returns where it cannot.
+    pub fn glance(&self, line: &Line<'_>) -> Result<(Glance, Vec<String>)> {
+        let idle = lock(&self.idle).clone();
+        let glance = line.glance(&idle)?;
+        let mismatches = glance.mismatches().cloned().map_or_else(|| self.catch_up(), Ok)?;
+        Ok((glance, mismatches.messages(self.name())))
+    }
+
+    pub fn glance_back(&self, line: &Line<'_>, glance: &Glance) {
+        if line.glance_back(glance) {
+            // The next glance would do it too, only later.
+            let _ = self.catch_up();
+        }
+    }
+
+    fn catch_up(&self) -> Result<Mismatches> {
+        let answer = self.aio_run(["supervise-catch-up", self.name()])?;
+        serde_json::from_slice(&answer).map_err(|_| Error::new("aio-run is of another release than aio-mcp"))
+    }
+
+    fn command(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Command {
+        let mut command = Command::new(&self.aio_run);
+        command.args(arguments).env_remove(TOKEN_VARIABLE).stdin(Stdio::null()).process_group(0);
+        command
+    }
+
+    /// Returns its standard output.
+    pub fn aio_run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<u8>> {
+        let output = self.command(arguments).output().context(|| "cannot run aio-run")?;
+        let said = String::from_utf8_lossy(&output.stderr);
+        let mut lines = said.lines().map(|line| line.strip_prefix("aio-run: ").unwrap_or(line));
+        let failure = (!output.status.success()).then(|| lines.next_back().unwrap_or("aio-run was killed"));
+        lines.for_each(say);
+        failure.map_or(Ok(output.stdout), |why| Err(Error::new(why)))
+    }
+
+    /// Part of its standard output, which may be large.
+    pub fn page_of(&self, arguments: Vec<OsString>, offset: u64, length: usize) -> Result<Vec<u8>> {
+        let read = || {
+            let mut child = self.command(arguments).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+            let mut page = Vec::new();
+            if let Some(mut output) = child.stdout.take() {
+                io::copy(&mut (&mut output).take(offset), &mut io::sink())?;
+                output.take(length as u64).read_to_end(&mut page)?;
+            }
+            child.wait().and_then(|status| if status.success() { Ok(page) } else { Err(io::Error::other(status.to_string())) })
+        };
+        read().context(|| "cannot run aio-run")
+    }
+
+    pub fn note(&self, text: impl Into<String>) {
+        let (mut notes, text) = (lock(&self.notes), text.into());
+        notes.retain(|earlier| *earlier != text);
+        notes.push(text);
+    }
+
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.notes))
+    }
+
+    /// Stops it, unless it is somebody else's or another server uses it. Nothing restarts it afterwards.
+    pub fn close(&self) {
+        std::mem::forget(lock(&self.changing));
+        let is_last = self.users.unlock().is_ok() && self.users.try_lock().is_ok();
+        if is_last && self.is_ours.load(Ordering::Relaxed) && self.named.started_at().is_some() {
+            let _ = self.aio_run(["stop", "--timeout", "1s", self.name()]).inspect_err(|error| say(error));
+        }
+    }
+}

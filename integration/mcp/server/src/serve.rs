@@ -1,0 +1,143 @@
+//! A server's life: it answers at once, starts its sandbox meanwhile, and cleans up when its client leaves.
+
+use std::fs::File;
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+use aio_rules::Source;
+use aio_sys::{Context, Error, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use serde_json::json;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::args::ServeArgs;
+use crate::call::{Door, READY};
+use crate::hub::Hub;
+use crate::policy::Watched;
+use crate::protocol::{http, lines};
+use crate::sandbox::{Sandbox, locate};
+use crate::{say, spawn};
+
+/// How often the policy's file is looked at while no call does.
+const TICK: Duration = Duration::from_secs(1);
+/// How long a server that only `call` uses outlasts its last call and its last job.
+const LINGER: Duration = Duration::from_secs(300);
+/// How long the open requests have once standard input has ended, as in a pipeline.
+const LAST_ANSWERS: Duration = Duration::from_secs(5);
+
+pub fn run(args: &ServeArgs) -> Result<()> {
+    if args.for_calls {
+        rustix::process::setsid().and_then(|_| aio_sys::process::close_inherited(3, &[])).context(|| "cannot leave the terminal")?;
+    }
+    let source = Source::choose(args.target.policy.as_deref())?;
+    let (caller, name) = locate(&args.target)?;
+    let door = Door::of(caller, &name, &source)?;
+    let hub = Hub::new(Sandbox::new(caller, &name, &args.target, args.for_calls)?, Watched::load(source)?)?;
+    let listener = args.http.map(http::Listener::bind).transpose()?;
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1024).build();
+    let runtime = runtime.context(|| "cannot start")?;
+    let served = runtime.block_on(async {
+        let on = |kind| signal(kind).context(|| "cannot take signals");
+        let (mut end, mut interrupt, mut hangup) = (on(SignalKind::terminate())?, on(SignalKind::interrupt())?, on(SignalKind::hangup())?);
+        let callers = &*Box::leak(Box::new(AtomicUsize::new(0)));
+        let clients = async {
+            match listener {
+                Some(listener) => listener.serve(hub).await,
+                None if args.for_calls => linger(hub, &door, callers).await,
+                None => serve_streams(hub).await,
+            }
+        };
+        let policy = async {
+            loop {
+                let is_asked = tokio::time::timeout(TICK, hangup.recv()).await.is_ok();
+                hub.policy(is_asked);
+            }
+        };
+        let opening = async {
+            tokio::task::spawn_blocking(|| open(hub)).await.map_err(|_| Error::new("cannot start the sandbox"))??;
+            let doors = door.listen()?;
+            if args.for_calls {
+                say(READY);
+                File::create("/dev/null").and_then(|null| Ok(rustix::stdio::dup2_stderr(null)?)).context(|| "cannot leave the terminal")?;
+            }
+            admit(hub, doors, callers).await
+        };
+        tokio::select! {
+            served = clients => served,
+            failed = opening => failed,
+            _ = end.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+            () = policy => Ok(()),
+        }
+    });
+    door.close();
+    runtime.block_on(wind_down(hub));
+    runtime.shutdown_background();
+    served
+}
+
+fn open(hub: &'static Hub) -> Result<()> {
+    let up = hub.sandbox.open()?;
+    hub.policy.check_outside(&up.description.writable)?;
+    // Each job takes a few. The sandbox has kept the caller's limit.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    hub.files.start(hub)?;
+    spawn(|| hub.shell.spares.keep_filled(&hub.sandbox))?;
+    spawn(|| hub.connections.follow(hub))?;
+    hub.record_object("server", None, &json!({"message": "started", "pid": std::process::id()}));
+    let _ = hub.opened.set(up);
+    Ok(())
+}
+
+async fn serve_streams(hub: &'static Hub) -> Result<()> {
+    let [input, output] = [std::io::stdin().as_fd(), std::io::stdout().as_fd()].map(|fd| fd.try_clone_to_owned().map(File::from));
+    lines::serve(hub, input.context(|| "cannot read the input")?, output.context(|| "cannot write the output")?, LAST_ANSWERS).await
+}
+
+/// Serves `aio-mcp call`. `callers` counts those that are connected.
+async fn admit(hub: &'static Hub, doors: tokio::net::UnixListener, callers: &'static AtomicUsize) -> Result<()> {
+    loop {
+        let accepted = doors.accept().await.and_then(|(socket, _)| socket.into_std());
+        let Ok((input, output)) = accepted.and_then(|socket| socket.set_nonblocking(false).and(Ok((socket.try_clone()?, socket)))) else {
+            tokio::time::sleep(TICK).await;
+            continue;
+        };
+        tokio::spawn(async move {
+            callers.fetch_add(1, Ordering::Relaxed);
+            let _ = lines::serve(hub, input, output, Duration::ZERO).await;
+            callers.fetch_sub(1, Ordering::Relaxed);
+        });
+    }
+}
+
+/// Returns once nobody has a use for this server.
+async fn linger(hub: &Hub, door: &Door, callers: &AtomicUsize) -> Result<()> {
+    hub.opened.wait().await;
+    let mut busy = Instant::now();
+    while hub.sandbox.named.exists() {
+        tokio::time::sleep(TICK).await;
+        if callers.load(Ordering::Relaxed) > 0 || hub.shell.jobs().iter().any(|job| job.link().is_some()) {
+            busy = Instant::now();
+        } else if busy.max(hub.last_call()).elapsed() >= LINGER || !door.is_ours() {
+            break;
+        }
+    }
+    Ok(())
+}
+
+async fn wind_down(hub: &'static Hub) {
+    let jobs = hub.shell.jobs();
+    jobs.iter().for_each(|job| job.kill());
+    let close = move || {
+        jobs.iter().for_each(|job| _ = job.wait_until(TICK, |now| now.is_over));
+        hub.sandbox.close();
+    };
+    // The calls that were cut short write their records meanwhile.
+    let _ = tokio::task::spawn_blocking(close).await;
+    if hub.opened.initialized() {
+        hub.connections.copy(hub);
+        hub.record_object("server", None, &json!({"message": "ended", "pid": std::process::id()}));
+    }
+}

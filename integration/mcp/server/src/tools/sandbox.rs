@@ -1,0 +1,334 @@
+//! The tools that concern the sandbox as a whole. None of them changes the host or widens a limit.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use aio_sandbox::named::Description;
+use aio_sys::paths::normalize;
+use aio_sys::text::escaped;
+use aio_sys::{Error, Result, fail};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::{Effect, PAGE_BYTES, ServerTool, Tool, of};
+use crate::hub::{Call, Fields, Hub};
+use crate::shell::{Command, Report};
+
+const WORKSPACE: &str = "/sandbox/workspace";
+const INSTALL_LIMIT: Duration = Duration::from_secs(600);
+const JOBS_SHOWN: usize = 40;
+
+pub fn all() -> [Tool; 5] {
+    [of::<Context>(), of::<Changes>(), of::<Checkpoint>(), of::<Restore>(), of::<Install>()]
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Context {}
+
+#[derive(Serialize, JsonSchema)]
+struct State {
+    sandbox: String,
+    cwd: String,
+    project: Option<String>,
+    /// review: writes to the project wait for the user; write: they reach the host at once; read; or none.
+    workspace: String,
+    /// The names of those that commands have exported.
+    variables: Vec<String>,
+    jobs: Vec<JobState>,
+    ports: Ports,
+    limits: Limits,
+    network: Network,
+    pending_changes: Pending,
+    checkpoints: Vec<String>,
+    policy: Fields,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct JobState {
+    job: u64,
+    command: String,
+    running: bool,
+    exit_code: Option<i32>,
+    unread_bytes: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Ports {
+    listening: BTreeSet<u16>,
+    /// As HOST_ADDRESS->PORT.
+    published: Vec<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Limits {
+    memory_bytes: Option<u64>,
+    cpus: Option<f64>,
+    processes: Option<u64>,
+    timeout_seconds: Option<f64>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Network {
+    /// none; restricted, which reaches only `allow`; bridge; or host.
+    mode: String,
+    allow: Vec<String>,
+    host_ports: Vec<u16>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Pending {
+    files: usize,
+    conflicts: usize,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Changes {
+    /// Only this file or folder.
+    path: Option<PathBuf>,
+    /// Return the patch instead of the list.
+    patch: Option<bool>,
+    /// The last result's next_offset.
+    offset: Option<usize>,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+struct ChangeList {
+    total: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Vec<Change>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    next_offset: Option<usize>,
+    /// Changed files that git ignores, and so are not listed.
+    ignored_files: u64,
+    /// Changed files of git's own, such as new commits.
+    git_files: u64,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+struct Change {
+    #[serde(deserialize_with = "readable")]
+    path: String,
+    status: String,
+    /// Why the user must ask for it by name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    held: Option<String>,
+    /// What the host has done to it meanwhile.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    conflict: Option<String>,
+}
+
+/// What `aio-run diff --json` prints.
+#[derive(Default, Deserialize)]
+struct Summary {
+    changes: Vec<Change>,
+    git_data: Total,
+    ignored: Total,
+}
+
+#[derive(Default, Deserialize)]
+struct Total {
+    files: u64,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Checkpoint {
+    /// A new name: up to 64 letters, digits, _ . and -
+    tag: String,
+}
+
+#[derive(Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Restore {
+    /// The checkpoint's name.
+    tag: String,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Install {
+    /// Each as NAME or NAME=VERSION.
+    #[schemars(length(min = 1, max = 64))]
+    names: Vec<String>,
+}
+
+fn readable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Error> {
+    aio_sys::text::exact::deserialize(deserializer).map(|path: OsString| path.to_string_lossy().into())
+}
+
+/// The words of `aio-run diff` for the changes at the sandbox's `path`.
+fn diff_words(hub: &Hub, description: &Description, path: Option<&Path>) -> Result<Vec<OsString>> {
+    let mut words = vec!["diff".into(), hub.sandbox.name().into()];
+    if let (Some(path), [host, guest]) = (path, description.project.as_slice()) {
+        let inside = [guest, Path::new(WORKSPACE)].into_iter().find_map(|top| path.strip_prefix(top).ok());
+        let Some(inside) = inside else { fail!("{} is outside the project", escaped(path)) };
+        words.extend(["--path".into(), host.join(inside).into()]);
+    }
+    Ok(words)
+}
+
+fn summary(hub: &Hub, mut words: Vec<OsString>) -> Result<Summary> {
+    words.push("--json".into());
+    serde_json::from_slice(&hub.sandbox.aio_run(words)?).map_err(|_| Error::new("aio-run is of another release than aio-mcp"))
+}
+
+fn listening_ports(init: i32) -> BTreeSet<u16> {
+    const LISTEN: &str = "0A";
+    let tables = ["tcp", "tcp6"].map(|table| std::fs::read_to_string(format!("/proc/{init}/net/{table}")).unwrap_or_default());
+    let port = |line: &str| {
+        let fields = Vec::from_iter(line.split_whitespace().take(4));
+        let [_, local, _, LISTEN] = fields[..] else { return None };
+        u16::from_str_radix(local.rsplit(':').next()?, 16).ok()
+    };
+    tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
+}
+
+impl ServerTool for Context {
+    const NAME: &str = "sandbox_context";
+    const TITLE: &str = "Show the sandbox's state";
+    const DESCRIPTION: &str = "Show the sandbox's state: working directory, jobs, ports, limits, what the network and the \
+        policy allow, pending changes and checkpoints. Call it first to get your bearings.";
+    const EFFECT: Effect = Effect::Reads;
+    type Output = State;
+
+    fn run(self, hub: &'static Hub, _: &Call) -> Result<State> {
+        let up = hub.sandbox.up()?;
+        let (about, reach) = (&up.description, hub.sandbox.named.settings()?.reach);
+        let changes = summary(hub, diff_words(hub, about, None)?)?.changes;
+        let job_state = |job: &std::sync::Arc<crate::shell::Job>| {
+            let now = job.progress();
+            let unread_bytes = now.outputs.iter().map(|output| output.total - output.cursor).sum();
+            let (command, exit_code) = (format!("{:.100}", job.command), now.end.map(|end| end.exit_code));
+            JobState { job: job.id, command, running: !now.is_over, exit_code, unread_bytes }
+        };
+        let mut jobs = Vec::from_iter(hub.shell.jobs().iter().rev().map(job_state));
+        jobs.sort_by_key(|job| !job.running);
+        jobs.truncate(JOBS_SHOWN);
+        let Value::Object(mut policy) = hub.policy(false).describe() else { fail!("the policy cannot be described") };
+        policy.extend(hub.policy.problem().map(|problem| ("problem".into(), problem.into())));
+        let host_ports = Vec::from_iter(reach.host_ports.iter().map(|port| port.0));
+        let mut listening = if about.net == "host" { BTreeSet::new() } else { listening_ports(about.init) };
+        listening.retain(|port| !host_ports.contains(port));
+        Ok(State {
+            sandbox: hub.sandbox.name().into(),
+            cwd: hub.shell.cwd(&up).to_string_lossy().into(),
+            project: about.project.last().map(|path| path.to_string_lossy().into()),
+            workspace: about.workspace.clone(),
+            variables: hub.shell.variable_names(),
+            jobs,
+            ports: Ports { listening, published: about.published.clone() },
+            limits: Limits {
+                memory_bytes: about.memory_bytes,
+                cpus: about.cpus,
+                processes: about.pids,
+                timeout_seconds: about.time_limit.map(|limit| limit.as_secs_f64()),
+            },
+            network: Network { mode: about.net.clone(), allow: reach.rules.iter().map(ToString::to_string).collect(), host_ports },
+            pending_changes: Pending { files: changes.len(), conflicts: changes.iter().filter(|change| change.conflict.is_some()).count() },
+            checkpoints: hub.sandbox.named.shelf().list()?.iter().map(|snapshot| snapshot.tag().to_string()).collect(),
+            policy,
+        })
+    }
+}
+
+impl ServerTool for Changes {
+    const NAME: &str = "sandbox_changes";
+    const TITLE: &str = "List pending changes";
+    const DESCRIPTION: &str = "List what the sandbox has changed in the project and the user has not applied yet, or show \
+        it as a patch. Only the user can apply it, with `aio-run apply`.";
+    const EFFECT: Effect = Effect::Reads;
+    type Output = ChangeList;
+
+    fn run(self, hub: &'static Hub, _: &Call) -> Result<ChangeList> {
+        let (up, offset) = (hub.sandbox.up()?, self.offset.unwrap_or(0));
+        let path = self.path.map(|path| normalize(&hub.shell.cwd(&up).join(path)));
+        let words = diff_words(hub, &up.description, path.as_deref())?;
+        let Summary { changes, git_data, ignored } = summary(hub, words.clone())?;
+        let mut list = ChangeList { total: changes.len(), ignored_files: ignored.files, git_files: git_data.files, ..Default::default() };
+        if self.patch == Some(true) {
+            let mut page = hub.sandbox.page_of(words, offset as u64, PAGE_BYTES + 1)?;
+            if page.len() > PAGE_BYTES {
+                page.truncate(page.iter().rposition(|byte| *byte == b'\n').map_or(PAGE_BYTES, |end| end + 1));
+                list.next_offset = Some(offset + page.len());
+            }
+            list.patch = Some(String::from_utf8_lossy(&page).into());
+        } else {
+            let mut used = 0;
+            let fits = |change: &Change| std::mem::replace(&mut used, used + change.path.len() + 50) < PAGE_BYTES;
+            let page = Vec::from_iter(changes.into_iter().skip(offset).take_while(fits));
+            list.next_offset = Some(offset.saturating_add(page.len())).filter(|next| *next < list.total);
+            list.changes = Some(page);
+        }
+        Ok(list)
+    }
+}
+
+impl ServerTool for Checkpoint {
+    const NAME: &str = "sandbox_checkpoint";
+    const TITLE: &str = "Save a checkpoint";
+    const DESCRIPTION: &str = "Save the sandbox's files under a tag before you try something risky: the project's pending \
+        changes, the home and installed packages. Processes and /tmp are not saved.";
+    const EFFECT: Effect = Effect::Adds;
+    type Output = Self;
+
+    fn run(self, hub: &'static Hub, _: &Call) -> Result<Self> {
+        hub.sandbox.up()?;
+        hub.sandbox.aio_run(["snapshot", "--", hub.sandbox.name(), &self.tag]).map(|_| self)
+    }
+}
+
+impl ServerTool for Restore {
+    const NAME: &str = "sandbox_restore";
+    const TITLE: &str = "Go back to a checkpoint";
+    const DESCRIPTION: &str = "Put the sandbox's files back to a checkpoint. Every later change is dropped, all jobs end, \
+        and /tmp is emptied.";
+    const EFFECT: Effect = Effect::Replaces;
+    type Output = Self;
+
+    fn run(self, hub: &'static Hub, _: &Call) -> Result<Self> {
+        hub.sandbox.restore(&self.tag)?;
+        hub.sandbox.note("The sandbox was restarted: its jobs have ended, and /tmp is empty.");
+        if hub.sandbox.up()?.description.workspace == "write" {
+            hub.sandbox.note("The project was not restored, since its files are the host's own.");
+        }
+        Ok(self)
+    }
+}
+
+impl ServerTool for Install {
+    const NAME: &str = "package_install";
+    const TITLE: &str = "Install tools";
+    const DESCRIPTION: &str = "Install command-line tools, such as jq or ripgrep, from the user's package repository. It \
+        needs no network or root. `aio-pkg search` in the shell lists what there is. For a language's libraries, use its \
+        own package manager.";
+    const EFFECT: Effect = Effect::Adds;
+    type Output = Report;
+
+    fn check(&self) -> Result<(), String> {
+        let is_name = |name: &&String| {
+            name.starts_with(|first: char| first.is_ascii_alphanumeric())
+                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-._=:~<>^*,".contains(letter))
+        };
+        match self.names.iter().find(|name| !is_name(name)) {
+            Some(name) => Err(format!("{name:.80?} is no package's name")),
+            None if !(1..=64).contains(&self.names.len()) => Err("names takes from 1 to 64 packages".into()),
+            None => Ok(()),
+        }
+    }
+
+    fn run(self, hub: &'static Hub, call: &Call) -> Result<Report> {
+        let text = format!("/sandbox/bin/aio-pkg install '{}'", self.names.join("' '"));
+        let report = hub.shell.run(hub, call, &Command { text: &text, cwd: Some(Path::new("/")), limit: Some(INSTALL_LIMIT) }, PAGE_BYTES)?;
+        match report.exit_code {
+            Some(0) => Ok(report),
+            _ => Err(Error::new(Vec::from_iter(report.stderr.lines().chain(report.notes.iter().map(String::as_str))).join(" "))),
+        }
+    }
+}
