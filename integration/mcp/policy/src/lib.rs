@@ -1,1 +1,17 @@
 //! aio-mcp's policy: which calls and commands an agent may make.
+
+mod commands;
+mod config;
+mod glob;
+mod locate;
+mod policy;
+mod rules;
+mod settings;
+mod shell;
+mod source;
+mod tools;
+
+pub use config::{ConfigArgs, config};
+pub use policy::{Call, Policy, Verdict};
+pub use source::Source;
+pub use tools::TOOLS;
