@@ -122,8 +122,7 @@ impl Judge<'_> {
     fn flags(&self, call: &Invocation) -> Outcome {
         let settings = &self.policy.settings;
         for (command, flags) in settings.refused_flags.iter().filter(|(command, _)| call.has(command)) {
-            let mut previous = "";
-            for word in call.arguments {
+            for (at, word) in call.arguments.iter().enumerate() {
                 if let Some(flag) = flags.iter().find(|flag| means(&word.text, flag)) {
                     let permit = format!("{command} {flag}");
                     if !settings.commands.allow_flags.contains(&permit) {
@@ -134,13 +133,13 @@ impl Judge<'_> {
                         });
                     }
                 }
-                let is_value = word.quoted && !word.splits && among(previous, "-name -iname -path --");
+                let is_value =
+                    !word.splits && word.quoted && ends_in_a_marker(call.program, &call.arguments[..at]);
                 if word.may_hide_a_flag() && !is_value {
                     self.doubt(
                         "an expansion that could become a refused flag (start a path with ./ and quote it)",
                     )?;
                 }
-                previous = &word.text;
             }
         }
         Ok(())
@@ -172,4 +171,13 @@ impl Judge<'_> {
         };
         if evaluates { self.doubt("a builtin's argument that bash can evaluate as code") } else { Ok(()) }
     }
+}
+
+/// Whether the word after `before` cannot be a flag. A marker that follows a flag may be only that flag's value.
+fn ends_in_a_marker(program: &str, before: &[Word]) -> bool {
+    let (markers, plain) = if program == "find" { ("-name -iname -path", "-o -not") } else { ("--", "") };
+    before.split_last().is_some_and(|(marker, earlier)| {
+        among(&marker.text, markers)
+            && earlier.last().is_none_or(|word| !word.text.starts_with('-') || among(&word.text, plain))
+    })
 }

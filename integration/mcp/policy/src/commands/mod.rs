@@ -94,13 +94,18 @@ impl Judge<'_> {
             let words = ["git", subcommand].map(Word::literal).into_iter().chain(arguments.to_vec());
             self.listed(&call, false)?;
             vec![Inner::Command(words.collect())]
-        } else if let Some(words) = packages::subcommand(program, arguments) {
+        } else if let Some(packages::Subcommand { words, uncertain }) =
+            packages::subcommand(program, arguments)
+        {
             call.subcommand = &words;
             let publishes = packages::publishes(program, &words, arguments);
             if publishes && !self.policy.publishes() {
                 return Err(switched_off(&call, "publishes a package", "commands.publish".into()));
             }
             self.listed(&call, publishes)?;
+            if uncertain {
+                self.doubt("an option before the subcommand that is not known")?;
+            }
             packages::inner(program, &words).into_iter().collect()
         } else {
             self.listed(&call, false)?;
@@ -115,7 +120,10 @@ impl Judge<'_> {
 
     fn inner(&mut self, inner: Inner, input: Option<&Word>) -> Outcome {
         match inner {
-            Inner::Command(words) => self.command(&words, input),
+            Inner::Command(words) => {
+                self.budget.spend_bytes(words.iter().map(|word| word.text.len()).sum())?;
+                self.command(&words, input)
+            }
             Inner::Script(word) => {
                 if word.dynamic {
                     self.doubt("a script that is known only when it runs")?;

@@ -43,7 +43,7 @@ impl<'a> Options<'a> {
     }
 
     pub fn value(&self, names: &str) -> Option<&'a str> {
-        self.flags.iter().find(|(flag, _)| among(flag, names)).map(|&(_, value)| value)
+        self.flags.iter().rfind(|(flag, _)| among(flag, names)).map(|&(_, value)| value)
     }
 
     pub fn has(&self, names: &str) -> bool {

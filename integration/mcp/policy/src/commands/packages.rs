@@ -5,11 +5,21 @@ use super::wrappers::Inner;
 use crate::shell::Word;
 
 const NODE_VALUED: &str = "--prefix -C --dir --cwd --workspace --filter -F --registry --tag --access --otp \
-    --loglevel --userconfig --cache --scope --reporter --package";
+    --loglevel --userconfig --cache --scope --reporter --package --store-dir --globalconfig \
+    --auth-type --publish-branch";
+const SWITCHES: &str = "-r --recursive -w --workspace-root -s --silent -q --quiet -v -vv --verbose --offline \
+    --locked --frozen --version --help";
 
-/// The arguments from the subcommand on, with the subcommand's name in full.
-pub fn subcommand(program: &str, arguments: &[Word]) -> Option<Vec<Word>> {
+pub struct Subcommand {
+    /// The arguments from the subcommand on, with its name in full.
+    pub words: Vec<Word>,
+    /// An option before it is not known here, so what looks like the subcommand may be a value.
+    pub uncertain: bool,
+}
+
+pub fn subcommand(program: &str, arguments: &[Word]) -> Option<Subcommand> {
     let mut rest = arguments;
+    let mut uncertain = false;
     let valued = match program {
         "npm" => format!("{NODE_VALUED} -w"),
         "pnpm" | "yarn" | "bun" => NODE_VALUED.into(),
@@ -18,7 +28,9 @@ pub fn subcommand(program: &str, arguments: &[Word]) -> Option<Vec<Word>> {
         _ => return None,
     };
     loop {
-        rest = Options::read(rest, &valued).rest;
+        let options = Options::read(rest, &valued);
+        uncertain |= options.flags.iter().any(|(flag, value)| value.is_empty() && !among(flag, SWITCHES));
+        rest = options.rest;
         let skip = match (program, rest.first().map_or("", |word| word.text.as_str())) {
             ("cargo", toolchain) if toolchain.starts_with('+') => 1,
             ("npm" | "pnpm", "true" | "false") | ("pnpm", "recursive" | "multi" | "m") => 1,
@@ -37,7 +49,8 @@ pub fn subcommand(program: &str, arguments: &[Word]) -> Option<Vec<Word>> {
             }
         }
     }
-    Some(words)
+    uncertain |= arguments[..arguments.len() - rest.len()].iter().any(|word| word.splits);
+    Some(Subcommand { words, uncertain })
 }
 
 /// `words` starts at the subcommand.

@@ -55,6 +55,7 @@ pub fn inner(program: &str, arguments: &[Word]) -> Vec<Inner> {
         _ if is_shell(program) => shell(arguments),
         "eval" => vec![Inner::Script(joined(rest))],
         "trap" if rest.len() > 1 => vec![Inner::Script(rest[0].clone())],
+        "rustup" if rest.len() > 2 && rest[0].text == "run" => vec![Inner::Command(rest[2..].to_vec())],
         "alias" => {
             let bodies = rest.iter().filter_map(|word| word.text.split_once('='));
             bodies.map(|(_, body)| Inner::Script(Word::literal(body))).collect()
@@ -132,6 +133,10 @@ fn prefixed(program: &str, arguments: &[Word]) -> Vec<Inner> {
         "watch" => Inner::Script(joined(rest)),
         "xargs" if rest.is_empty() => return Vec::new(),
         "xargs" => Inner::Command(match options.value("-I") {
+            // A count of arguments turns replacement off.
+            Some(marker) if options.has("-n -L --max-args") => {
+                [filled(rest, marker), vec![Word::unknown()]].concat()
+            }
             Some(marker) => filled(rest, marker),
             None => rest.iter().cloned().chain([Word::unknown()]).collect(),
         }),

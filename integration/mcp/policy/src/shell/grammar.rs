@@ -19,7 +19,10 @@ pub fn commands(tokens: &[Token]) -> Option<Vec<Simple>> {
             Token::Word(index) => lexemes.push(word(format!("%{index}"))),
             Token::Input(index) => lexemes.extend([operator("<<<"), word(format!("%{index}"))]),
             Token::Redirection => lexemes.extend([operator(">"), word("%".into())]),
-            Token::Test => lexemes.push(word("%".into())),
+            // As a group, since a keyword may follow it directly.
+            Token::Test => {
+                lexemes.extend([word("{".into()), word("%".into()), operator(";"), word("}".into())])
+            }
         }
     }
     let program = parse_tokens(&lexemes, &ParserOptions::default()).ok()?;

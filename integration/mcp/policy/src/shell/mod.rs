@@ -78,7 +78,7 @@ impl Default for Budget {
 }
 
 impl Budget {
-    fn spend_bytes(&mut self, count: usize) -> Result<(), TooMuch> {
+    pub fn spend_bytes(&mut self, count: usize) -> Result<(), TooMuch> {
         let left = self.bytes.checked_sub(count);
         self.bytes = left.ok_or_else(|| TooMuch(format!("{} KiB", MAX_BYTES / 1024)))?;
         Ok(())

@@ -152,7 +152,9 @@ impl Reader<'_> {
             list.operator("\n");
             self.read_documents()?;
         } else if matches!(list.place, Place::Command | Place::LoopVariable) && self.arithmetic()? {
-            list.push(&[Token::Test], Place::Command);
+            let heads_a_loop = list.place == Place::LoopVariable;
+            let token = if heads_a_loop { Token::Word(self.keep(Word::default())) } else { Token::Test };
+            list.push(&[token], Place::Command);
         } else if let Some(operator) = self.redirection() {
             let token = self.target(operator)?;
             list.push(&[token], Place::Argument);
@@ -199,7 +201,7 @@ impl Reader<'_> {
         match (list.place, bare) {
             (Place::Command, "!") => {}
             (Place::Command, "coproc") => self.doubt("a coprocess"),
-            (Place::Command, "time") if !self.rest.trim_start().starts_with('-') => {}
+            (Place::Command, "time") if self.eat(" -p ") || !self.rest.trim_start().starts_with('-') => {}
             (Place::Command, "[[") => {
                 self.test()?;
                 list.push(&[Token::Test], Place::Command);

@@ -19,6 +19,17 @@ fn is_assignment(text: &str) -> bool {
             || after.starts_with('[') && after.contains("]="))
 }
 
+/// Whether the text after `${` neither assigns nor evaluates a subscript, an offset or a prompt.
+fn is_plain_parameter(text: &str) -> bool {
+    let name = text.strip_prefix('#').unwrap_or(text);
+    let operators: &[&str] = if name.starts_with(in_name) {
+        &["}", ":-", ":+", ":?", "-", "+", "#", "%", "/", "^", ","]
+    } else {
+        &["}", "@}", "*}", "?}"]
+    };
+    operators.iter().any(|operator| name.trim_start_matches(in_name).starts_with(operator))
+}
+
 impl Reader<'_> {
     pub(super) fn word(&mut self) -> Result<Word, TooMuch> {
         self.budget.spend_token()?;
@@ -152,9 +163,7 @@ impl Reader<'_> {
             self.doubt(EVALUATES);
             self.nested(|reader| reader.enclosed('[', ']'))?;
         } else if self.eat("{") {
-            let operator = self.rest.trim_start_matches('#').trim_start_matches(in_name);
-            let plain = ["}", "@}", "*}", "?}", ":-", ":+", ":?", "-", "+", "#", "%", "/", "^", ","];
-            if !plain.iter().any(|plain| operator.starts_with(plain)) {
+            if !is_plain_parameter(self.rest) {
                 self.doubt(EVALUATES);
             }
             self.nested(|reader| reader.enclosed('}', '}'))?;
