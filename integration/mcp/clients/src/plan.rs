@@ -1,0 +1,203 @@
+//! Installs and uninstalls: drafts every file, then writes them all, then says what changed.
+
+use std::path::PathBuf;
+
+use aio_sys::text::escaped;
+use aio_sys::{Context, Result};
+
+use crate::args::{Client, InstallArgs};
+use crate::clients::{self, Role, Target};
+use crate::edit::{Draft, Wanted};
+use crate::file::SettingsFile;
+use crate::host::Host;
+use crate::record::{Record, Store};
+use crate::server;
+
+pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
+    clients::check_mode(args.client, args.workspace)?;
+    let wanted = Wanted {
+        server: server::entry(host, args)?,
+        directive: server::directive(args.workspace),
+        tools_off: args.workspace.differs_from_host(),
+    };
+    let scope = Scope::find(host, args)?;
+    let mut plan = Plan::read(host, &scope)?;
+    let takes_directive = scope.targets.iter().any(|target| matches!(target.role, Role::Instructions { .. }));
+    let is_installed = plan.record.is_some()
+        || plan.any(if takes_directive { Draft::has_directive } else { Draft::has_our_server })?;
+    if is_installed && plan.record.is_none() {
+        plan.each(|_, draft| draft.adopt())?;
+    }
+    plan.each(
+        |target, draft| if target.in_use { draft.install(&wanted, !is_installed) } else { draft.uninstall() },
+    )?;
+    if !args.dry_run {
+        plan.commit_install()?;
+    }
+
+    let (title, mode) = (args.client.title(), args.workspace.name());
+    let mut lines = plan.describe(args, &format!("{title} is already set up with --workspace {mode}."));
+    let (turned, stay) =
+        if args.dry_run { ("would be turned", "would stay") } else { ("are turned", "stay") };
+    lines.push(if wanted.tools_off {
+        let undo = format!("aio-mcp uninstall claude{}", if args.project { " --project" } else { "" });
+        format!("{title}'s own shell and file tools {turned} off; \"{undo}\" restores them.")
+    } else {
+        format!("{title}'s own shell and file tools {stay} on, and act outside the sandbox.")
+    });
+    lines.extend(clients::advice(args.client, args.project).iter().map(|&line| line.into()));
+    Ok(lines.join("\n"))
+}
+
+pub fn uninstall(host: &Host, args: &InstallArgs) -> Result<String> {
+    let scope = Scope::find(host, args)?;
+    let mut plan = Plan::read(host, &scope)?;
+    let is_guess =
+        plan.record.is_none() && (plan.any(Draft::has_our_server)? || plan.any(Draft::has_directive)?);
+    if is_guess {
+        plan.each(|_, draft| draft.adopt())?;
+    }
+    plan.each(|_, draft| draft.uninstall())?;
+    if !args.dry_run {
+        plan.commit_uninstall()?;
+    }
+
+    let place = if args.project { "in this project" } else { "for this user" };
+    let mut lines =
+        plan.describe(args, &format!("aio-mcp is not installed for {} {place}.", args.client.title()));
+    if is_guess && args.client == Client::Claude {
+        lines.push(
+            "The installation's record is gone: if you had denied any of these tools, deny it again.".into(),
+        );
+    }
+    Ok(lines.join("\n"))
+}
+
+struct Scope {
+    project: Option<PathBuf>,
+    targets: Vec<Target>,
+}
+
+impl Scope {
+    fn find(host: &Host, args: &InstallArgs) -> Result<Self> {
+        let project = args.project.then(|| host.project()).transpose()?;
+        Ok(Self { targets: clients::targets(args.client, host, project.as_deref()), project })
+    }
+}
+
+struct Step<'a> {
+    target: &'a Target,
+    file: SettingsFile,
+    draft: Draft<'a>,
+}
+
+impl Step<'_> {
+    fn result(&self) -> Option<&str> {
+        self.draft.result(self.file.is_plain())
+    }
+
+    fn is_needed(&self) -> bool {
+        !self.draft.changes.is_empty()
+    }
+
+    fn commit(&self) -> Result<()> {
+        match self.result() {
+            _ if !self.is_needed() => Ok(()),
+            Some(text) => self.file.write(text),
+            None => self.file.remove(),
+        }
+    }
+}
+
+struct Plan<'a> {
+    store: Store<'a>,
+    record: Option<Record>,
+    steps: Vec<Step<'a>>,
+}
+
+impl<'a> Plan<'a> {
+    fn read(host: &'a Host, scope: &'a Scope) -> Result<Self> {
+        let store = Store::of(&host.state, &scope.targets[0].path);
+        let record = store.load()?;
+        let step = |target: &'a Target| {
+            let file = SettingsFile::open(&target.path, scope.project.as_deref())?;
+            let known = record.as_ref().and_then(|record| record.files.get(&key(target)));
+            let mut added = known.cloned().unwrap_or_default();
+            added.folders = added.folders.max(file.missing_folders);
+            let draft = Draft::new(&target.role, &host.program, file.text(), added);
+            Ok(Step { target, file, draft })
+        };
+        let steps = scope.targets.iter().map(step).collect::<Result<_>>()?;
+        Ok(Self { store, record, steps })
+    }
+
+    fn any(&mut self, test: fn(&Draft<'a>) -> Result<bool>) -> Result<bool> {
+        let mut found = false;
+        self.each(|_, draft| test(draft).map(|holds| found |= holds))?;
+        Ok(found)
+    }
+
+    fn each(&mut self, mut act: impl FnMut(&Target, &mut Draft<'a>) -> Result<()>) -> Result<()> {
+        self.steps.iter_mut().try_for_each(|Step { target, draft, .. }| {
+            act(target, draft)
+                .context(|| format!("nothing was changed: cannot edit {}", escaped(&target.path)))
+        })
+    }
+
+    fn commit_install(&self) -> Result<()> {
+        let in_use = self.steps.iter().filter(|step| step.target.in_use);
+        let record =
+            Record { files: in_use.map(|step| (key(step.target), step.draft.added.clone())).collect() };
+        // While the files are written, the record claims the old entries and the new, so a crash loses neither.
+        let mut both = record.clone();
+        for (name, old) in self.record.iter().flat_map(|old| &old.files) {
+            let added = both.files.entry(name.clone()).or_insert_with(|| old.clone());
+            added.items.extend(old.items.iter().cloned());
+            added.containers.extend(old.containers.iter().cloned());
+        }
+        if self.record.as_ref() != Some(&both) {
+            self.store.save(&both)?;
+        }
+        self.steps.iter().try_for_each(Step::commit)?;
+        if both != record {
+            self.store.save(&record)?;
+        }
+        Ok(())
+    }
+
+    fn commit_uninstall(&self) -> Result<()> {
+        // The client gets its own tools back before it loses ours.
+        self.steps.iter().rev().try_for_each(Step::commit)?;
+        for step in self.steps.iter().filter(|step| step.is_needed()) {
+            step.file.remove_folders(step.draft.added.folders);
+        }
+        self.store.remove()
+    }
+
+    fn describe(&self, args: &InstallArgs, if_nothing: &str) -> Vec<String> {
+        let mut lines = Vec::new();
+        for step in self.steps.iter().filter(|step| step.is_needed()) {
+            let (done, planned) = match (step.file.text(), step.result()) {
+                (None, _) => ("Created", "Would create"),
+                (_, None) => ("Removed", "Would remove"),
+                _ => ("Changed", "Would change"),
+            };
+            lines.push(format!(
+                "{} {}",
+                if args.dry_run { planned } else { done },
+                escaped(&step.target.path)
+            ));
+            lines.extend(step.draft.changes.iter().map(|change| format!("  {change}")));
+        }
+        if lines.is_empty() {
+            lines.push(format!("Nothing to change: {if_nothing}"));
+        } else if !args.dry_run {
+            lines.push(format!("Restart {} for this to take effect.", args.client.title()));
+        }
+        lines
+    }
+}
+
+fn key(target: &Target) -> String {
+    target.path.file_name().unwrap_or_default().to_string_lossy().into()
+}

@@ -1,0 +1,116 @@
+//! How a client starts the server, and what its model is told about it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::path::Path;
+
+use aio_sys::text::escaped;
+use aio_sys::{Context, Result, fail};
+use serde_json::{Value, json};
+
+use crate::args::{Client, InstallArgs, Workspace};
+use crate::host::Host;
+
+pub const NAME: &str = "aio";
+
+/// Longer than the longest shell command, so that the server's own time-out is the one that is reported.
+const TOOL_TIMEOUT_SECONDS: u32 = 660;
+
+/// The client's entry for the server.
+pub fn entry(host: &Host, args: &InstallArgs) -> Result<Value> {
+    let mut env = BTreeMap::new();
+    for name in ["AIO_HOME", "XDG_DATA_HOME"] {
+        if let Some(folder) = host.folders.get(name) {
+            env.insert(name, utf8(folder)?);
+        }
+    }
+    let mut passed = passed_variables(&args.options);
+    passed.retain(|name| !env.contains_key(name));
+    let mut entry = json!({"command": utf8(&host.program)?, "args": arguments(host, args)?});
+    match args.client {
+        // It hands a server its whole environment, and waits hours for a tool.
+        Client::Claude => entry["type"] = json!("stdio"),
+        Client::Codex => {
+            entry["default_tools_approval_mode"] = json!("approve");
+            entry["tool_timeout_sec"] = json!(TOOL_TIMEOUT_SECONDS);
+            if !passed.is_empty() {
+                entry["env_vars"] = json!(passed);
+            }
+        }
+        Client::Cursor => {
+            entry["type"] = json!("stdio");
+            env.extend(passed.into_iter().map(|name| (name, format!("${{env:{name}}}"))));
+        }
+    }
+    if !env.is_empty() {
+        entry["env"] = json!(env);
+    }
+    Ok(entry)
+}
+
+/// Whether a client's entry starts this program, wherever that was when it was registered.
+pub fn is_ours(entry: &Value, program: &Path) -> bool {
+    let command = Path::new(entry["command"].as_str().unwrap_or_default());
+    (command == program || command.ends_with("aio-mcp")) && entry["args"][0] == "serve"
+}
+
+fn arguments(host: &Host, args: &InstallArgs) -> Result<Vec<String>> {
+    if args.options.iter().any(|option| option.split('=').next() == Some("--workspace")) {
+        fail!("--workspace also decides which of the client's tools stay on; put it before the --");
+    }
+    let mut words = vec!["serve".to_owned()];
+    if args.client == Client::Cursor {
+        words.extend(["--project".into(), "${workspaceFolder}".into()]);
+    }
+    if let Some(policy) = &args.policy {
+        let policy = host.cwd.join(policy);
+        File::open(&policy).context(|| format!("cannot read the policy {}", escaped(&policy)))?;
+        words.extend(["--policy".into(), utf8(&policy)?]);
+    }
+    // A profile among the options could choose another mode, so the default is spelled out beside them.
+    if args.workspace != Workspace::Review || !args.options.is_empty() {
+        words.extend(["--", "--workspace", args.workspace.name()].map(String::from));
+        words.extend_from_slice(&args.options);
+    }
+    Ok(words)
+}
+
+/// The names that `-e` and `--env` give without a value.
+fn passed_variables(options: &[String]) -> BTreeSet<&str> {
+    let mut names = BTreeSet::new();
+    let mut words = options.iter().map(String::as_str);
+    while let Some(word) = words.next() {
+        let value = match word {
+            "-e" | "--env" => words.next(),
+            _ => ["--env=", "-e=", "-e"].into_iter().find_map(|flag| word.strip_prefix(flag)),
+        };
+        names.extend(value.filter(|value| !value.is_empty() && !value.contains('=')));
+    }
+    names
+}
+
+fn utf8(path: &Path) -> Result<String> {
+    let Some(text) = path.to_str() else {
+        fail!("cannot put {} in the client's settings: it is not UTF-8; rename it", escaped(path));
+    };
+    Ok(text.into())
+}
+
+/// The paragraph for the model's standing instructions.
+pub fn directive(workspace: Workspace) -> String {
+    let writes = match workspace {
+        Workspace::Review => {
+            "Your changes to the project stay in the sandbox, and `sandbox_changes` lists them. When you finish,\n\
+             tell the user to see them with `aio-run diff` and take them with `aio-run apply`."
+        }
+        Workspace::Write => "Your changes to the project reach the user's files at once.",
+        Workspace::Read => "The project is read-only there.",
+        Workspace::None => "The sandbox does not hold the project.",
+    };
+    format!(
+        "Run commands with `shell_execute` and work on files with the `file_*` tools, all of the MCP server `{NAME}`.\n\
+         They act in a sandbox and need no approval. `sandbox_context` shows its limits and network rules.\n\
+         If it denies something, tell the user what you need instead of looking for a way around.\n\
+         {writes}"
+    )
+}
