@@ -48,6 +48,18 @@ impl<'a> Draft<'a> {
         Ok(matches!(self.role, Role::Instructions { .. }) && markdown::find(&self.text)?.is_some())
     }
 
+    pub fn has_approval(&self) -> Result<bool> {
+        match self.role {
+            Role::Servers(syntax, table) => {
+                Ok(syntax.get(&self.text, &[table, NAME, server::CODEX_APPROVAL])?.is_some())
+            }
+            Role::Lists(lists) => lists.iter().filter(|list| !list.denies).try_fold(false, |found, list| {
+                Ok(found || json::contains(&self.text, list.keys, list.items[0])?)
+            }),
+            Role::Instructions { .. } => Ok(false),
+        }
+    }
+
     /// Stands in for a lost record: all that an installation adds is taken to be ours. A list of tools counts
     /// only when it is complete, since users deny single tools themselves.
     pub fn adopt(&mut self) -> Result<()> {

@@ -6,7 +6,7 @@ use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 
 use crate::args::{Client, InstallArgs};
-use crate::clients::{self, Role, Target};
+use crate::clients::{self, Target};
 use crate::edit::{Draft, Wanted};
 use crate::file::SettingsFile;
 use crate::host::Host;
@@ -22,9 +22,7 @@ pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
     };
     let scope = Scope::find(host, args)?;
     let mut plan = Plan::read(host, &scope)?;
-    let takes_directive = scope.targets.iter().any(|target| matches!(target.role, Role::Instructions { .. }));
-    let is_installed = plan.record.is_some()
-        || plan.any(if takes_directive { Draft::has_directive } else { Draft::has_our_server })?;
+    let is_installed = plan.is_installed()?;
     if is_installed && plan.record.is_none() {
         plan.each(|_, draft| draft.adopt())?;
     }
@@ -52,12 +50,14 @@ pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
 pub fn uninstall(host: &Host, args: &InstallArgs) -> Result<String> {
     let scope = Scope::find(host, args)?;
     let mut plan = Plan::read(host, &scope)?;
-    let is_guess =
-        plan.record.is_none() && (plan.any(Draft::has_our_server)? || plan.any(Draft::has_directive)?);
+    let is_installed = plan.is_installed()?;
+    let is_guess = is_installed && plan.record.is_none();
     if is_guess {
         plan.each(|_, draft| draft.adopt())?;
     }
-    plan.each(|_, draft| draft.uninstall())?;
+    if is_installed {
+        plan.each(|_, draft| draft.uninstall())?;
+    }
     if !args.dry_run {
         plan.commit_uninstall()?;
     }
@@ -129,6 +129,13 @@ impl<'a> Plan<'a> {
         };
         let steps = scope.targets.iter().map(step).collect::<Result<_>>()?;
         Ok(Self { store, record, steps })
+    }
+
+    /// Without a record, a server alone does not show it: the user may have registered that by hand.
+    fn is_installed(&mut self) -> Result<bool> {
+        Ok(self.record.is_some()
+            || self.any(Draft::has_directive)?
+            || (self.any(Draft::has_our_server)? && self.any(Draft::has_approval)?))
     }
 
     fn any(&mut self, test: fn(&Draft<'a>) -> Result<bool>) -> Result<bool> {

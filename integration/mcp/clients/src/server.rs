@@ -12,6 +12,7 @@ use crate::args::{Client, InstallArgs, Workspace};
 use crate::host::Host;
 
 pub const NAME: &str = "aio";
+pub const CODEX_APPROVAL: &str = "default_tools_approval_mode";
 
 /// Longer than the longest shell command, so that the server's own time-out is the one that is reported.
 const TOOL_TIMEOUT_SECONDS: u32 = 660;
@@ -31,7 +32,7 @@ pub fn entry(host: &Host, args: &InstallArgs) -> Result<Value> {
         // It hands a server its whole environment, and waits hours for a tool.
         Client::Claude => entry["type"] = json!("stdio"),
         Client::Codex => {
-            entry["default_tools_approval_mode"] = json!("approve");
+            entry[CODEX_APPROVAL] = json!("approve");
             entry["tool_timeout_sec"] = json!(TOOL_TIMEOUT_SECONDS);
             if !passed.is_empty() {
                 entry["env_vars"] = json!(passed);
