@@ -145,10 +145,19 @@ pub fn check_mode(client: Client, workspace: Workspace) -> Result<()> {
 }
 
 /// What the user still has to know or do after installing.
-pub fn advice(client: Client, in_project: bool) -> &'static [&'static str] {
+pub fn advice(client: Client, workspace: Workspace, in_project: bool) -> &'static [&'static str] {
+    const TRUST: &str = "It starts a project's server only once you have trusted the folder.";
     const ALLOWLIST: &str = "The list in permissions.json replaces the MCP allowlist in Cursor's settings.";
     match (client, in_project) {
-        (Client::Claude, _) | (Client::Codex, false) => &[],
+        (Client::Claude, true) if workspace.differs_from_host() => &[
+            "Without its Read tool it loads no CLAUDE.md or rules from the project, the usage directive included.",
+            TRUST,
+        ],
+        (Client::Claude, true) => &[TRUST],
+        (Client::Claude, false) if matches!(workspace, Workspace::Review | Workspace::Read) => &[
+            "Without its Read tool it does not load a project's CLAUDE.md; the directive has the agent read it.",
+        ],
+        (Client::Claude | Client::Codex, false) => &[],
         (Client::Codex, true) => {
             &["Codex reads a project's settings only once you have trusted the project."]
         }

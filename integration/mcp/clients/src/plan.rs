@@ -43,7 +43,7 @@ pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
     } else {
         format!("{title}'s own shell and file tools {stay} on, and act outside the sandbox.")
     });
-    lines.extend(clients::advice(args.client, args.project).iter().map(|&line| line.into()));
+    lines.extend(clients::advice(args.client, args.workspace, args.project).iter().map(|&line| line.into()));
     Ok(lines.join("\n"))
 }
 

@@ -108,10 +108,18 @@ pub fn directive(workspace: Workspace) -> String {
         Workspace::Read => "The project is read-only there.",
         Workspace::None => "The sandbox does not hold the project.",
     };
+    // Claude Code skips a project's instructions while its Read tool is denied.
+    let instructions = match workspace {
+        Workspace::Review | Workspace::Read => {
+            "\nThe project's instructions may not have been loaded: before you start, use `file_read` on its\n\
+             `CLAUDE.md`, `CLAUDE.local.md`, `.claude/CLAUDE.md` and `.claude/rules/`, where they exist."
+        }
+        Workspace::Write | Workspace::None => "",
+    };
     format!(
         "Run commands with `shell_execute` and work on files with the `file_*` tools, all of the MCP server `{NAME}`.\n\
          They act in a sandbox and need no approval. `sandbox_context` shows its limits and network rules.\n\
          If it denies something, tell the user what you need instead of looking for a way around.\n\
-         {writes}"
+         {writes}{instructions}"
     )
 }
