@@ -1,0 +1,97 @@
+//! `file_write`: creates, replaces or extends a text file.
+
+use std::io;
+use std::path::Path;
+
+use aio_sys::{Context, Result, fail};
+use encoding_rs::Encoding;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::bounds::{CHUNK_BYTES, TEXT_BYTES};
+use crate::save::{self, Target};
+use crate::text::{self, BOM};
+use crate::{FileTool, Place, open};
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Write {
+    /// The file: absolute, relative to the working directory, or under ~/.
+    pub path: String,
+    /// The text, up to 32 MiB. No final newline is added.
+    pub content: String,
+    /// Add to the end of the file instead of replacing it.
+    #[serde(default)]
+    pub append: bool,
+    /// The encoding to write, such as gbk or utf-16le. Default utf-8.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub encoding: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize, JsonSchema)]
+pub struct Written {
+    /// The file that was written, after following links.
+    pub path: String,
+    /// Its size in bytes now.
+    pub size: u64,
+    /// Whether it is new.
+    pub created: bool,
+}
+
+impl FileTool for Write {
+    const NAME: &str = "file_write";
+    const DESCRIPTION: &str = "Create, replace or append to a text file in the sandbox, making missing folders. \
+        An existing file keeps its mode, BOM and CRLF line endings. To change part of a file, use file_edit.";
+    type Output = Written;
+
+    fn run(self, place: &Place) -> Result<Written> {
+        let path = place.resolve(&self.path)?;
+        self.write(&path).context(|| format!("cannot write {}", path.display()))
+    }
+}
+
+impl Write {
+    fn write(self, path: &Path) -> Result<Written> {
+        let encoding = text::encoding(self.encoding.as_deref())?;
+        if self.content.len() > TEXT_BYTES {
+            fail!("`content` is over {} MiB; append in parts, or use file_transfer", TEXT_BYTES >> 20);
+        }
+        let _changing = save::lock();
+        let target = Target::find(path).context(|| "finding it")?;
+        let old_size = target.existing.as_ref().map_or(0, std::fs::Metadata::len);
+        let appending = self.append && target.existing.is_some();
+        let kept = if appending { old_size } else { 0 };
+        let habits = match old_size {
+            0 => Habits { bom: text::is_utf16(encoding), crlf: false },
+            _ => Habits::of(&target.path, encoding).context(|| "reading its line endings")?,
+        };
+
+        let mut content = if habits.crlf { text::with_crlf(&self.content) } else { self.content };
+        if habits.bom && kept == 0 && !content.starts_with(BOM) {
+            content.insert(0, BOM);
+        }
+        let bytes = text::encode(&content, encoding)?;
+        if appending { target.append(&bytes) } else { target.save(&bytes) }.context(|| "saving it")?;
+        let path = target.path.display().to_string();
+        Ok(Written { path, size: kept + bytes.len() as u64, created: target.existing.is_none() })
+    }
+}
+
+/// How a file was saved, as far as its first chunk shows.
+#[derive(Default)]
+struct Habits {
+    bom: bool,
+    crlf: bool,
+}
+
+impl Habits {
+    fn of(path: &Path, encoding: &'static Encoding) -> io::Result<Self> {
+        let head = match open::options().read(true).open(path) {
+            // A file may be writable and yet not readable.
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(Self::default()),
+            file => open::up_to(file?, CHUNK_BYTES)?,
+        };
+        let (head, _) = encoding.decode_without_bom_handling(&head);
+        Ok(Self { bom: head.starts_with(BOM), crlf: head.contains('\n') && !text::has_bare_lf(&head) })
+    }
+}
