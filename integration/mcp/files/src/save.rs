@@ -89,7 +89,7 @@ impl Target {
     pub fn install(&self, staged: &Path, file: &File) -> io::Result<()> {
         if !self.has_other_names() {
             if let Some(old) = &self.existing {
-                // Only root may give a file away, and some file systems have neither owners nor modes.
+                // Only root may give a file away.
                 let _ = fchown(file, Some(old.uid()), Some(old.gid()));
             }
             let kept = self.existing.as_ref().map_or(Ok(()), |old| file.set_permissions(old.permissions()));

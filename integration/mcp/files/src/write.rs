@@ -1,5 +1,6 @@
 //! `file_write`: creates, replaces or extends a text file.
 
+use std::char::REPLACEMENT_CHARACTER;
 use std::io;
 use std::path::Path;
 
@@ -10,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::bounds::{CHUNK_BYTES, TEXT_BYTES};
 use crate::save::{self, Target};
-use crate::text::{self, BOM};
+use crate::text::{self, BOM, NAME_THE_ENCODING};
 use crate::{FileTool, Place, open};
 
 #[derive(Clone, Debug, Default, Deserialize, Serialize, JsonSchema)]
@@ -62,9 +63,13 @@ impl Write {
         let appending = self.append && target.existing.is_some();
         let kept = if appending { old_size } else { 0 };
         let habits = match old_size {
-            0 => Habits { bom: text::is_utf16(encoding), crlf: false },
+            0 => Habits { bom: text::is_utf16(encoding), ..Habits::default() },
             _ => Habits::of(&target.path, encoding).context(|| "reading its line endings")?,
         };
+
+        if appending && habits.other_encoding {
+            fail!("it is not {}, and appending would mix encodings; {NAME_THE_ENCODING}", encoding.name());
+        }
 
         let mut content = if habits.crlf { text::with_crlf(&self.content) } else { self.content };
         if habits.bom && kept == 0 && !content.starts_with(BOM) {
@@ -82,6 +87,7 @@ impl Write {
 struct Habits {
     bom: bool,
     crlf: bool,
+    other_encoding: bool,
 }
 
 impl Habits {
@@ -91,7 +97,13 @@ impl Habits {
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(Self::default()),
             file => open::up_to(file?, CHUNK_BYTES)?,
         };
-        let (head, _) = encoding.decode_without_bom_handling(&head);
-        Ok(Self { bom: head.starts_with(BOM), crlf: head.contains('\n') && !text::has_bare_lf(&head) })
+        let (head, malformed) = encoding.decode_without_bom_handling(&head);
+        Ok(Self {
+            bom: head.starts_with(BOM),
+            crlf: head.contains('\n') && !text::has_bare_lf(&head),
+            // The chunk may end in the middle of a character.
+            other_encoding: malformed
+                && head.trim_end_matches(REPLACEMENT_CHARACTER).contains(REPLACEMENT_CHARACTER),
+        })
     }
 }
