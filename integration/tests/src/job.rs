@@ -122,6 +122,14 @@ impl Job {
         }
     }
 
+    /// The next line of standard output, after whatever was awaited before.
+    #[track_caller]
+    pub fn line(&mut self) -> String {
+        let start = self.cursor;
+        self.awaits("\n");
+        String::from_utf8_lossy(&self.outputs[0].bytes[start..self.cursor - 1]).into()
+    }
+
     /// The standard output that has been read so far.
     pub fn output(&self) -> String {
         self.outcome(-1).stdout

@@ -1,9 +1,11 @@
 //! `aio-mcp install` and `uninstall`, on a scratch home.
 
-use aio_tests::{World, apply, both, json};
+use aio_tests::{apply, both, json};
+
+use crate::client::Desk;
 
 #[apply(both)]
-fn claude_gets_the_server_in_place_of_its_own_tools(w: &World) {
+fn claude_gets_the_server_in_place_of_its_own_tools(w: &Desk) {
     w.host("aio-mcp install claude").ok().shows("own shell and file tools are turned off");
     let server = &w.host("cat ~/.claude.json").json()["mcpServers"]["aio"];
     assert_eq!(server["command"], w.host("realpath \"$(command -v aio-mcp)\"").text());
@@ -20,7 +22,7 @@ fn claude_gets_the_server_in_place_of_its_own_tools(w: &World) {
 }
 
 #[apply(both)]
-fn uninstall_gives_back_the_same_bytes(w: &World) {
+fn uninstall_gives_back_the_same_bytes(w: &Desk) {
     w.host(
         r#"mkdir ~/.claude ~/.codex ~/.cursor
         printf '{\r\n\t"permissions": {"deny": ["Bash"]}\r\n}' > ~/.claude/settings.json
@@ -38,7 +40,7 @@ fn uninstall_gives_back_the_same_bytes(w: &World) {
 }
 
 #[apply(both)]
-fn a_client_that_keeps_its_file_tools_is_refused_review(w: &World) {
+fn a_client_that_keeps_its_file_tools_is_refused_review(w: &Desk) {
     for client in ["codex", "cursor"] {
         w.host(&format!("aio-mcp install {client}")).fails().says("use --workspace write");
         w.host(&format!("test ! -e ~/.{client}")).ok();
@@ -46,14 +48,14 @@ fn a_client_that_keeps_its_file_tools_is_refused_review(w: &World) {
 }
 
 #[apply(both)]
-fn a_file_that_does_not_parse_leaves_all_alone(w: &World) {
+fn a_file_that_does_not_parse_leaves_all_alone(w: &Desk) {
     w.host(r#"mkdir ~/.claude; printf '{\n"a": ?}' > ~/.claude/settings.json"#).ok();
     w.host("aio-mcp install claude").fails().says("settings.json: line 2");
     w.host("test ! -e ~/.claude.json; cat ~/.claude/settings.json").prints("{\n\"a\": ?}");
 }
 
 #[apply(both)]
-fn a_variable_is_passed_by_name_to_the_chosen_codex_home(w: &World) {
+fn a_variable_is_passed_by_name_to_the_chosen_codex_home(w: &Desk) {
     w.host(r#"TOKEN=hush CODEX_HOME="$OUTSIDE/codex" aio-mcp install codex --workspace write -- -e TOKEN"#)
         .ok();
     w.host(r#"cat "$OUTSIDE/codex/config.toml""#)
@@ -63,7 +65,7 @@ fn a_variable_is_passed_by_name_to_the_chosen_codex_home(w: &World) {
 }
 
 #[apply(both)]
-fn a_project_install_stays_in_the_project(w: &World) {
+fn a_project_install_stays_in_the_project(w: &Desk) {
     w.host(r#"ln -s "$OUTSIDE" .claude; aio-mcp install claude --project"#)
         .fails()
         .says("out of the project");

@@ -19,7 +19,8 @@ use crate::ids::{self, Ids};
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const INSTRUCTIONS: &str = "These tools act inside a sandbox that has the user's project and tools, so commands need no \
     permission. Use them for all shell and file work: changes to the project usually stay in the sandbox, where no other \
-    tool sees them, until the user runs `aio-run diff` and `aio-run apply`. Say so when you finish. The network reaches \
+    tool sees them, until the user runs `aio-run diff` and `aio-run apply`. Say so when you finish. \
+    If you were not given the project's CLAUDE.md or AGENTS.md, read it with file_read first. The network reaches \
     only what the user has allowed. When a result's `notes` name something that was denied, pass the remedy on to the \
     user instead of working around it.";
 

@@ -16,7 +16,7 @@ use crate::shell::{Command, Job, Report, View};
 const DEFAULT_LIMIT: Duration = Duration::from_secs(120);
 const MAX_SECONDS: f64 = 86_400.0;
 const MAX_WAIT_SECONDS: f64 = 600.0;
-const MAX_COMMAND_BYTES: usize = 1 << 20;
+const MAX_COMMAND_BYTES: usize = 512 << 10;
 /// It is one argument of its shell.
 const MAX_BACKGROUND_BYTES: usize = 100 << 10;
 const OUTPUT_RANGE: std::ops::RangeInclusive<usize> = 100..=1 << 20;

@@ -1,0 +1,83 @@
+//! A server, its sandbox, and `aio-mcp call`.
+
+use aio_tests::*;
+use rustix::process::Signal;
+
+use crate::client::{Desk, is_sleeping, says, sleeper};
+
+const STATES: &str = "aio-run list --json | jq -r '.[].state'";
+
+#[apply(both)]
+fn work_outlasts_the_server_and_its_processes_do_not(w: &Desk) {
+    for (round, signal) in [None, Some(Signal::TERM), Some(Signal::KILL), None].into_iter().enumerate() {
+        let mut client = w.serve("");
+        assert_eq!(client.output("echo x >> work; wc -l < work"), (round + 1).to_string());
+        client.call("shell_execute", json!({"command": sleeper(w, "job"), "background": true}));
+        eventually("it sleeps", || is_sleeping(w, "job"));
+        signal.map(|signal| client.job.signal(signal));
+        client.job.finish();
+        eventually("it is gone", || !is_sleeping(w, "job"));
+        w.host(STATES).prints(if signal == Some(Signal::KILL) { "running" } else { "stopped" });
+    }
+    w.host("aio-mcp audit --verify; aio-run apply; wc -l < work").shows("\n4");
+}
+
+#[apply(both)]
+fn a_sandbox_that_has_died_is_restarted_with_its_files(w: &Desk) {
+    let mut client = w.serve("");
+    client.run("echo kept > file; export A=a");
+    for (tool, arguments) in [("shell_execute", json!({"command": "test $A = a && cat file"})), ("file_read", json!({"path": "file"}))] {
+        let call = client.begin("shell_execute", json!({"command": sleeper(w, "job")}));
+        eventually("it sleeps", || is_sleeping(w, "job"));
+        w.host("kill -KILL $(aio-run list --json | jq '.[0].pid')").ok();
+        assert_eq!(client.result(call)["exit_code"], 137);
+        let result = client.call(tool, arguments);
+        says(&result, "kept");
+        says(&result["notes"], "restarted with its files");
+    }
+    w.host("aio-run discard").ok();
+    says(&client.run("cat file")["notes"], "user restarted");
+}
+
+#[apply(both)]
+fn a_sandbox_that_is_named_is_shared_and_left_running(w: &Desk) {
+    w.host("aio-run start box -e A=a; aio-run exec box -- touch /tmp/there").ok();
+    let mut client = w.serve("--sandbox box");
+    assert_eq!(client.output("echo $A /tmp/*"), "a /tmp/there");
+    client.job.finish().ok();
+    w.host(STATES).prints("running");
+    w.host("aio-mcp serve --sandbox box -- --pids 99 < <(sleep 5 2>&-)").fails().says("other settings");
+}
+
+#[apply(both)]
+fn new_options_take_effect_and_keep_the_files(w: &Desk) {
+    for (value, flags, expected) in [("one", "-- -e A", "one"), ("two", "-- -e A", "two"), ("two", "", "")] {
+        w.set_env("A", value);
+        let mut client = w.serve(flags);
+        assert_eq!(client.output("echo x | tee -a ~/kept >> kept; echo $A"), expected);
+        client.job.finish().ok();
+    }
+    for (flags, cause) in [("--user 5", "another user"), ("--workspace write", "--workspace"), ("--bogus", "--bogus"), ("--allow @nope", "@nope")] {
+        w.connect(&format!("-- {flags}")).job.finish().fails().says(cause);
+    }
+    assert_eq!(w.serve("").output("cat kept ~/kept | wc -l"), "6");
+}
+
+#[apply(both)]
+fn calls_from_a_terminal_share_one_shell(w: &Desk) {
+    let call = |tool: &str, arguments: &str| w.host(&format!("aio-mcp call {tool} '{arguments}'"));
+    call("shell_execute", r#"{"command": "cd src"}"#).ok().quietly();
+    let job = call("shell_execute", r#"{"command": "cat main.txt -", "background": true}"#).json()["job"].clone();
+    call("shell_input", &format!(r#"{{"job": {job}, "text": "typed"}}"#)).shows("typed");
+    call("file_read", r#"{"path": "main.txt"}"#).shows("code");
+    call("file_read", r#"{"path": "absent"}"#).refused(1, "absent");
+    call("file_read", "{path}").refused(1, "not JSON");
+    call("nope", "{}").refused(1, "no tool");
+    w.host("aio-mcp call").shows("shell_execute");
+    w.host("aio-run remove --force $(ls $AIO_HOME/sandboxes)").ok();
+    eventually("its server ends", || w.records("--event server").len() == 2);
+
+    let mut client = w.serve("");
+    client.run("export A=shared");
+    call("shell_execute", r#"{"command": "echo $A"}"#).shows("shared");
+}
