@@ -2,16 +2,17 @@
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
 PROGRAMS := aio-run aio-runtime aio-image aio-pkg
-BIN := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")/release
-MEASURED := $(BIN)/../measured
-PEERS := $(BIN)/../peers
-DEBIAN := $(BIN)/../debian.tar.gz
+TARGET := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")
+BIN := $(TARGET)/release
+MEASURED := $(TARGET)/measured
+PEERS := $(TARGET)/peers
+DEBIAN := $(TARGET)/debian.tar.gz
 ALLOW := integration/setup.sh allow aio-run-build "$(BIN)/aio-run"
 ALLOWED := integration/setup.sh under aio-run-build
 GUEST := integration/tests/guest/run.sh
 export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 
-.PHONY: build run test guest lint fuzz bench install uninstall
+.PHONY: build run tested test guest lint fuzz bench install uninstall
 
 build:
 	@integration/setup.sh build
@@ -21,20 +22,28 @@ run: build
 	@$(ALLOW)
 	@integration/demo.sh "$(BIN)"
 
-test: build
+# PROFILE=release tests the programs as they are shipped, and takes much longer to build.
+PROFILE := tested
+TESTED := $(TARGET)/$(PROFILE)
+
+tested:
+	@integration/setup.sh build
+	cargo build --profile $(PROFILE) --workspace --locked
+
+test: tested
 	@integration/setup.sh test
-	@integration/setup.sh engines "$(BIN)/../engines"
-	@integration/setup.sh registry "$(BIN)/../registry"
+	@integration/setup.sh engines "$(TARGET)/engines"
+	@integration/setup.sh registry "$(TARGET)/registry"
 	@integration/setup.sh debian "$(DEBIAN)"
-	@$(ALLOW)
-	AIO_BIN_DIR="$(BIN)" $(ALLOWED) cargo test --workspace --locked
-	AIO_BIN_DIR="$(BIN)" $(GUEST) lane
+	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
+	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) cargo test --profile tested --workspace --locked
+	AIO_BIN_DIR="$(TESTED)" $(GUEST) lane
 
 # Runs TESTS or COMMAND in the guest, or with neither its lane. See docs/testing.md.
 LAYOUT := v2
 ACCOUNT := root
-guest: build
-	AIO_BIN_DIR="$(BIN)" $(GUEST) $(if $(value COMMAND),command $(LAYOUT) $(ACCOUNT) "$$GUEST_COMMAND",$\
+guest: tested
+	AIO_BIN_DIR="$(TESTED)" $(GUEST) $(if $(value COMMAND),command $(LAYOUT) $(ACCOUNT) "$$GUEST_COMMAND",$\
 	  $(if $(TESTS),tests $(LAYOUT) $(ACCOUNT) $(TESTS),lane))
 guest: export GUEST_COMMAND = $(value COMMAND)
 unexport COMMAND
@@ -42,7 +51,7 @@ unexport COMMAND
 lint:
 	@integration/setup.sh lint
 	cargo fmt --all --check
-	cargo clippy --workspace --all-targets --locked -- -D warnings
+	cargo clippy --profile tested --workspace --all-targets --locked -- -D warnings
 	git ls-files -z .ci/run '*.sh' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
 	git ls-files -z '*.py' | xargs -0 flake8 --max-line-length 120
@@ -58,14 +67,14 @@ fuzz: build
 # the peers: the linker's own output starts more slowly.
 bench: build
 	@integration/setup.sh bench "$(PEERS)"
-	@integration/setup.sh engines "$(BIN)/../engines"
+	@integration/setup.sh engines "$(TARGET)/engines"
 	@integration/setup.sh debian "$(DEBIAN)"
 	@$(ALLOW)
 	cargo build --release --locked -p aio-bench
 	install -D -t "$(MEASURED)" $(foreach name,$(PROGRAMS) aio-bench,"$(BIN)/$(name)")
 	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
 	$(ALLOWED) "$(MEASURED)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" --debian "$(DEBIAN)" \
-	  --runtimes "$(PEERS)/bin" --runtimes "$(BIN)/../engines/usr/bin"
+	  --runtimes "$(PEERS)/bin" --runtimes "$(TARGET)/engines/usr/bin"
 
 install: build
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(foreach name,$(PROGRAMS),"$(BIN)/$(name)")

@@ -10,7 +10,7 @@
 //!
 //! A test of `aio-runtime` takes a [`Bundle`] in place of the [`World`].
 //!
-//! The programs come from `$AIO_BIN_DIR`, or else from `cargo build --release`.
+//! The programs come from `$AIO_BIN_DIR`, or else from `cargo build --profile tested`.
 
 mod account;
 mod bundle;

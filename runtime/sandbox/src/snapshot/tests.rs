@@ -243,8 +243,11 @@ fn a_layer_lasts_until_its_last_holder_goes() {
 fn too_deep_a_tree_is_refused_and_leaves_nothing() {
     let place = Place::new();
     place.folder(&format!("upper{}", "/d".repeat(401)));
-    let refused = place.shelf().take(&"deep".parse().unwrap(), &[place.source("upper")], b"", None);
-    assert!(refused.err().unwrap().to_string().contains("nested too deeply"));
+    let take = || place.shelf().take(&"deep".parse().unwrap(), &[place.source("upper")], b"", None).err();
+    // A test's thread has a quarter of the stack that a program has.
+    let thread = std::thread::Builder::new().stack_size(8 << 20);
+    let refused = std::thread::scope(|scope| thread.spawn_scoped(scope, take).unwrap().join().unwrap());
+    assert!(refused.unwrap().to_string().contains("nested too deeply"));
     assert!(place.shelf().list().unwrap().is_empty() && place.stored_layers() == 0);
 }
 
