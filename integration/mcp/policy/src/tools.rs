@@ -7,7 +7,7 @@ pub const TOOLS: &[(&str, &[&str])] = &[
     ("shell_output", &["job", "stream", "offset", "wait", "max_output"]),
     ("shell_input", &["job", "text", "close", "wait"]),
     ("shell_kill", &["job", "signal"]),
-    ("file_read", &["path", "offset", "limit", "encoding"]),
+    ("file_read", &["path", "offset", "limit", "column", "encoding"]),
     ("file_write", &["path", "content", "append", "encoding"]),
     ("file_edit", &["path", "old", "new", "all", "encoding"]),
     ("file_list", &["path", "glob", "depth", "all", "offset"]),
