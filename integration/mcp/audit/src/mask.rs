@@ -61,7 +61,9 @@ impl Mask {
         let mut is_secret = vec![false; if self.pieces.is_empty() { 0 } else { kept.len() + PIECE }];
         for (length, pieces) in &self.pieces {
             let windows = text.as_bytes().windows(*length).take(kept.len()).enumerate();
-            windows.filter(|(_, window)| pieces.contains(*window)).for_each(|(at, _)| is_secret[at..at + length].fill(true));
+            windows
+                .filter(|(_, window)| pieces.contains(*window))
+                .for_each(|(at, _)| is_secret[at..at + length].fill(true));
         }
         let mut shown = String::with_capacity(kept.len());
         for (at, character) in kept.char_indices() {

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use aio_profiles::{Timeout, matches};
+use aio_sys::Result;
 use aio_sys::output::{print, print_line, write_json_line};
 use aio_sys::paths::if_exists;
 use aio_sys::state::StateDir;
 use aio_sys::text::{count, escaped};
-use aio_sys::Result;
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use serde_json::Value;
 
@@ -136,7 +136,9 @@ impl Reader {
                 self.offset += line.len() as u64;
                 match serde_json::from_slice(&line) {
                     Ok(record) => take(record)?,
-                    Err(_) => eprintln!("aio-mcp: a record cannot be read; \"aio-mcp audit --verify\" says where"),
+                    Err(_) => {
+                        eprintln!("aio-mcp: a record cannot be read; \"aio-mcp audit --verify\" says where")
+                    }
                 }
                 line.clear();
             }
@@ -150,7 +152,8 @@ impl TraceArgs {
         let is = |wanted: &Option<String>, fields: &[&str]| {
             wanted.as_ref().is_none_or(|wanted| fields.iter().any(|field| record[field] == **wanted))
         };
-        let is_of_tool = |pattern: &String| record["tool"].as_str().is_some_and(|tool| matches(pattern, tool.as_bytes()));
+        let is_of_tool =
+            |pattern: &String| record["tool"].as_str().is_some_and(|tool| matches(pattern, tool.as_bytes()));
         (self.filter.is_empty() || self.filter.iter().any(is_of_tool))
             && (!self.denied || record["verdict"] == "denied")
             && is(&self.event, &["event"])
@@ -164,7 +167,8 @@ impl TraceArgs {
         }
         let words = |fields: &[&str]| {
             let present = fields.iter().map(|field| &record[field]).filter(|value| !value.is_null());
-            Vec::from_iter(present.map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into))).join(" ")
+            Vec::from_iter(present.map(|value| value.as_str().map_or_else(|| value.to_string(), Into::into)))
+                .join(" ")
         };
         let duration = record["duration_ms"].as_f64().map(|ms| format!(" {ms:.1} ms")).unwrap_or_default();
         let heading = words(&["time", "sandbox", "event", "tool", "kind", "destination", "verdict"]);

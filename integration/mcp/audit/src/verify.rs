@@ -10,6 +10,9 @@ use aio_sys::{Context, Result, fail};
 
 use crate::chain::{self, HEAD, Head, Link};
 
+/// A file's first record, and what it held.
+type Numbered = (u64, io::Take<File>);
+
 /// Returns how many records there are, and the newest hash.
 pub fn verify(folder: &Path) -> Result<(u64, String)> {
     let cannot = || format!("cannot read the audit log in {}", escaped(folder));
@@ -29,9 +32,15 @@ pub fn verify(folder: &Path) -> Result<(u64, String)> {
                 // Its writer was killed.
                 None if seq >= head.seq && !line.ends_with(b"\n") => {}
                 None => fail!("{}: the record has been altered", place()),
-                Some(link) if link.seq != seq + 1 => fail!("{}: record {} is where {} should be", place(), link.seq, seq + 1),
-                Some(link) if hash.is_some_and(|hash| hash != link.prev) => fail!("{}: the record before it has been replaced", place()),
-                Some(link) if link.seq == head.seq && link.hash != head.hash => fail!("{}: the record has been replaced", place()),
+                Some(link) if link.seq != seq + 1 => {
+                    fail!("{}: record {} is where {} should be", place(), link.seq, seq + 1)
+                }
+                Some(link) if hash.is_some_and(|hash| hash != link.prev) => {
+                    fail!("{}: the record before it has been replaced", place())
+                }
+                Some(link) if link.seq == head.seq && link.hash != head.hash => {
+                    fail!("{}: the record has been replaced", place())
+                }
                 Some(link) => (seq, hash) = (link.seq, Some(link.hash)),
             }
             line.clear();
@@ -44,7 +53,7 @@ pub fn verify(folder: &Path) -> Result<(u64, String)> {
 }
 
 /// The head and the files as they are at one moment. Writers wait only for this.
-fn snapshot(folder: &Path) -> io::Result<(Option<Head>, Vec<(u64, io::Take<File>)>)> {
+fn snapshot(folder: &Path) -> io::Result<(Option<Head>, Vec<Numbered>)> {
     let lock = if_exists(File::open(folder.join(HEAD)))?;
     let head = lock.as_ref().map_or(Ok(None), |file| file.lock_shared().and_then(|()| Head::read(file)))?;
     let open = |first| {
@@ -83,7 +92,8 @@ mod tests {
             let (folder, log) = filled(4, 1 << 20);
             assert_eq!(verify(folder.path()).unwrap().0, 4);
             let path = chain::path_of(folder.path(), 1);
-            let mut lines = fs::read_to_string(&path).unwrap().split_inclusive('\n').map(Into::into).collect();
+            let mut lines =
+                fs::read_to_string(&path).unwrap().split_inclusive('\n').map(Into::into).collect();
             edit(&mut lines);
             fs::write(&path, lines.concat()).unwrap();
             assert!(verify(folder.path()).is_err(), "{lines:?}");

@@ -34,7 +34,8 @@ impl Log {
     }
 
     pub(crate) fn in_folder(folder: PathBuf, file_bytes: u64) -> Result<Self> {
-        let head = File::options().read(true).write(true).create(true).truncate(false).open(folder.join(HEAD));
+        let head =
+            File::options().read(true).write(true).create(true).truncate(false).open(folder.join(HEAD));
         let head = head.context(|| format!("cannot open the audit log in {}", escaped(&folder)))?;
         Ok(Self { folder, file_bytes, open: Mutex::new(Open { head, newest: None }) })
     }
@@ -57,7 +58,8 @@ impl Log {
             None => Head { file: chain::files(&self.folder)?.pop().unwrap_or(1), ..Head::default() },
         };
         if head.bytes >= self.file_bytes {
-            catch_up(&mut head, self.newest(&mut open.newest, &head.clone())?)?;
+            let full = self.newest(&mut open.newest, &head)?;
+            catch_up(&mut head, full)?;
             self.rotate(&mut head, &open.head)?;
         }
         let mut file = self.newest(&mut open.newest, &head)?;
@@ -78,7 +80,11 @@ impl Log {
     fn newest<'a>(&self, known: &'a mut Option<(u64, File)>, head: &Head) -> io::Result<&'a File> {
         let file = match known.take().filter(|(first, _)| *first == head.file) {
             Some((_, file)) if rustix::fs::fstat(&file)?.st_nlink > 0 => file,
-            _ => File::options().read(true).append(true).create(true).open(chain::path_of(&self.folder, head.file))?,
+            _ => File::options()
+                .read(true)
+                .append(true)
+                .create(true)
+                .open(chain::path_of(&self.folder, head.file))?,
         };
         Ok(&known.insert((head.file, file)).1)
     }
@@ -103,7 +109,9 @@ fn catch_up(head: &mut Head, mut file: &File) -> io::Result<()> {
         let (mut reader, mut line) = (BufReader::new(file), Vec::new());
         while reader.read_until(b'\n', &mut line)? > 0 {
             match Link::of(&line) {
-                Some(link) if link.prev == head.hash || head.bytes == 0 => (head.seq, head.hash) = (link.seq, link.hash),
+                Some(link) if link.prev == head.hash || head.bytes == 0 => {
+                    (head.seq, head.hash) = (link.seq, link.hash)
+                }
                 None if !line.ends_with(b"\n") => return file.set_len(head.bytes),
                 _ => {}
             }

@@ -73,6 +73,9 @@ pub struct Target {
 
 fn address(text: &str) -> Result<SocketAddr, &'static str> {
     let port = text.strip_prefix("localhost").unwrap_or(text);
-    let on_loopback = port.strip_prefix(':').unwrap_or(port).parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
-    on_loopback.or_else(|_| text.parse()).map_err(|_| "expected a port, or an IP address and a port as in 127.0.0.1:8080")
+    let on_loopback =
+        port.strip_prefix(':').unwrap_or(port).parse().map(|port| (Ipv4Addr::LOCALHOST, port).into());
+    on_loopback
+        .or_else(|_| text.parse())
+        .map_err(|_| "expected a port, or an IP address and a port as in 127.0.0.1:8080")
 }

@@ -36,7 +36,8 @@ impl Door {
             Source::BuiltIn(name) => name.as_bytes(),
             Source::File(path) => path.as_os_str().as_encoded_bytes(),
         };
-        let folder = File::open(folder_of(caller, sandbox)?).context(|| "cannot open the server's folder")?.into();
+        let folder =
+            File::open(folder_of(caller, sandbox)?).context(|| "cannot open the server's folder")?.into();
         Ok(Self { folder, name: format!("socket-{:.16x}", Sha256::digest(policy)), inode: Cell::new(None) })
     }
 
@@ -73,16 +74,23 @@ pub fn run(args: &CallArgs) -> Result<()> {
         text => text.unwrap_or("{}").into(),
     };
     let arguments: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-        Error::new(format!("the arguments are not JSON: {error}")).with_remedy(r#"write them as in '{"command": "ls"}'"#)
+        Error::new(format!("the arguments are not JSON: {error}"))
+            .with_remedy(r#"write them as in '{"command": "ls"}'"#)
     })?;
     let meta = json!({"io.modelcontextprotocol/protocolVersion": PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}});
     let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments, "_meta": meta}});
     let (socket, mut line) = (connect(&args.target)?, String::new());
-    let asked = (&socket).write_all(format!("{request}\n").as_bytes()).and_then(|()| BufReader::new(&socket).read_line(&mut line));
+    let asked = (&socket)
+        .write_all(format!("{request}\n").as_bytes())
+        .and_then(|()| BufReader::new(&socket).read_line(&mut line));
     asked.context(|| "cannot reach the server")?;
-    let Ok(reply) = serde_json::from_str::<Value>(&line) else { fail!("the server ended before it answered") };
+    let Ok(reply) = serde_json::from_str::<Value>(&line) else {
+        fail!("the server ended before it answered")
+    };
     let result = &reply["result"];
-    let failure = reply["error"]["message"].as_str().or(result["content"][0]["text"].as_str().filter(|_| result["isError"] == true));
+    let failure = reply["error"]["message"]
+        .as_str()
+        .or(result["content"][0]["text"].as_str().filter(|_| result["isError"] == true));
     match failure {
         Some(why) => Err(Error::new(why.replace('\n', " "))),
         None => print_json(result.get("structuredContent").unwrap_or(&result["content"])),
@@ -92,7 +100,10 @@ pub fn run(args: &CallArgs) -> Result<()> {
 fn list() -> Result<()> {
     print(|out| {
         tools::all().iter().try_for_each(|tool| {
-            let names = tool.listing.input_schema["properties"].as_object().into_iter().flat_map(|all| all.keys().cloned());
+            let names = tool.listing.input_schema["properties"]
+                .as_object()
+                .into_iter()
+                .flat_map(|all| all.keys().cloned());
             let title = tool.listing.title.as_deref().unwrap_or_default();
             writeln!(out, "{:20}{title} {{{}}}", tool.listing.name, Vec::from_iter(names).join(", "))
         })
@@ -107,16 +118,29 @@ fn connect(target: &Target) -> Result<UnixStream> {
     let turn = File::from(door.folder.try_clone().context(|| "cannot lock the server's folder")?);
     turn.lock().context(|| "cannot lock the server's folder")?;
     let running = UnixStream::connect(door.path()).ok();
-    let is_fit = target.options.is_empty() || crate::sandbox::Sandbox::new(caller, &name, target, true)?.has_its_settings();
+    let is_fit = target.options.is_empty()
+        || crate::sandbox::Sandbox::new(caller, &name, target, true)?.has_its_settings();
     if let Some(socket) = running.filter(|_| is_fit) {
         return Ok(socket);
     }
     let start = || {
         let mut server = Command::new(std::env::current_exe()?);
         server.args(["serve", "--for-calls"]).current_dir(origin?);
-        let named = [("--sandbox", target.sandbox.as_ref().map(Into::into)), ("--policy", target.policy.clone()), ("--project", target.project.clone())];
-        named.iter().for_each(|(flag, value)| _ = server.args(value.iter().flat_map(|value| [flag.as_ref(), value.as_os_str()])));
-        let mut server = server.arg("--").args(&target.options).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::piped()).spawn()?;
+        let named = [
+            ("--sandbox", target.sandbox.as_ref().map(Into::into)),
+            ("--policy", target.policy.clone()),
+            ("--project", target.project.clone()),
+        ];
+        named.iter().for_each(|(flag, value)| {
+            _ = server.args(value.iter().flat_map(|value| [flag.as_ref(), value.as_os_str()]))
+        });
+        let mut server = server
+            .arg("--")
+            .args(&target.options)
+            .stdin(Stdio::null())
+            .stdout(Stdio::null())
+            .stderr(Stdio::piped())
+            .spawn()?;
         server.stderr.take().map_or(Ok(String::new()), io::read_to_string)
     };
     let said = start().context(|| "cannot start a server")?;

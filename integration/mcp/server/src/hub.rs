@@ -154,7 +154,12 @@ impl Hub {
         apply(&self.sandbox.mask.read().unwrap_or_else(PoisonError::into_inner))
     }
 
-    pub async fn call(&'static self, call: &Arc<Call>, name: &str, arguments: Fields) -> Result<Fields, Failure> {
+    pub async fn call(
+        &'static self,
+        call: &Arc<Call>,
+        name: &str,
+        arguments: Fields,
+    ) -> Result<Fields, Failure> {
         #[derive(Serialize)]
         struct Judged<'a> {
             tool: &'a str,
@@ -182,7 +187,8 @@ impl Hub {
         let write_verdict = |verdict, rule, reason: Option<&str>| {
             let reason = reason.map(|reason| self.mask(|mask| mask.text(reason)));
             let judged = Judged { tool: &tool, verdict, rule, reason, arguments: shown };
-            self.record_masked("call", Some(&call.ids), judged).map_err(|error| Failure::Refused(error.to_string()))
+            self.record_masked("call", Some(&call.ids), judged)
+                .map_err(|error| Failure::Refused(error.to_string()))
         };
         let found = self.tools().iter().find(|tool| tool.listing.name == name);
         let found = found.ok_or_else(|| format!("there is no tool called {tool:?}"));
@@ -223,7 +229,8 @@ impl Hub {
 
     fn with_notes(&self, outcome: Result<Fields, Error>) -> Result<Fields, String> {
         let notes = self.sandbox.take_notes();
-        let mut fields = outcome.map_err(|error| [notes.as_slice(), &[error.to_string()]].concat().join("\n"))?;
+        let mut fields =
+            outcome.map_err(|error| [notes.as_slice(), &[error.to_string()]].concat().join("\n"))?;
         if !notes.is_empty()
             && let Value::Array(all) = fields.entry("notes").or_insert(json!([]))
         {

@@ -41,7 +41,9 @@ impl Watched {
     /// An agent must not be able to edit its own policy.
     pub fn check_outside(&self, writable: &[impl AsRef<Path>]) -> Result<()> {
         let Source::File(path) = &self.source else { return Ok(()) };
-        let is_in = |folder: &Path| path.starts_with(folder) || real_or_future(path).starts_with(real_or_future(folder));
+        let is_in = |folder: &Path| {
+            path.starts_with(folder) || real_or_future(path).starts_with(real_or_future(folder))
+        };
         match writable.iter().any(|folder| is_in(folder.as_ref())) && path.exists() {
             true => Err(Error::new(format!("the sandbox can write to the policy, {}", escaped(path)))
                 .with_remedy("move it out of the project and of every :rw mount")),
@@ -57,7 +59,8 @@ impl Watched {
             return (state.policy.clone(), None);
         }
         // An editor may have moved it aside, and the default may allow more.
-        let loaded = if stamp.is_none() && !insist { Err(Error::new("its file is gone")) } else { self.source.load() };
+        let loaded =
+            if stamp.is_none() && !insist { Err(Error::new("its file is gone")) } else { self.source.load() };
         let problem = loaded.map(|policy| state.policy = Arc::new(policy)).err();
         let problem = problem.map(|error| format!("the policy stays as it was: {error}"));
         let is_news = has_changed || problem != state.problem;

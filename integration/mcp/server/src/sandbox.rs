@@ -57,7 +57,8 @@ pub struct Up {
 /// Goes to `--project`, and returns the name of the target's sandbox.
 pub fn locate(target: &Target) -> Result<(&'static Caller, String)> {
     if let Some(folder) = &target.project {
-        std::env::set_current_dir(folder).context(|| format!("--project: cannot enter {}", escaped(folder)))?;
+        std::env::set_current_dir(folder)
+            .context(|| format!("--project: cannot enter {}", escaped(folder)))?;
     }
     let caller: &Caller = Box::leak(Box::new(Caller::detect()?));
     let of_project = || {
@@ -74,9 +75,12 @@ pub fn folder_of(caller: &Caller, name: &str) -> Result<PathBuf> {
 impl Sandbox {
     /// With `keeps_settings`, a sandbox that exists is changed only by options that are given.
     pub fn new(caller: &'static Caller, name: &str, target: &Target, keeps_settings: bool) -> Result<Self> {
-        let Some(aio_run) = companion("aio-run") else { fail!("aio-run is neither beside aio-mcp nor on PATH") };
+        let Some(aio_run) = companion("aio-run") else {
+            fail!("aio-run is neither beside aio-mcp nor on PATH")
+        };
         let folder = folder_of(caller, name)?;
-        let users = File::create(folder.join(USERS)).context(|| format!("cannot write to {}", escaped(&folder)))?;
+        let users =
+            File::create(folder.join(USERS)).context(|| format!("cannot write to {}", escaped(&folder)))?;
         let is_projects = target.sandbox.is_none();
         let has_settings = !target.options.is_empty() || is_projects && !keeps_settings;
         Ok(Self {
@@ -105,7 +109,10 @@ impl Sandbox {
         if differs && self.named.is_running()? {
             if !self.is_ours.load(Ordering::Relaxed) || self.users.try_lock().is_err() {
                 return Err(Error::new(format!("the sandbox {} is in use with other settings", self.name()))
-                    .with_remedy(format!("give the same options, name another with --sandbox, or run \"aio-run stop {}\"", self.name())));
+                    .with_remedy(format!(
+                        "give the same options, name another with --sandbox, or run \"aio-run stop {}\"",
+                        self.name()
+                    )));
             }
             self.aio_run(["stop", self.name()])?;
         }
@@ -123,21 +130,27 @@ impl Sandbox {
             let flag = word.to_str().and_then(|word| word.split('=').next());
             matches!(flag, Some("--net" | "--allow" | "--profile"))
         };
-        let has_profile = Project::find(self.caller).is_ok_and(|project| project.root.join("aio.toml").exists());
+        let has_profile =
+            Project::find(self.caller).is_ok_and(|project| project.root.join("aio.toml").exists());
         // It lets as little out as no network, while it names what was wanted, and the user can allow that at once.
-        let network = ["--net", "restricted"].into_iter().filter(|_| !has_profile && !options.iter().any(chooses_network));
+        let network = ["--net", "restricted"]
+            .into_iter()
+            .filter(|_| !has_profile && !options.iter().any(chooses_network));
         [self.name()].into_iter().chain(network).map(Into::into).chain(options.iter().cloned()).collect()
     }
 
     pub fn has_its_settings(&self) -> bool {
-        let Some(settings) = self.options.as_ref().and_then(|_| self.named.settings().ok()) else { return true };
+        let Some(settings) = self.options.as_ref().and_then(|_| self.named.settings().ok()) else {
+            return true;
+        };
         let named = self.options.iter().flatten().filter_map(|word| word.to_str());
         let mut names = named.map(|word| word.strip_prefix("--env=").unwrap_or(word));
         settings.arguments == self.arguments() && names.all(|name| settings.has_present_value(name))
     }
 
     fn start(&self, updates: bool) -> Result<()> {
-        let mut words = if updates || !self.named.exists() { self.arguments() } else { vec![self.name().into()] };
+        let mut words =
+            if updates || !self.named.exists() { self.arguments() } else { vec![self.name().into()] };
         words.splice(1..1, updates.then(|| "--update".into()));
         match self.aio_run([OsString::from("start")].into_iter().chain(words)) {
             // Another server, or the user, was quicker.
@@ -235,7 +248,9 @@ impl Sandbox {
                 io::copy(&mut (&mut output).take(offset), &mut io::sink())?;
                 output.take(length as u64).read_to_end(&mut page)?;
             }
-            child.wait().and_then(|status| if status.success() { Ok(page) } else { Err(io::Error::other(status.to_string())) })
+            child.wait().and_then(|status| {
+                if status.success() { Ok(page) } else { Err(io::Error::other(status.to_string())) }
+            })
         };
         read().context(|| "cannot run aio-run")
     }

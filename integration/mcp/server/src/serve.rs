@@ -28,18 +28,22 @@ const LAST_ANSWERS: Duration = Duration::from_secs(5);
 
 pub fn run(args: &ServeArgs) -> Result<()> {
     if args.for_calls {
-        rustix::process::setsid().and_then(|_| aio_sys::process::close_inherited(3, &[])).context(|| "cannot leave the terminal")?;
+        rustix::process::setsid()
+            .and_then(|_| aio_sys::process::close_inherited(3, &[]))
+            .context(|| "cannot leave the terminal")?;
     }
     let source = Source::choose(args.target.policy.as_deref())?;
     let (caller, name) = locate(&args.target)?;
     let door = Door::of(caller, &name, &source)?;
     let hub = Hub::new(Sandbox::new(caller, &name, &args.target, args.for_calls)?, Watched::load(source)?)?;
     let listener = args.http.map(http::Listener::bind).transpose()?;
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1024).build();
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1024).build();
     let runtime = runtime.context(|| "cannot start")?;
     let served = runtime.block_on(async {
         let on = |kind| signal(kind).context(|| "cannot take signals");
-        let (mut end, mut interrupt, mut hangup) = (on(SignalKind::terminate())?, on(SignalKind::interrupt())?, on(SignalKind::hangup())?);
+        let (mut end, mut interrupt, mut hangup) =
+            (on(SignalKind::terminate())?, on(SignalKind::interrupt())?, on(SignalKind::hangup())?);
         let callers = &*Box::leak(Box::new(AtomicUsize::new(0)));
         let clients = async {
             match listener {
@@ -55,11 +59,15 @@ pub fn run(args: &ServeArgs) -> Result<()> {
             }
         };
         let opening = async {
-            tokio::task::spawn_blocking(|| open(hub)).await.map_err(|_| Error::new("cannot start the sandbox"))??;
+            tokio::task::spawn_blocking(|| open(hub))
+                .await
+                .map_err(|_| Error::new("cannot start the sandbox"))??;
             let doors = door.listen()?;
             if args.for_calls {
                 say(READY);
-                File::create("/dev/null").and_then(|null| Ok(rustix::stdio::dup2_stderr(null)?)).context(|| "cannot leave the terminal")?;
+                File::create("/dev/null")
+                    .and_then(|null| Ok(rustix::stdio::dup2_stderr(null)?))
+                    .context(|| "cannot leave the terminal")?;
             }
             admit(hub, doors, callers).await
         };
@@ -92,15 +100,28 @@ fn open(hub: &'static Hub) -> Result<()> {
 }
 
 async fn serve_streams(hub: &'static Hub) -> Result<()> {
-    let [input, output] = [std::io::stdin().as_fd(), std::io::stdout().as_fd()].map(|fd| fd.try_clone_to_owned().map(File::from));
-    lines::serve(hub, input.context(|| "cannot read the input")?, output.context(|| "cannot write the output")?, LAST_ANSWERS).await
+    let [input, output] = [std::io::stdin().as_fd(), std::io::stdout().as_fd()]
+        .map(|fd| fd.try_clone_to_owned().map(File::from));
+    lines::serve(
+        hub,
+        input.context(|| "cannot read the input")?,
+        output.context(|| "cannot write the output")?,
+        LAST_ANSWERS,
+    )
+    .await
 }
 
 /// Serves `aio-mcp call`. `callers` counts those that are connected.
-async fn admit(hub: &'static Hub, doors: tokio::net::UnixListener, callers: &'static AtomicUsize) -> Result<()> {
+async fn admit(
+    hub: &'static Hub,
+    doors: tokio::net::UnixListener,
+    callers: &'static AtomicUsize,
+) -> Result<()> {
     loop {
         let accepted = doors.accept().await.and_then(|(socket, _)| socket.into_std());
-        let Ok((input, output)) = accepted.and_then(|socket| socket.set_nonblocking(false).and(Ok((socket.try_clone()?, socket)))) else {
+        let Ok((input, output)) =
+            accepted.and_then(|socket| socket.set_nonblocking(false).and(Ok((socket.try_clone()?, socket))))
+        else {
             tokio::time::sleep(TICK).await;
             continue;
         };

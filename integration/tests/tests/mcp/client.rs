@@ -33,7 +33,11 @@ impl Deref for Desk {
 impl Desk {
     /// Starts `aio-mcp serve`, and says nothing to it.
     pub fn connect(&self, arguments: &str) -> Client {
-        Client { job: self.start_host(&format!("exec aio-mcp serve {arguments}")), last_id: 0, unread: Vec::new() }
+        Client {
+            job: self.start_host(&format!("exec aio-mcp serve {arguments}")),
+            last_id: 0,
+            unread: Vec::new(),
+        }
     }
 
     pub fn serve(&self, arguments: &str) -> Client {
@@ -43,7 +47,12 @@ impl Desk {
     }
 
     pub fn records(&self, flags: &str) -> Vec<Value> {
-        self.host(&format!("aio-mcp audit --json {flags}")).ok().stdout.lines().map(|line| line.parse().unwrap()).collect()
+        self.host(&format!("aio-mcp audit --json {flags}"))
+            .ok()
+            .stdout
+            .lines()
+            .map(|line| line.parse().unwrap())
+            .collect()
     }
 }
 
@@ -56,12 +65,19 @@ impl Client {
     }
 
     pub fn notify(&mut self, name: &str, params: Value) {
-        self.job.send(json!({"jsonrpc": "2.0", "method": format!("notifications/{name}"), "params": params}).to_string() + "\n");
+        self.job.send(
+            json!({"jsonrpc": "2.0", "method": format!("notifications/{name}"), "params": params})
+                .to_string()
+                + "\n",
+        );
     }
 
     pub fn send(&mut self, method: &str, params: Value) -> u64 {
         self.last_id += 1;
-        self.job.send(json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}).to_string() + "\n");
+        self.job.send(
+            json!({"jsonrpc": "2.0", "id": self.last_id, "method": method, "params": params}).to_string()
+                + "\n",
+        );
         self.last_id
     }
 
@@ -89,7 +105,10 @@ impl Client {
     #[track_caller]
     pub fn result(&mut self, id: u64) -> Value {
         let answer = self.receive(|message| message["id"] == id);
-        assert!(answer["result"]["structuredContent"].is_object() && answer["result"]["isError"] != true, "{answer}");
+        assert!(
+            answer["result"]["structuredContent"].is_object() && answer["result"]["isError"] != true,
+            "{answer}"
+        );
         answer["result"]["structuredContent"].clone()
     }
 
@@ -125,7 +144,9 @@ impl Client {
     pub fn awaits(&mut self, started: &Value, text: &str) {
         let mut seen = started["stdout"].as_str().unwrap().to_owned();
         eventually(text, || {
-            seen += self.call("shell_output", json!({"job": started["job"], "wait": 0.2}))["stdout"].as_str().unwrap();
+            seen += self.call("shell_output", json!({"job": started["job"], "wait": 0.2}))["stdout"]
+                .as_str()
+                .unwrap();
             seen.contains(text)
         });
     }
@@ -143,6 +164,9 @@ pub fn sleeper(w: &World, label: &str) -> String {
 }
 
 pub fn is_sleeping(w: &World, label: &str) -> bool {
-    let is_sleeper = |pid: &u32| std::fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.starts_with(b"sh\0-c\0sleep 600; :"));
+    let is_sleeper = |pid: &u32| {
+        std::fs::read(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|line| line.starts_with(b"sh\0-c\0sleep 600; :"))
+    };
     processes_naming(&format!("{}-{label}.", w.marker())).iter().any(is_sleeper)
 }

@@ -24,14 +24,20 @@ impl<'a> Server<'a> {
     fn post(&self, flags: &str, tool: &str, arguments: Value) -> (String, String) {
         let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
         let params = json!({"name": tool, "arguments": arguments, "_meta": meta});
-        self.w.write("../body", json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string());
+        self.w.write(
+            "../body",
+            json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": params}).to_string(),
+        );
         self.send(&format!("-H 'Mcp-Name: {tool}' {flags}"))
     }
 
     fn send(&self, flags: &str) -> (String, String) {
         let headers = "-H 'Content-Type: application/json' -H 'Accept: application/json, text/event-stream' \
             -H 'MCP-Protocol-Version: 2026-07-28' -H 'Mcp-Method: tools/call'";
-        let answer = self.w.host(&format!("curl -sS -w '\\n%{{http_code}}' {headers} {flags} --data-binary @../body {}/mcp", self.origin));
+        let answer = self.w.host(&format!(
+            "curl -sS -w '\\n%{{http_code}}' {headers} {flags} --data-binary @../body {}/mcp",
+            self.origin
+        ));
         let (body, status) = answer.text().rsplit_once('\n').unwrap();
         (status.into(), body.into())
     }
@@ -63,7 +69,10 @@ fn only_the_token_from_this_site_gets_in(w: &Desk) {
         assert_eq!(server.post(&flags, "shell_execute", touch.clone()).0, status, "{flags}");
     }
     assert_eq!(server.call("shell_execute", json!({"command": "ls /tmp"}))["stdout"], "");
-    assert_eq!(server.post(&format!("{bearer} -H 'Origin: {}'", server.origin), "shell_execute", touch).0, "200");
+    assert_eq!(
+        server.post(&format!("{bearer} -H 'Origin: {}'", server.origin), "shell_execute", touch).0,
+        "200"
+    );
     assert_eq!(server.call("shell_execute", json!({"command": "ls /tmp"}))["stdout"], "marker\n");
     w.host(&format!("curl -fsS {0}/healthz {0}/readyz", server.origin)).prints("ok\nready");
 
@@ -82,14 +91,19 @@ fn the_token_can_be_given_and_never_reaches_the_sandbox(w: &Desk) {
     assert!(!job.output().contains("given-token"));
     w.host(&format!("aio-mcp serve --http {}", &origin[7..])).refused(1, "already in use");
     let server = Server { w, origin, token: "given-token".into(), _job: job };
-    assert_eq!(server.call("shell_execute", json!({"command": "env | grep -c given-token"}))["stdout"], "0\n");
+    assert_eq!(
+        server.call("shell_execute", json!({"command": "env | grep -c given-token"}))["stdout"],
+        "0\n"
+    );
 }
 
 #[apply(both)]
 fn files_travel_by_links(w: &Desk) {
     let server = Server::start(w);
     let sum = w.host("head -c 3000000 /dev/urandom | tee ../big | sha256sum | cut -c-64");
-    let offer = |sha256: &str| server.call("file_transfer", json!({"direction": "upload", "path": "big", "sha256": sha256}));
+    let offer = |sha256: &str| {
+        server.call("file_transfer", json!({"direction": "upload", "path": "big", "sha256": sha256}))
+    };
     let put = |offer: &Value| w.host(&format!("curl -sS --fail-with-body -T ../big {}", offer["url"]));
     put(&offer(&"0".repeat(64))).fails().shows(sum.text());
     let upload = offer(sum.text());

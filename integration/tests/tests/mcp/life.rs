@@ -15,7 +15,7 @@ fn work_outlasts_the_server_and_its_processes_do_not(w: &Desk) {
         client.call("shell_execute", json!({"command": sleeper(w, "job"), "background": true}));
         eventually("it sleeps", || is_sleeping(w, "job"));
         signal.map(|signal| client.job.signal(signal));
-        client.job.finish();
+        client.job.finish().exits(if signal == Some(Signal::KILL) { 137 } else { 0 });
         eventually("it is gone", || !is_sleeping(w, "job"));
         w.host(STATES).prints(if signal == Some(Signal::KILL) { "running" } else { "stopped" });
     }
@@ -26,7 +26,10 @@ fn work_outlasts_the_server_and_its_processes_do_not(w: &Desk) {
 fn a_sandbox_that_has_died_is_restarted_with_its_files(w: &Desk) {
     let mut client = w.serve("");
     client.run("echo kept > file; export A=a");
-    for (tool, arguments) in [("shell_execute", json!({"command": "test $A = a && cat file"})), ("file_read", json!({"path": "file"}))] {
+    for (tool, arguments) in [
+        ("shell_execute", json!({"command": "test $A = a && cat file"})),
+        ("file_read", json!({"path": "file"})),
+    ] {
         let call = client.begin("shell_execute", json!({"command": sleeper(w, "job")}));
         eventually("it sleeps", || is_sleeping(w, "job"));
         w.host("kill -KILL $(aio-run list --json | jq '.[0].pid')").ok();
@@ -57,7 +60,12 @@ fn new_options_take_effect_and_keep_the_files(w: &Desk) {
         assert_eq!(client.output("echo x | tee -a ~/kept >> kept; echo $A"), expected);
         client.job.finish().ok();
     }
-    for (flags, cause) in [("--user 5", "another user"), ("--workspace write", "--workspace"), ("--bogus", "--bogus"), ("--allow @nope", "@nope")] {
+    for (flags, cause) in [
+        ("--user 5", "another user"),
+        ("--workspace write", "--workspace"),
+        ("--bogus", "--bogus"),
+        ("--allow @nope", "@nope"),
+    ] {
         w.connect(&format!("-- {flags}")).job.finish().fails().says(cause);
     }
     assert_eq!(w.serve("").output("cat kept ~/kept | wc -l"), "6");
@@ -67,7 +75,8 @@ fn new_options_take_effect_and_keep_the_files(w: &Desk) {
 fn calls_from_a_terminal_share_one_shell(w: &Desk) {
     let call = |tool: &str, arguments: &str| w.host(&format!("aio-mcp call {tool} '{arguments}'"));
     call("shell_execute", r#"{"command": "cd src"}"#).ok().quietly();
-    let job = call("shell_execute", r#"{"command": "cat main.txt -", "background": true}"#).json()["job"].clone();
+    let job =
+        call("shell_execute", r#"{"command": "cat main.txt -", "background": true}"#).json()["job"].clone();
     call("shell_input", &format!(r#"{{"job": {job}, "text": "typed"}}"#)).shows("typed");
     call("file_read", r#"{"path": "main.txt"}"#).shows("code");
     call("file_read", r#"{"path": "absent"}"#).refused(1, "absent");

@@ -27,7 +27,10 @@ fn the_file_is_followed_and_a_broken_edit_changes_nothing(w: &Desk) {
     w.host("echo '{\"default\": \"allow\",' > ../policy.json").ok();
     client.fails("file_read", read.clone(), "Denied by the policy");
     says(&client.call("sandbox_context", json!({}))["policy"]["problem"], "policy.json");
-    w.write("../policy.json", r#"{"rules": [{"action": "deny", "tool": "file_*", "when": {"path": {"glob": "README"}}}]}"#);
+    w.write(
+        "../policy.json",
+        r#"{"rules": [{"action": "deny", "tool": "file_*", "when": {"path": {"glob": "README"}}}]}"#,
+    );
     client.fails("file_read", read, "Denied by the policy");
     client.call("file_read", json!({"path": "src/main.txt"}));
     let before = w.records("--event policy").len();
@@ -50,5 +53,9 @@ fn a_policy_that_is_broken_or_in_the_agents_reach_stops_the_start(w: &Desk) {
     w.write("policy.toml", "default = 'allow'");
     w.write("../bad.toml", "\ndefualt = 'deny'");
     w.connect("--policy ../bad.toml").job.finish().refused(1, "line 2");
-    w.connect("--policy policy.toml -- --workspace write").job.finish().fails().says("can write to the policy");
+    w.connect("--policy policy.toml -- --workspace write")
+        .job
+        .finish()
+        .fails()
+        .says("can write to the policy");
 }

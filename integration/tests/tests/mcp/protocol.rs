@@ -14,13 +14,21 @@ fn the_three_versions_list_and_call_tools(w: &Desk) {
     }
     let mut client = w.connect("");
     let meta = json!({"io.modelcontextprotocol/protocolVersion": "2026-07-28", "io.modelcontextprotocol/clientCapabilities": {}});
-    says(&client.request("server/discover", json!({"_meta": meta}))["result"]["supportedVersions"], "2026-07-28");
-    let called = client.request("tools/call", json!({"name": "file_read", "arguments": {"path": "README"}, "_meta": meta}));
+    says(
+        &client.request("server/discover", json!({"_meta": meta}))["result"]["supportedVersions"],
+        "2026-07-28",
+    );
+    let called = client
+        .request("tools/call", json!({"name": "file_read", "arguments": {"path": "README"}, "_meta": meta}));
     assert_eq!(called["result"]["structuredContent"]["content"], "hello\n", "{called}");
     let tools = client.request("tools/list", json!({"_meta": meta}))["result"]["tools"].clone();
     assert_eq!(tools.as_array().unwrap().len(), 16);
     for tool in tools.as_array().unwrap() {
-        assert!(tool["description"].as_str().unwrap().len() > 40 && tool["annotations"]["readOnlyHint"].is_boolean(), "{tool}");
+        assert!(
+            tool["description"].as_str().unwrap().len() > 40
+                && tool["annotations"]["readOnlyHint"].is_boolean(),
+            "{tool}"
+        );
         assert_eq!(tool["inputSchema"]["additionalProperties"], false, "{tool}");
         assert!(!tool["inputSchema"].to_string().contains("null"), "{tool}");
     }
@@ -29,8 +37,10 @@ fn the_three_versions_list_and_call_tools(w: &Desk) {
 #[apply(user_only)]
 fn a_bad_message_gets_the_protocols_error_and_the_server_goes_on(w: &Desk) {
     let mut client = w.serve("");
-    let call = |params: &str| format!(r#"{{"jsonrpc":"2.0","id":"bad","method":"tools/call","params":{params}}}"#);
-    let huge = call(&format!(r#"{{"name":"file_write","arguments":{{"content":"{}"}}}}"#, "x".repeat(17 << 20)));
+    let call =
+        |params: &str| format!(r#"{{"jsonrpc":"2.0","id":"bad","method":"tools/call","params":{params}}}"#);
+    let huge =
+        call(&format!(r#"{{"name":"file_write","arguments":{{"content":"{}"}}}}"#, "x".repeat(17 << 20)));
     for (line, code, cause) in [
         ("{not json".into(), -32700, "not JSON"),
         ("[".repeat(100_000), -32700, "not JSON"),
@@ -46,7 +56,11 @@ fn a_bad_message_gets_the_protocols_error_and_the_server_goes_on(w: &Desk) {
     ] {
         client.job.send(line.clone() + "\r\n");
         let answer = client.receive(|_| true);
-        assert_eq!((&answer["error"]["code"], answer["id"] == "bad"), (&json!(code), line.contains("\"bad\"")), "{answer}");
+        assert_eq!(
+            (&answer["error"]["code"], answer["id"] == "bad"),
+            (&json!(code), line.contains("\"bad\"")),
+            "{answer}"
+        );
         says(&answer["error"]["message"], cause);
     }
     assert_eq!(client.output("echo alive"), "alive");

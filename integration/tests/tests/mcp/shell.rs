@@ -9,7 +9,10 @@ fn a_command_runs_inside_and_returns_its_streams(w: &Desk) {
     w.set_env("TOKEN", "s3cret");
     let mut client = w.serve("");
     let result = client.run("echo out; echo \"$TOKEN\" > new; cat new >&2; ls /proc/self/fd | xargs; exit 3");
-    assert_eq!(result, json!({"stdout": "out\n0 1 2 3\n", "stderr": "\n", "exit_code": 3, "timed_out": false, "oom_killed": false}));
+    assert_eq!(
+        result,
+        json!({"stdout": "out\n0 1 2 3\n", "stderr": "\n", "exit_code": 3, "timed_out": false, "oom_killed": false})
+    );
     w.host("test ! -e new; aio-run diff --stat").shows("new");
     says(&client.run("true\nnosuchprogram")["stderr"], "line 2: nosuchprogram");
     assert_eq!(client.run("if then")["exit_code"], 2);
@@ -25,8 +28,14 @@ fn the_folder_and_exported_variables_carry_over(w: &Desk) {
         says(&client.run("cd src; export A='it'\"'\"'s\n$two' B=b; C=c; unset USER; exit 1")["cwd"], "/src");
         assert_eq!(client.output("echo \"${PWD##*/} $A $C${USER-none}\""), "src it's\n$two none");
         client.run("trap 'echo bye' EXIT; unset B; cd ..");
-        assert_eq!(client.call("shell_execute", json!({"command": "ls; echo ${B-gone}", "cwd": "src"}))["stdout"], "main.txt\ngone\n");
-        let job = client.call("shell_execute", json!({"command": "cat README; echo \"$A\" ${USER-none}", "background": true}));
+        assert_eq!(
+            client.call("shell_execute", json!({"command": "ls; echo ${B-gone}", "cwd": "src"}))["stdout"],
+            "main.txt\ngone\n"
+        );
+        let job = client.call(
+            "shell_execute",
+            json!({"command": "cat README; echo \"$A\" ${USER-none}", "background": true}),
+        );
         client.awaits(&job, "hello\nit's\n$two none");
         client.run("mkdir gone; cd gone; rmdir ../gone");
         client.fails("shell_execute", json!({"command": "touch wrong"}), "did not run");
@@ -37,16 +46,33 @@ fn the_folder_and_exported_variables_carry_over(w: &Desk) {
 #[apply(both)]
 fn parallel_calls_run_at_once_and_never_mix(w: &Desk) {
     let mut client = w.serve("");
-    let script = |n| format!("export V{n}={n}; touch /tmp/{n}; until [ $(ls /tmp | wc -l) = 20 ]; do sleep 0.1; done; echo {n}");
+    let script = |n| {
+        format!(
+            "export V{n}={n}; touch /tmp/{n}; until [ $(ls /tmp | wc -l) = 20 ]; do sleep 0.1; done; echo {n}"
+        )
+    };
     let calls = Vec::from_iter((0..20).map(|n| client.begin("shell_execute", json!({"command": script(n)}))));
-    calls.into_iter().enumerate().for_each(|(n, id)| assert_eq!(client.result(id)["stdout"], format!("{n}\n")));
+    calls
+        .into_iter()
+        .enumerate()
+        .for_each(|(n, id)| assert_eq!(client.result(id)["stdout"], format!("{n}\n")));
     assert_eq!(client.output("env | grep -c '^V[0-9]*='"), "20");
 }
 
 #[apply(both)]
 fn whatever_a_command_does_to_its_shell_the_next_one_works(w: &Desk) {
     let mut client = w.serve("");
-    for command in ["echo x; exit 0", "cat; read x", "exec true", "exec > /dev/null 2>&1", "kill -9 $$", "kill -9 -1", "pkill bash", "set -eu; false", ""] {
+    for command in [
+        "echo x; exit 0",
+        "cat; read x",
+        "exec true",
+        "exec > /dev/null 2>&1",
+        "kill -9 $$",
+        "kill -9 -1",
+        "pkill bash",
+        "set -eu; false",
+        "",
+    ] {
         client.run(command);
         assert_eq!(client.output("cat README"), "hello", "after {command}");
         assert_eq!(client.call("file_read", json!({"path": "README"}))["content"], "hello\n");
@@ -56,8 +82,14 @@ fn whatever_a_command_does_to_its_shell_the_next_one_works(w: &Desk) {
 #[apply(both)]
 fn a_child_that_is_left_behind_can_be_read_and_killed(w: &Desk) {
     let mut client = w.serve("");
-    let result = client.run(&format!("(until [ -e /tmp/go ]; do sleep 0.05; done; echo later; setsid {}) & echo now", sleeper(w, "left")));
-    assert_eq!((&result["stdout"], &result["exit_code"], &result["running"]), (&json!("now\n"), &json!(0), &json!(true)));
+    let result = client.run(&format!(
+        "(until [ -e /tmp/go ]; do sleep 0.05; done; echo later; setsid {}) & echo now",
+        sleeper(w, "left")
+    ));
+    assert_eq!(
+        (&result["stdout"], &result["exit_code"], &result["running"]),
+        (&json!("now\n"), &json!(0), &json!(true))
+    );
     client.run("touch /tmp/go");
     client.awaits(&result, "later");
     eventually("it sleeps", || is_sleeping(w, "left"));
@@ -71,16 +103,26 @@ fn a_time_out_and_a_cancellation_end_that_command_only(w: &Desk) {
     client.call("shell_execute", json!({"command": sleeper(w, "other"), "background": true}));
     let command = format!("echo begun; setsid {} & sleep 600", sleeper(w, "own"));
     let result = client.call("shell_execute", json!({"command": command, "timeout": 1}));
-    assert_eq!((&result["timed_out"], &result["exit_code"], &result["stdout"]), (&json!(true), &json!(124), &json!("begun\n")));
+    assert_eq!(
+        (&result["timed_out"], &result["exit_code"], &result["stdout"]),
+        (&json!(true), &json!(124), &json!("begun\n"))
+    );
     says(&result["notes"], "timed out after 1s");
     assert!(!is_sleeping(w, "own"));
 
-    let id = client.send("tools/call", json!({"name": "shell_execute", "arguments": {"command": command}, "_meta": {"progressToken": 7}}));
-    client.receive(|message| message["params"]["progressToken"] == 7 && message["params"]["message"] == "begun");
+    let id = client.send(
+        "tools/call",
+        json!({"name": "shell_execute", "arguments": {"command": command}, "_meta": {"progressToken": 7}}),
+    );
+    client.receive(|message| {
+        message["params"]["progressToken"] == 7 && message["params"]["message"] == "begun"
+    });
     eventually("it sleeps", || is_sleeping(w, "own"));
     client.notify("cancelled", json!({"requestId": id}));
     eventually("it is gone", || !is_sleeping(w, "own"));
-    eventually("the log says so", || w.records("--event result").iter().any(|record| record["cancelled"] == true));
+    eventually("the log says so", || {
+        w.records("--event result").iter().any(|record| record["cancelled"] == true)
+    });
     assert!(is_sleeping(w, "other"));
 }
 
@@ -108,7 +150,9 @@ fn long_output_is_cut_and_the_rest_is_paged(w: &Desk) {
     let mut client = w.serve("");
     let result = client.run("seq 30000; echo oops >&2");
     let (head, tail) = result["stdout"].as_str().unwrap().split_once("\n[").unwrap();
-    assert!(result.to_string().len() < 11_000 && tail.ends_with("29999\n30000\n") && result["stderr"] == "oops\n");
+    assert!(
+        result.to_string().len() < 11_000 && tail.ends_with("29999\n30000\n") && result["stderr"] == "oops\n"
+    );
     let mut whole = head.to_owned();
     loop {
         let page = client.call("shell_output", json!({"job": result["job"]}));
@@ -135,7 +179,10 @@ fn a_job_takes_input_through_a_pipe_or_a_terminal(w: &Desk) {
 
     let job = client.call("shell_execute", json!({"command": "python3 -q", "terminal": true}));
     client.awaits(&job, ">>> ");
-    let answer = client.call("shell_input", json!({"job": job["job"], "text": "print(6 * 7); __import__('time').sleep(600)\n"}));
+    let answer = client.call(
+        "shell_input",
+        json!({"job": job["job"], "text": "print(6 * 7); __import__('time').sleep(600)\n"}),
+    );
     client.awaits(&answer, "42");
     let answer = client.call("shell_input", json!({"job": job["job"], "text": "\u{3}"}));
     client.awaits(&answer, "KeyboardInterrupt");
@@ -153,7 +200,8 @@ fn a_denial_says_what_the_user_can_do_and_that_works(w: &Desk) {
     w.host(&format!("aio-run allow box localhost:{port}")).ok();
     client.output(&format!(": > /dev/tcp/127.0.0.1/{port}"));
     eventually("both are in the log", || {
-        let verdicts = Vec::from_iter(w.records("--event network").iter().map(|record| record["verdict"].clone()));
+        let verdicts =
+            Vec::from_iter(w.records("--event network").iter().map(|record| record["verdict"].clone()));
         verdicts.contains(&json!("denied")) && verdicts.contains(&json!("allowed"))
     });
 }

@@ -8,7 +8,6 @@ pub mod table;
 use std::ffi::{OsStr, OsString};
 use std::io::{self, IsTerminal};
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
 
 use aio_profiles::{Policy, Profile, WorkspaceMode};
 use aio_sandbox::caller::Caller;
@@ -28,7 +27,6 @@ use crate::args::{Action, Args};
 use crate::output::{print, print_json, say};
 use crate::report::Report;
 use crate::run::{apply_own, choose_project, conclude, layer_policy, read_project_profile, tell};
-
 
 pub fn start(caller: &Caller, StartArgs { name, update, run: args }: &StartArgs) -> Result<u8> {
     let sandbox = Sandbox::named(caller, name)?;
@@ -88,9 +86,7 @@ fn resume(caller: &Caller, sandbox: &Locked<'_>, arguments: &[OsString]) -> Resu
         return Err(Error::new(format!(
             "the sandbox {name} already exists, and keeps the settings of its first start"
         ))
-        .with_remedy(format!(
-            "\"aio-run start {name}\" resumes it, and --update changes them"
-        )));
+        .with_remedy(format!("\"aio-run start {name}\" resumes it, and --update changes them")));
     }
     let here = Project::find(caller).ok();
     let mismatches = sandbox.start(Origin::Existing)?;

@@ -13,7 +13,9 @@ use aio_sys::descendants::Table;
 use aio_sys::process::{close_inherited, close_standard_streams, send_signal};
 use aio_sys::{Context, Result, Root, fail};
 use rustix::event::PollFlags;
-use rustix::process::{PidfdFlags, pidfd_open, Pid, WaitOptions, getpgid, getpid, set_child_subreaper, setsid, wait};
+use rustix::process::{
+    Pid, PidfdFlags, WaitOptions, getpgid, getpid, pidfd_open, set_child_subreaper, setsid, wait,
+};
 
 use super::{Init, survey, wait_for};
 use crate::channel::{Event, Outcome, Report, Request, SandboxEnd, Status};

@@ -43,7 +43,8 @@ impl Description {
     pub(super) fn of(run: &Run<'_>, plan: &Plan, status: &Status, network: &Network) -> Self {
         let policy = run.policy;
         let variables = plan.process.env.iter().filter_map(|pair| {
-            let (name, value) = pair.as_bytes().split_at(pair.as_bytes().iter().position(|byte| *byte == b'=')?);
+            let (name, value) =
+                pair.as_bytes().split_at(pair.as_bytes().iter().position(|byte| *byte == b'=')?);
             Some((name, String::from_utf8_lossy(&value[1..]).into_owned()))
         });
         let given = &policy.env[policy.default_env_count..];

@@ -22,10 +22,10 @@ use crate::identity::as_owner;
 use crate::image::Image;
 use crate::pending::files::remove_tree;
 use crate::pending::{ChangeSet, LookTime, Mismatches};
-use aio_profiles::WorkspaceMode;
 use crate::review::{has_changes, inventory, review};
 use crate::run::Run;
 use crate::{pins, snapshot};
+use aio_profiles::WorkspaceMode;
 
 /// How long processes get between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(5);
@@ -112,7 +112,10 @@ impl Locked<'_> {
         let (old, mut policy) = (self.settings()?, run.policy.clone());
         let refuse = |what: &str| {
             Err(Error::new(format!("{}: its files belong to another {what}", self.cannot("update")))
-                .with_remedy(format!("apply its changes and run \"aio-run remove {}\", or use another name", self.name)))
+                .with_remedy(format!(
+                    "apply its changes and run \"aio-run remove {}\", or use another name",
+                    self.name
+                )))
         };
         if !is_same_image {
             return refuse("image");

@@ -3,8 +3,8 @@
 //! Such a caller must not fork, so nothing here pauses the sandbox.
 
 use std::ffi::OsString;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use aio_launch::{Job, Keeper, Outcome, RunningJob, Terminal};
 use aio_sys::{Result, fail, pidfd};

@@ -24,7 +24,7 @@ use serde::{Deserialize, Serialize};
 
 use super::control::{Aftermath, Answer, Ask, ServerEnd};
 use super::log::{self, Log};
-use super::{DISK, GRACE, Description, LAYERS, Mounted, Reach, Sandbox, Settings, Status};
+use super::{DISK, Description, GRACE, LAYERS, Mounted, Reach, Sandbox, Settings, Status};
 use crate::hints;
 use crate::network::{Cursor, Network};
 use crate::pending::Session;
@@ -344,7 +344,7 @@ impl Server<'_> {
     }
 
     fn follow_command(&mut self) -> Result<()> {
-        let Some((mut job, before)) = self.command.take() else { return Ok(()) };
+        let Some((job, before)) = self.command.take() else { return Ok(()) };
         match job.next_event().ok().flatten() {
             Some(Event::Stopped(_)) => self.command = Some((job, before)),
             Some(Event::Ended(outcome)) => {

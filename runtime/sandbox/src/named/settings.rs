@@ -16,8 +16,8 @@ use aio_sys::{Context, Error, Result, fail};
 use serde::{Deserialize, Serialize};
 
 use super::{Reach, Sandbox};
-use crate::paths::real_or_future;
 use crate::image;
+use crate::paths::real_or_future;
 use crate::project::Project;
 use crate::run::Run;
 use crate::trust::Adopted;
@@ -72,7 +72,9 @@ impl Settings {
         let (policy, project, identity) = (run.policy, run.project, run.identity(image)?);
         self.user = (identity.uid, identity.gid);
         if let Some(image::Files::Folder(_, real)) = image.map(|image| &image.files) {
-            let Some(path) = real.to_str() else { fail!("the image's path, {}, is not UTF-8", escaped(real)) };
+            let Some(path) = real.to_str() else {
+                fail!("the image's path, {}, is not UTF-8", escaped(real))
+            };
             self.image_folder = Some(path.into());
         }
         let passed = policy.env.iter().chain(&policy.host.env).filter(|variable| variable.value.is_none());

@@ -12,10 +12,10 @@ use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use aio_sys::text::{escaped, exact};
-use serde::{Deserialize, Serialize};
 use aio_sys::{Context, Result};
 use rustix::fs::fstat;
 use rustix::process::Pid;
+use serde::{Deserialize, Serialize};
 
 use super::assess::Scope;
 use super::held::paths_held_by;
@@ -59,7 +59,8 @@ impl Mismatches {
     /// What to tell whoever uses the sandbox `name`.
     pub fn messages(&self, name: &str) -> Vec<String> {
         let listed = |paths: &[PathBuf]| {
-            let mut names: Vec<_> = paths.iter().take(MAX_NAMED).map(|path| escaped(path).to_string()).collect();
+            let mut names: Vec<_> =
+                paths.iter().take(MAX_NAMED).map(|path| escaped(path).to_string()).collect();
             names.extend((paths.len() > MAX_NAMED).then(|| format!("and {} more", paths.len() - MAX_NAMED)));
             (!names.is_empty()).then(|| names.join(", "))
         };
@@ -147,7 +148,8 @@ impl ChangeSet {
         }
         if is_overtaken {
             let Some(paused) = workload.pause()? else {
-                let (seen, mismatches) = (parts.into_iter().zip(journals.parts).collect(), Mismatches::default());
+                let (seen, mismatches) =
+                    (parts.into_iter().zip(journals.parts).collect(), Mismatches::default());
                 return Ok(Look { mismatches, has_caught_up: false, is_behind: true, seen, ahead_ns: None });
             };
             paused.catch_up_live(caller, &lock, &held)?;

@@ -8,8 +8,8 @@ use aio_sys::paths::companion;
 use aio_sys::text::escaped;
 use aio_sys::{Result, fail};
 
-use crate::named::TOOLS_PROGRAM;
 use super::tree::{Tree, mount};
+use crate::named::TOOLS_PROGRAM;
 
 const PROGRAM: &str = "/sandbox/bin/aio-pkg";
 const LOCAL_BIN: &str = "/usr/local/bin";
@@ -18,9 +18,12 @@ const LOCAL_BIN: &str = "/usr/local/bin";
 pub fn add_mounts(tree: &mut Tree<'_>) {
     let (packages, identity) = (tree.inputs.packages, tree.inputs.identity);
     let tools = tree.inputs.is_named.then(|| companion("aio-mcp")).flatten();
-    for (host, target) in
-        [(&packages.program, PROGRAM), (&tools, TOOLS_PROGRAM), (&packages.repository, MOUNT), (&packages.socket, SOCKET)]
-    {
+    for (host, target) in [
+        (&packages.program, PROGRAM),
+        (&tools, TOOLS_PROGRAM),
+        (&packages.repository, MOUNT),
+        (&packages.socket, SOCKET),
+    ] {
         let Some(host) = host.as_ref().filter(|_| !tree.is_covered(Path::new(target))) else { continue };
         let is_roots_program = [PROGRAM, TOOLS_PROGRAM].contains(&target) && tree.inputs.caller.is_root;
         let closed = is_roots_program.then(|| rustix::fs::stat(host).ok()).flatten();

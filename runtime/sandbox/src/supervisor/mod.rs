@@ -49,7 +49,7 @@ macro_rules! commands {
                 self.events()
             }
             fn next_event(&mut self) -> Result<Option<Event>> {
-                self.next_event()
+                Self::next_event(self)
             }
             fn signal(&self, number: i32, whole_job: bool) -> Result<()> {
                 self.signal(number, whole_job)

@@ -46,6 +46,9 @@ struct Waiting {
 
 type Answer = oneshot::Sender<Result<Fields>>;
 
+/// With the notes of its look, and when it was sent.
+type Sent = (Answer, Arc<[String]>, Instant);
+
 struct Worker {
     line: Line<'static>,
     running: RunningJob,
@@ -56,8 +59,8 @@ struct Worker {
 
 struct Shared {
     socket: UnixStream,
-    /// Each with the notes of its look, and when it was sent. `None` once the worker has ended.
-    pending: Mutex<Option<HashMap<u64, (Answer, Arc<[String]>, Instant)>>>,
+    /// `None` once the worker has ended.
+    pending: Mutex<Option<HashMap<u64, Sent>>>,
 }
 
 impl Files {
@@ -117,13 +120,24 @@ impl Worker {
     fn start(sandbox: &Sandbox) -> Result<Self> {
         let cannot = || "cannot start the file tools in the sandbox";
         let (socket, theirs) = UnixStream::pair().context(cannot)?;
-        socket.set_write_timeout(Some(PATIENCE)).and_then(|()| socket.set_read_timeout(Some(PATIENCE))).context(cannot)?;
+        socket
+            .set_write_timeout(Some(PATIENCE))
+            .and_then(|()| socket.set_read_timeout(Some(PATIENCE)))
+            .context(cannot)?;
         let argv = vec![TOOLS_PROGRAM.into(), "inside".into()];
-        let job = Job { argv, cwd: "/".into(), time_limit_ms: Some(u64::MAX), names_keeper: true, ..Job::default() };
+        let job = Job {
+            argv,
+            cwd: "/".into(),
+            time_limit_ms: Some(u64::MAX),
+            names_keeper: true,
+            ..Job::default()
+        };
         let line = sandbox.named.line()?;
         let started = line.start(&job, [Some(theirs.as_fd()); 3], None).context(cannot);
         let (running, keeper) = started.map_err(|error| match error.kind {
-            Kind::CommandNotFound => error.with_remedy("the user must install aio-mcp beside aio-run, and restart the sandbox"),
+            Kind::CommandNotFound => {
+                error.with_remedy("the user must install aio-mcp beside aio-run, and restart the sandbox")
+            }
             _ => error,
         })?;
         let shared = Arc::new(Shared { socket, pending: Some(HashMap::new()).into() });
@@ -148,12 +162,26 @@ impl Worker {
         let _ = self.shared.socket.shutdown(Shutdown::Both);
     }
 
-    fn send(&mut self, batch: Vec<Waiting>, cwd: &std::path::Path, home: &std::path::Path, notes: &Arc<[String]>) {
+    fn send(
+        &mut self,
+        batch: Vec<Waiting>,
+        cwd: &std::path::Path,
+        home: &std::path::Path,
+        notes: &Arc<[String]>,
+    ) {
         let (mut lines, now) = (Vec::new(), Instant::now());
         for Waiting { tool, arguments, answer, .. } in batch {
             self.last_id += 1;
-            let request = Request { id: self.last_id, tool: tool.into(), arguments, cwd: cwd.into(), home: home.into() };
-            lock(&self.shared.pending).as_mut().map(|pending| pending.insert(request.id, (answer, notes.clone(), now)));
+            let request = Request {
+                id: self.last_id,
+                tool: tool.into(),
+                arguments,
+                cwd: cwd.into(),
+                home: home.into(),
+            };
+            lock(&self.shared.pending)
+                .as_mut()
+                .map(|pending| pending.insert(request.id, (answer, notes.clone(), now)));
             let _ = serde_json::to_writer(&mut lines, &request);
             lines.push(b'\n');
         }
@@ -167,15 +195,26 @@ impl Shared {
     fn hand_out_replies(&self) {
         let (mut replies, mut line) = (BufReader::with_capacity(64 << 10, &self.socket), Vec::new());
         loop {
-            if (&mut replies).take(MAX_REPLY_BYTES - line.len() as u64).read_until(b'\n', &mut line).is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock) {
+            if (&mut replies)
+                .take(MAX_REPLY_BYTES - line.len() as u64)
+                .read_until(b'\n', &mut line)
+                .is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock)
+            {
                 let is_overdue = |(.., sent): &(_, _, Instant)| sent.elapsed() >= PATIENCE;
                 if lock(&self.pending).iter().flat_map(HashMap::values).any(is_overdue) {
                     break;
                 }
                 continue;
             }
-            let Ok(Reply::<Fields> { id, mut outcome }) = serde_json::from_slice(&std::mem::take(&mut line)) else { break };
-            let Some((answer, notes, _)) = lock(&self.pending).as_mut().and_then(|pending| pending.remove(&id)) else { break };
+            let Ok(Reply::<Fields> { id, mut outcome }) = serde_json::from_slice(&std::mem::take(&mut line))
+            else {
+                break;
+            };
+            let Some((answer, notes, _)) =
+                lock(&self.pending).as_mut().and_then(|pending| pending.remove(&id))
+            else {
+                break;
+            };
             if let Some(fields) = outcome.as_mut().ok().filter(|_| !notes.is_empty()) {
                 fields.insert("notes".into(), json!(*notes));
             }

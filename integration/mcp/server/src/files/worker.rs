@@ -39,7 +39,8 @@ pub fn run() -> Result<()> {
     let serve = || {
         set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
         let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-        let (mut requests, replies) = (BufReader::with_capacity(64 << 10, &socket), Mutex::new(BufWriter::new(&socket)));
+        let (mut requests, replies) =
+            (BufReader::with_capacity(64 << 10, &socket), Mutex::new(BufWriter::new(&socket)));
         let answer = |request: Request, flushes: bool| {
             let reply = serde_json::to_vec(&Reply { id: request.id, outcome: carry_out(request) })?;
             let mut replies = lock(&replies);
@@ -86,5 +87,6 @@ fn carry_out(Request { tool, arguments, cwd, home, .. }: Request) -> Result<Box<
 }
 
 fn outdated() -> Error {
-    Error::new("the sandbox was started with another release of aio-mcp").with_remedy("the user can run \"aio-run stop\" on it")
+    Error::new("the sandbox was started with another release of aio-mcp")
+        .with_remedy("the user can run \"aio-run stop\" on it")
 }

@@ -5,8 +5,9 @@ use std::time::Duration;
 
 use axum::http::request::Parts;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult, ErrorCode,
-    Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
+    ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
+    ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -51,20 +52,35 @@ impl ServerHandler for Handler {
             .with_instructions(INSTRUCTIONS)
     }
 
-    async fn list_tools(&self, _: Option<PaginatedRequestParams>, _: RequestContext<RoleServer>) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.hub.tools().iter().map(|tool| tool.listing.clone()).collect()))
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        Ok(ListToolsResult::with_all_items(
+            self.hub.tools().iter().map(|tool| tool.listing.clone()).collect(),
+        ))
     }
 
-    async fn call_tool(&self, request: CallToolRequestParams, context: RequestContext<RoleServer>) -> Result<CallToolResponse, ErrorData> {
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
         let http = context.extensions.get::<Parts>();
         let host = http.and_then(|parts| parts.headers.get("host")?.to_str().ok());
         // Without a session, each request has a handler of its own.
         let is_lone = http.is_some_and(|parts| !parts.headers.contains_key("mcp-session-id"));
         let context_id = if is_lone { &self.hub.id } else { &self.context_id };
-        let call = Call::new(Ids::new(context_id.clone(), context.meta.get_traceparent()), host.map(|host| format!("http://{host}")));
+        let call = Call::new(
+            Ids::new(context_id.clone(), context.meta.get_traceparent()),
+            host.map(|host| format!("http://{host}")),
+        );
         let (hub, own) = (self.hub, call.clone());
         // It is logged to its end, whatever becomes of the request.
-        let mut work = tokio::spawn(async move { hub.call(&own, &request.name, request.arguments.unwrap_or_default()).await });
+        let mut work = tokio::spawn(async move {
+            hub.call(&own, &request.name, request.arguments.unwrap_or_default()).await
+        });
         let _guard = CancelOnDrop(call.clone());
         let (started, token) = (Instant::now(), context.meta.get_progress_token());
         let mut ticks = 1;
@@ -90,10 +106,18 @@ impl ServerHandler for Handler {
     }
 
     /// A known method with parameters of the wrong shape arrives here too.
-    async fn on_custom_request(&self, request: CustomRequest, _: RequestContext<RoleServer>) -> Result<CustomResult, ErrorData> {
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        _: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
         Err(match request.method.as_str() {
-            "tools/call" => ErrorData::invalid_params("tools/call takes a name, and arguments as an object", None),
-            method => ErrorData::new(ErrorCode::METHOD_NOT_FOUND, format!("there is no method {method:.100}"), None),
+            "tools/call" => {
+                ErrorData::invalid_params("tools/call takes a name, and arguments as an object", None)
+            }
+            method => {
+                ErrorData::new(ErrorCode::METHOD_NOT_FOUND, format!("there is no method {method:.100}"), None)
+            }
         })
     }
 }
@@ -101,5 +125,8 @@ impl ServerHandler for Handler {
 fn result_of(mut fields: Fields) -> CallToolResult {
     let Some(image) = fields.remove("image") else { return CallToolResult::structured(fields.into()) };
     let [data, kind] = ["data", "mime_type"].map(|name| image[name].as_str().unwrap_or_default());
-    CallToolResult::success(vec![ContentBlock::image(data, kind), ContentBlock::text(Value::from(fields).to_string())])
+    CallToolResult::success(vec![
+        ContentBlock::image(data, kind),
+        ContentBlock::text(Value::from(fields).to_string()),
+    ])
 }

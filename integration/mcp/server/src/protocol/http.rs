@@ -31,13 +31,19 @@ pub struct Listener {
 
 impl Listener {
     pub fn bind(address: SocketAddr) -> Result<Self> {
-        let bound = std::net::TcpListener::bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
-        let (address, socket) = bound.context(|| format!("cannot listen on {address}")).map_err(|error| match error.errno() {
-            Some(Errno::ADDRINUSE) => error.with_remedy("choose another port; 0 takes a free one"),
-            _ => error,
-        })?;
-        let given = std::env::var(TOKEN_VARIABLE).ok().map(|token| token.trim().to_owned()).filter(|token| !token.is_empty());
-        let token = given.map_or_else(|| ids::token().inspect(|token| say(format_args!("token: {token}"))), Ok)?;
+        let bound =
+            std::net::TcpListener::bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
+        let (address, socket) =
+            bound.context(|| format!("cannot listen on {address}")).map_err(|error| match error.errno() {
+                Some(Errno::ADDRINUSE) => error.with_remedy("choose another port; 0 takes a free one"),
+                _ => error,
+            })?;
+        let given = std::env::var(TOKEN_VARIABLE)
+            .ok()
+            .map(|token| token.trim().to_owned())
+            .filter(|token| !token.is_empty());
+        let token =
+            given.map_or_else(|| ids::token().inspect(|token| say(format_args!("token: {token}"))), Ok)?;
         say(format_args!("listening on http://{address}/mcp"));
         let is_local = address.ip().is_loopback();
         if !is_local {
@@ -48,7 +54,9 @@ impl Listener {
 
     pub async fn serve(self, hub: &'static Hub) -> Result<()> {
         // `check_site` covers the links too.
-        let config = StreamableHttpServerConfig::default().disable_allowed_hosts().with_max_request_body_bytes(MAX_MESSAGE_BYTES);
+        let config = StreamableHttpServerConfig::default()
+            .disable_allowed_hosts()
+            .with_max_request_body_bytes(MAX_MESSAGE_BYTES);
         let mut sessions = LocalSessionManager::default();
         // A person may leave an agent alone for a long while.
         sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
@@ -83,8 +91,17 @@ async fn readiness(State(hub): State<&'static Hub>) -> (StatusCode, &'static str
 async fn check_token(State(token): State<[u8; 32]>, request: Request, next: Next) -> Response {
     let given = request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
     match given {
-        Some((scheme, given)) if scheme.eq_ignore_ascii_case("bearer") && Sha256::digest(given.trim())[..] == token => next.run(request).await,
-        _ => (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], "send the server's token as \"Authorization: Bearer TOKEN\"\n").into_response(),
+        Some((scheme, given))
+            if scheme.eq_ignore_ascii_case("bearer") && Sha256::digest(given.trim())[..] == token =>
+        {
+            next.run(request).await
+        }
+        _ => (
+            StatusCode::UNAUTHORIZED,
+            [(WWW_AUTHENTICATE, "Bearer")],
+            "send the server's token as \"Authorization: Bearer TOKEN\"\n",
+        )
+            .into_response(),
     }
 }
 
@@ -97,9 +114,14 @@ async fn check_site(State(is_local): State<bool>, request: Request, next: Next) 
 
 /// A web page can give its own name this machine's address, and any page can send a request here.
 fn is_own_site(headers: &HeaderMap, is_local: bool) -> bool {
-    let Some(host) = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) else { return false };
+    let Some(host) = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) else {
+        return false;
+    };
     let address = host.host().trim_matches(['[', ']']).parse::<IpAddr>();
-    let names_loopback = host.host().eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback());
-    let is_same = |origin: &axum::http::HeaderValue| ["http", "https"].iter().any(|scheme| *origin == format!("{scheme}://{host}"));
+    let names_loopback =
+        host.host().eq_ignore_ascii_case("localhost") || address.is_ok_and(|address| address.is_loopback());
+    let is_same = |origin: &axum::http::HeaderValue| {
+        ["http", "https"].iter().any(|scheme| *origin == format!("{scheme}://{host}"))
+    };
     (names_loopback || !is_local) && headers.get_all(ORIGIN).iter().all(is_same)
 }

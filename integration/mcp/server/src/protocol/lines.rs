@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use aio_sys::Result;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestParams, ClientJsonRpcMessage, ClientRequest, ErrorData, GetExtensions, RequestId,
-    ServerJsonRpcMessage,
+    CallToolRequest, CallToolRequestParams, ClientJsonRpcMessage, ClientRequest, ErrorData, GetExtensions,
+    RequestId, ServerJsonRpcMessage,
 };
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
@@ -48,9 +48,15 @@ struct Outgoing {
 }
 
 /// Returns once the input has ended, and the open requests have been answered or have had `patience`.
-pub async fn serve(hub: &'static Hub, input: impl Read + Send + 'static, output: impl Write + Send + 'static, patience: Duration) -> Result<()> {
+pub async fn serve(
+    hub: &'static Hub,
+    input: impl Read + Send + 'static,
+    output: impl Write + Send + 'static,
+    patience: Duration,
+) -> Result<()> {
     let ((queue, lines), (messages, incoming)) = (mpsc::channel(), unbounded_channel());
-    let (outgoing, (written, has_written)) = (Outgoing { queue, load: Arc::default() }, tokio::sync::oneshot::channel());
+    let (outgoing, (written, has_written)) =
+        (Outgoing { queue, load: Arc::default() }, tokio::sync::oneshot::channel());
     let own = outgoing.clone();
     let (ended, has_ended) = tokio::sync::oneshot::channel::<()>();
     spawn(move || {
@@ -76,7 +82,8 @@ impl Load {
     }
 
     fn wait_while(&self, at_most: Duration, is_heavy: impl Fn(usize, usize) -> bool) {
-        let waited = self.eased.wait_timeout_while(lock(&self.open), at_most, |open| is_heavy(open.0, open.1));
+        let waited =
+            self.eased.wait_timeout_while(lock(&self.open), at_most, |open| is_heavy(open.0, open.1));
         drop(waited.unwrap_or_else(PoisonError::into_inner));
     }
 }
@@ -108,7 +115,10 @@ impl Outgoing {
 impl Transport<RoleServer> for Lines {
     type Error = io::Error;
 
-    fn send(&mut self, message: ServerJsonRpcMessage) -> impl Future<Output = io::Result<()>> + Send + 'static {
+    fn send(
+        &mut self,
+        message: ServerJsonRpcMessage,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
         std::future::ready(self.outgoing.send(&message))
     }
 
@@ -124,13 +134,20 @@ impl Transport<RoleServer> for Lines {
 fn write(output: impl Write, lines: &mpsc::Receiver<(Vec<u8>, Weight)>) -> io::Result<()> {
     let mut output = BufWriter::with_capacity(64 << 10, output);
     while let Ok(first) = lines.recv() {
-        [first].into_iter().chain(lines.try_iter()).try_for_each(|(line, _weight)| output.write_all(&line))?;
+        [first]
+            .into_iter()
+            .chain(lines.try_iter())
+            .try_for_each(|(line, _weight)| output.write_all(&line))?;
         output.flush()?;
     }
     Ok(())
 }
 
-fn read(input: impl Read, messages: &UnboundedSender<ClientJsonRpcMessage>, outgoing: &Outgoing) -> io::Result<()> {
+fn read(
+    input: impl Read,
+    messages: &UnboundedSender<ClientJsonRpcMessage>,
+    outgoing: &Outgoing,
+) -> io::Result<()> {
     let mut input = BufReader::with_capacity(64 << 10, input);
     loop {
         outgoing.load.wait_while(Duration::MAX, is_full);
@@ -141,7 +158,9 @@ fn read(input: impl Read, messages: &UnboundedSender<ClientJsonRpcMessage>, outg
         let parsed = match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
             _ if line.len() > MAX_MESSAGE_BYTES && !line.ends_with(b"\n") => {
                 input.skip_until(b'\n')?;
-                let error = format!("the message is larger than {MAX_MESSAGE_BYTES} bytes; file_transfer takes a file in pieces");
+                let error = format!(
+                    "the message is larger than {MAX_MESSAGE_BYTES} bytes; file_transfer takes a file in pieces"
+                );
                 Err((ErrorData::invalid_request(error, None), id_of(&line)))
             }
             [] => continue,
@@ -200,6 +219,9 @@ fn id_of(text: &[u8]) -> Option<RequestId> {
         }
     }
     let mut id = None;
-    let _ = serde::Deserializer::deserialize_map(&mut serde_json::Deserializer::from_slice(text), Finder(&mut id));
+    let _ = serde::Deserializer::deserialize_map(
+        &mut serde_json::Deserializer::from_slice(text),
+        Finder(&mut id),
+    );
     id
 }

@@ -80,10 +80,15 @@ pub struct Pump {
 }
 
 impl Pump {
-    pub fn new(order: Order, Started { line, mut running, outputs, .. }: Started, dumps: Option<OwnedFd>) -> Result<Self> {
+    pub fn new(
+        order: Order,
+        Started { line, mut running, outputs, .. }: Started,
+        dumps: Option<OwnedFd>,
+    ) -> Result<Self> {
         let Order { id, command, ids, limit, input } = order;
         let terminal = running.terminal.take();
-        let keys = terminal.as_ref().map(OwnedFd::try_clone).transpose().context(|| "cannot take the terminal")?;
+        let keys =
+            terminal.as_ref().map(OwnedFd::try_clone).transpose().context(|| "cannot take the terminal")?;
         let (is_terminal, input) = (terminal.is_some(), keys.or(input));
         let mut outputs = terminal.into_iter().chain(outputs);
         let sources = [outputs.next(), outputs.next(), dumps];
@@ -114,9 +119,12 @@ impl Pump {
             if deadline.take_if(|deadline| *deadline <= Instant::now()).is_some() {
                 let _ = self.link.running.expire();
             }
-            let watched = [self.link.running.events()].into_iter().chain(self.sources.iter().flatten().map(AsFd::as_fd));
+            let watched = [self.link.running.events()]
+                .into_iter()
+                .chain(self.sources.iter().flatten().map(AsFd::as_fd));
             let mut fds: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
-            let left = deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
+            let left =
+                deadline.and_then(|at| Timespec::try_from(at.saturating_duration_since(Instant::now())).ok());
             let _ = poll(&mut fds, left.as_ref());
             let ready: Vec<bool> = fds.iter().map(|fd| !fd.revents().is_empty()).collect();
             let end = match ready[0].then(|| self.link.running.next_event()) {
@@ -140,7 +148,9 @@ impl Pump {
         chunk.clear();
         match self.sources[at].as_ref().map(|source| rustix::io::read(source, spare_capacity(chunk))) {
             Some(Err(Errno::AGAIN)) => {}
-            Some(Ok(1..)) if at == 2 => self.dumps.extend(&chunk[..chunk.len().min(MAX_DUMP_BYTES - self.dumps.len())]),
+            Some(Ok(1..)) if at == 2 => {
+                self.dumps.extend(&chunk[..chunk.len().min(MAX_DUMP_BYTES - self.dumps.len())])
+            }
             Some(Ok(1..)) => self.job.update(|progress| progress.outputs[at].append(chunk, spool)),
             _ => self.sources[at] = None,
         }
@@ -196,7 +206,11 @@ impl Job {
 
     pub fn last_line(&self) -> String {
         let tails = self.progress().outputs.each_ref().map(|output| output.tail(200).0);
-        tails.iter().find_map(|tail| tail.trim_end().rsplit(['\n', '\r']).next().filter(|line| !line.is_empty())).unwrap_or_default().into()
+        tails
+            .iter()
+            .find_map(|tail| tail.trim_end().rsplit(['\n', '\r']).next().filter(|line| !line.is_empty()))
+            .unwrap_or_default()
+            .into()
     }
 
     pub fn link(&self) -> Option<Arc<Link>> {
@@ -212,19 +226,30 @@ impl Job {
     pub fn signal(&self, number: i32) -> Result<()> {
         match self.link().filter(|_| self.progress().end.is_none()) {
             Some(link) => link.running.signal(number, true),
-            None => fail!("job {} has ended; without a signal, shell_kill ends whatever it has left behind", self.id),
+            None => fail!(
+                "job {} has ended; without a signal, shell_kill ends whatever it has left behind",
+                self.id
+            ),
         }
     }
 
     pub fn send(&self, mut text: &[u8], closes: bool) -> Result<()> {
         let (mut input, deadline, total) = (lock(&self.input), Instant::now() + INPUT_PATIENCE, text.len());
         let Some(fd) = input.as_ref() else {
-            fail!("job {} takes no input: it has ended, its input is closed, or it was not started in the background", self.id)
+            fail!(
+                "job {} takes no input: it has ended, its input is closed, or it was not started in the background",
+                self.id
+            )
         };
         while !text.is_empty() {
-            let left = Timespec::try_from(deadline.saturating_duration_since(Instant::now())).unwrap_or_default();
+            let left =
+                Timespec::try_from(deadline.saturating_duration_since(Instant::now())).unwrap_or_default();
             if poll(&mut [PollFd::new(fd, PollFlags::OUT)], Some(&left)) == Ok(0) {
-                fail!("job {} is not reading its input, and took only {} of {total} bytes", self.id, total - text.len());
+                fail!(
+                    "job {} is not reading its input, and took only {} of {total} bytes",
+                    self.id,
+                    total - text.len()
+                );
             }
             match rustix::io::write(fd, text) {
                 Err(Errno::AGAIN) => {}

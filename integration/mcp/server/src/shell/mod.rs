@@ -62,7 +62,12 @@ impl Shell {
     }
 
     pub fn variable_names(&self) -> Vec<String> {
-        lock(&self.state).variables.iter().filter(|(_, value)| value.is_some()).map(|(name, _)| name.clone()).collect()
+        lock(&self.state)
+            .variables
+            .iter()
+            .filter(|(_, value)| value.is_some())
+            .map(|(name, _)| name.clone())
+            .collect()
     }
 
     pub fn jobs(&self) -> Vec<Arc<Job>> {
@@ -70,7 +75,8 @@ impl Shell {
     }
 
     pub fn job(&self, id: u64) -> Result<Arc<Job>> {
-        let unknown = || Error::new(format!("there is no job {id}")).with_remedy("sandbox_context lists the jobs");
+        let unknown =
+            || Error::new(format!("there is no job {id}")).with_remedy("sandbox_context lists the jobs");
         lock(&self.jobs).get(&id).cloned().ok_or_else(unknown)
     }
 
@@ -84,14 +90,19 @@ impl Shell {
     fn prepare(&self, hub: &Hub, call: &Call, command: &Command<'_>) -> Result<(Order, PathBuf, State)> {
         let up = hub.sandbox.up()?;
         if self.jobs().iter().filter(|job| job.link().is_some()).count() >= MAX_RUNNING {
-            return Err(Error::new(format!("{MAX_RUNNING} jobs are running, which is the limit")).with_remedy("end some with shell_kill"));
+            return Err(Error::new(format!("{MAX_RUNNING} jobs are running, which is the limit"))
+                .with_remedy("end some with shell_kill"));
         }
         let (state, given) = (lock(&self.state).clone(), command.cwd.unwrap_or(Path::new("")));
         let given = given.strip_prefix("~").map_or(given.into(), |rest| up.description.home.join(rest));
         let cwd = normalize(&state.cwd.as_ref().unwrap_or(&up.description.cwd).join(given));
         let limit = command.limit.into_iter().chain(up.description.time_limit).min();
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
-        Ok((Order { id, command: command.text.into(), ids: call.ids.clone(), limit, input: None }, cwd, state))
+        Ok((
+            Order { id, command: command.text.into(), ids: call.ids.clone(), limit, input: None },
+            cwd,
+            state,
+        ))
     }
 
     fn register(&self, job: &Arc<Job>, notes: Vec<String>) {
@@ -103,7 +114,13 @@ impl Shell {
     }
 
     /// Runs a command to its end.
-    pub fn run(&self, hub: &'static Hub, call: &Call, command: &Command<'_>, budget: usize) -> Result<Report> {
+    pub fn run(
+        &self,
+        hub: &'static Hub,
+        call: &Call,
+        command: &Command<'_>,
+        budget: usize,
+    ) -> Result<Report> {
         let (order, cwd, start) = self.prepare(hub, call, command)?;
         let spare = self.spares.take(&hub.sandbox)?;
         let looked = hub.sandbox.glance(&spare.started.line);
@@ -143,7 +160,10 @@ impl Shell {
     }
 
     fn no_folder(&self, cwd: &Path, command: &Command<'_>) -> Error {
-        let error = Error::new(format!("the command did not run, as {} is no folder that can be entered", escaped(cwd)));
+        let error = Error::new(format!(
+            "the command did not run, as {} is no folder that can be entered",
+            escaped(cwd)
+        ));
         if command.cwd.is_some() {
             return error;
         }
@@ -152,10 +172,17 @@ impl Shell {
     }
 
     /// Starts a command that takes input, and changes no later command's state.
-    pub fn start(&self, hub: &'static Hub, call: &Call, command: &Command<'_>, has_terminal: bool) -> Result<Arc<Job>> {
+    pub fn start(
+        &self,
+        hub: &'static Hub,
+        call: &Call,
+        command: &Command<'_>,
+        has_terminal: bool,
+    ) -> Result<Arc<Job>> {
         let (mut order, cwd, state) = self.prepare(hub, call, command)?;
         let (glance, notes) = hub.sandbox.glance(&hub.sandbox.named.line()?)?;
-        let (mut env, mut script) = (Vec::from_iter(has_terminal.then(|| OsString::from("TERM=dumb"))), String::new());
+        let (mut env, mut script) =
+            (Vec::from_iter(has_terminal.then(|| OsString::from("TERM=dumb"))), String::new());
         for (name, value) in state.variables {
             match value {
                 Some(value) => env.push(OsString::from_vec([name.as_bytes(), b"=", &value].concat())),
@@ -166,21 +193,35 @@ impl Shell {
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context(|| "cannot make a pipe")?;
         let_anyone_reopen(reader.as_fd()).context(|| "cannot make a pipe")?;
         order.input = Some(writer);
-        let terminal = has_terminal.then_some(Terminal { streams: [true; 3], modes: None, size: Some(TERMINAL) });
+        let terminal =
+            has_terminal.then_some(Terminal { streams: [true; 3], modes: None, size: Some(TERMINAL) });
         let job = aio_launch::Job { env, cwd: cwd.clone(), ..Default::default() };
-        let started = spare::start_shell(&hub.sandbox, job, |_| script.clone().into(), Some(reader.as_fd()), terminal.as_ref());
-        let (started, _) = started.map_err(|error| if error.kind == Kind::NoWorkingDirectory { self.no_folder(&cwd, command) } else { error })?;
+        let started = spare::start_shell(
+            &hub.sandbox,
+            job,
+            |_| script.clone().into(),
+            Some(reader.as_fd()),
+            terminal.as_ref(),
+        );
+        let (started, _) = started.map_err(|error| {
+            if error.kind == Kind::NoWorkingDirectory { self.no_folder(&cwd, command) } else { error }
+        })?;
         let mut pump = Pump::new(order, started, None)?;
         let job = pump.job.clone();
         self.register(&job, notes);
         drop(glance);
         spawn(move || {
-            let outcome = pump.follow(pump.job.limit.map(|limit| pump.job.started + limit), &hub.sandbox.folder);
+            let outcome =
+                pump.follow(pump.job.limit.map(|limit| pump.job.started + limit), &hub.sandbox.folder);
             let lingers = record_end(hub, &pump, outcome);
             let (job, end) = (&pump.job, pump.job.progress().end);
             let duration_ms = job.started.elapsed().as_millis() as u64;
             let result = end.map(|end| json!({"job": job.id, "exit_code": end.exit_code, "timed_out": end.timed_out, "oom_killed": end.oom_killed}));
-            hub.record_object("job", Some(&job.ids), &json!({"tool": "shell_execute", "duration_ms": duration_ms, "result": result}));
+            hub.record_object(
+                "job",
+                Some(&job.ids),
+                &json!({"tool": "shell_execute", "duration_ms": duration_ms, "result": result}),
+            );
             if lingers {
                 linger(hub, pump);
             }
@@ -200,7 +241,8 @@ impl Shell {
     /// Adds what the sandbox has denied so far to a job that still runs.
     pub fn note_denials(&self, hub: &Hub, job: &Job) {
         let Some(link) = job.link() else { return };
-        let notes = report::denial_notes(&link.aftermath(&outcome_of(Status::Exited(0)), ""), hub.sandbox.name());
+        let notes =
+            report::denial_notes(&link.aftermath(&outcome_of(Status::Exited(0)), ""), hub.sandbox.name());
         job.update(|progress| notes.into_iter().for_each(|note| progress.note(note)));
     }
 }
@@ -218,15 +260,20 @@ fn record_end(hub: &Hub, pump: &Pump, outcome: Option<aio_launch::Outcome>) -> b
     let aftermath = pump.link.aftermath(&outcome, &job.command);
     hub.connections.copy(hub);
     job.update(|progress| {
-        let (timed_out, oom_killed) = (outcome.timed_out && !progress.was_killed, aftermath.usage.oom_kills > Some(0));
+        let (timed_out, oom_killed) =
+            (outcome.timed_out && !progress.was_killed, aftermath.usage.oom_kills > Some(0));
         let exit_code = match outcome.status {
             _ if timed_out => TIMED_OUT,
             Status::Exited(status) => status,
             Status::Killed(signal) => 128 + signal,
         };
         progress.end = Some(End { exit_code, timed_out, oom_killed });
-        let lost = (is_lost && !oom_killed).then(|| "The command was killed, as the sandbox or its parent there ended.".into());
-        let notes = [report::denial_notes(&aftermath, hub.sandbox.name()), report::end_notes(job, &aftermath, timed_out)];
+        let lost = (is_lost && !oom_killed)
+            .then(|| "The command was killed, as the sandbox or its parent there ended.".into());
+        let notes = [
+            report::denial_notes(&aftermath, hub.sandbox.name()),
+            report::end_notes(job, &aftermath, timed_out),
+        ];
         lost.into_iter().chain(notes.concat()).for_each(|note| progress.note(note));
     });
     outcome.findings.processes_left > 0
@@ -236,6 +283,8 @@ fn record_end(hub: &Hub, pump: &Pump, outcome: Option<aio_launch::Outcome>) -> b
 fn linger(hub: &Hub, mut pump: Pump) {
     pump.follow(None, &hub.sandbox.folder);
     let aftermath = pump.link.aftermath(&outcome_of(Status::Killed(libc::SIGKILL)), "");
-    let notes = report::denial_notes(&aftermath, hub.sandbox.name()).into_iter().chain(report::memory_note(&aftermath));
+    let notes = report::denial_notes(&aftermath, hub.sandbox.name())
+        .into_iter()
+        .chain(report::memory_note(&aftermath));
     pump.job.update(|progress| notes.for_each(|note| progress.note(note)));
 }

@@ -160,7 +160,9 @@ mod tests {
         output.cursor = KEPT - 8;
         assert_eq!(output.next_page(100, false), text[KEPT as usize - 8..][..8]);
         let page = output.next_page(100, false);
-        assert!(page.contains("no longer kept") && page.ends_with(&text[text.len() - KEPT as usize..][..100]));
+        assert!(
+            page.contains("no longer kept") && page.ends_with(&text[text.len() - KEPT as usize..][..100])
+        );
         assert_eq!(output.file.unwrap().metadata().unwrap().len(), 2 * KEPT);
     }
 }

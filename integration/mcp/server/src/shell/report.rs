@@ -65,7 +65,9 @@ impl Report {
             (_, output) => output.next_page(shares[at], !*is_over),
         });
         let unread: u64 = outputs.iter().map(|output| output.total - output.cursor).sum();
-        let untold = notes.iter_mut().filter_map(|(text, is_told)| (!std::mem::replace(is_told, true)).then(|| text.clone()));
+        let untold = notes
+            .iter_mut()
+            .filter_map(|(text, is_told)| (!std::mem::replace(is_told, true)).then(|| text.clone()));
         let failure = outputs.iter().find_map(|output| output.failure.as_ref());
         let failure = failure.map(|why| format!("Only the start of the output could be kept: {why}"));
         Self {
@@ -74,7 +76,8 @@ impl Report {
             exit_code: end.map(|end| end.exit_code),
             timed_out: end.is_some_and(|end| end.timed_out),
             oom_killed: end.is_some_and(|end| end.oom_killed),
-            job: (job.is_background || !*is_over || unread > 0 || matches!(view, View::Page(_))).then_some(job.id),
+            job: (job.is_background || !*is_over || unread > 0 || matches!(view, View::Page(_)))
+                .then_some(job.id),
             running: !*is_over,
             unread_bytes: (unread > 0).then_some(unread),
             cwd: None,
@@ -86,15 +89,19 @@ impl Report {
 pub fn denial_notes(aftermath: &Aftermath, sandbox: &str) -> Vec<String> {
     let note = |denial: &aio_sandbox::network::Denial| {
         let rule = denial.flag().map(|flag| flag.replacen("--allow", &format!("aio-run allow {sandbox}"), 1));
-        let remedy = rule.map(|command| format!(" The user can allow it at once with: {command}")).unwrap_or_default();
+        let remedy =
+            rule.map(|command| format!(" The user can allow it at once with: {command}")).unwrap_or_default();
         format!("The sandbox denied {}: {}.{remedy}", denial.destination, denial.reason)
     };
-    let more = (aftermath.denials.len() > DENIALS_TOLD).then(|| "The sandbox denied more destinations.".into());
+    let more =
+        (aftermath.denials.len() > DENIALS_TOLD).then(|| "The sandbox denied more destinations.".into());
     aftermath.denials.iter().take(DENIALS_TOLD).map(note).chain(more).collect()
 }
 
 pub fn memory_note(aftermath: &Aftermath) -> Option<String> {
-    let limit = aftermath.memory_limit.map(|bytes| format!("the sandbox's limit is {} (--memory). {FLAGS}", Size(bytes)));
+    let limit = aftermath
+        .memory_limit
+        .map(|bytes| format!("the sandbox's limit is {} (--memory). {FLAGS}", Size(bytes)));
     let limit = limit.unwrap_or_else(|| "the machine has no more.".into());
     (aftermath.usage.oom_kills > Some(0)).then(|| format!("A process was killed for lack of memory: {limit}"))
 }
@@ -105,7 +112,10 @@ pub fn end_notes(job: &Job, aftermath: &Aftermath, timed_out: bool) -> Vec<Strin
             Some(most) if most <= limit => format!("That is the sandbox's own limit (--timeout). {FLAGS}"),
             _ => "Give it a longer timeout, or run it in the background.".into(),
         };
-        format!("The command timed out after {}, and all of its processes were killed. {remedy}", Timeout(limit))
+        format!(
+            "The command timed out after {}, and all of its processes were killed. {remedy}",
+            Timeout(limit)
+        )
     });
     let hints = aftermath.hints.iter().map(|hint| format!("Possible cause: {hint}"));
     let flags = aftermath.hints.iter().any(|hint| hint.contains("--")).then(|| FLAGS.into());

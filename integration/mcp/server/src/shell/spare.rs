@@ -74,7 +74,8 @@ pub fn start_shell(
     // The server keeps the time.
     job.time_limit_ms = Some(u64::MAX);
     let mut start = |shell: &str, descriptor| {
-        job.argv = vec![shell.into(), "-c".into(), std::os::unix::ffi::OsStringExt::from_vec(arguments(descriptor))];
+        job.argv =
+            vec![shell.into(), "-c".into(), std::os::unix::ffi::OsStringExt::from_vec(arguments(descriptor))];
         line.start(&job, streams, terminal).map(|started| (started, descriptor))
     };
     let ((running, keeper), descriptor) = match start("bash", 61) {
@@ -108,9 +109,20 @@ impl Spare {
     }
 
     pub fn order(&self, state: &State, cwd: &Path, command: &str) -> Result<()> {
-        let refuse = format!("|| {{ __aio_ended=1; printf '{}' >&{}; exit 1; }};", NO_FOLDER.escape_ascii(), self.descriptor);
-        let line =
-            [&b"cd -- "[..], &path_word(cwd), refuse.as_bytes(), &state.exports(), b"__aio_line=", &quoted(command.as_bytes()), b"\n"];
+        let refuse = format!(
+            "|| {{ __aio_ended=1; printf '{}' >&{}; exit 1; }};",
+            NO_FOLDER.escape_ascii(),
+            self.descriptor
+        );
+        let line = [
+            &b"cd -- "[..],
+            &path_word(cwd),
+            refuse.as_bytes(),
+            &state.exports(),
+            b"__aio_line=",
+            &quoted(command.as_bytes()),
+            b"\n",
+        ];
         (&self.socket).write_all(&line.concat()).context(|| "cannot hand the command to its shell")
     }
 }

@@ -61,7 +61,8 @@ impl State {
                 None => base.remove(&name),
             };
         }
-        let unset = base.keys().filter(|name| !end.variables.contains_key(*name)).map(|name| (name.clone(), None));
+        let unset =
+            base.keys().filter(|name| !end.variables.contains_key(*name)).map(|name| (name.clone(), None));
         self.variables.extend(unset);
         let set = end.variables.into_iter().filter(|(name, value)| base.get(name) != Some(value));
         self.variables.extend(set.map(|(name, value)| (name, Some(value))));
@@ -82,7 +83,8 @@ impl Dump {
             }
             listing.split_off_first();
             // An array has its letter among the options, and is never exported in fact.
-            let is_array = |word: &Vec<u8>| word.starts_with(b"-") && word.iter().any(|byte| b"aA".contains(byte));
+            let is_array =
+                |word: &Vec<u8>| word.starts_with(b"-") && word.iter().any(|byte| b"aA".contains(byte));
             let pair = words.last().filter(|_| !words.iter().any(is_array));
             variables.extend(pair.and_then(|pair| assignment(pair)));
         }
@@ -125,7 +127,12 @@ fn take_escape(text: &mut &[u8]) -> Option<u8> {
         return u8::from_str_radix(str::from_utf8(text.split_off(..3)?).ok()?, 8).ok();
     }
     let letter = *text.split_off_first()?;
-    Some(b"abtnvfrE".iter().position(|known| *known == letter).map_or(letter, |at| b"\x07\x08\t\n\x0b\x0c\r\x1b"[at]))
+    Some(
+        b"abtnvfrE"
+            .iter()
+            .position(|known| *known == letter)
+            .map_or(letter, |at| b"\x07\x08\t\n\x0b\x0c\r\x1b"[at]),
+    )
 }
 
 pub fn path_word(path: &Path) -> Vec<u8> {
@@ -144,7 +151,9 @@ mod tests {
         let value: Vec<u8> = (1..=255).chain(*b"'\"$x\\n\n").collect();
         for (shell, value) in [("bash", &value[..]), ("bash", b"a \"$b\" `c` \\"), ("sh", &value)] {
             let mut command = Command::new(shell);
-            command.args(["-c", r"pwd; printf '\0'; export -p; printf '\0'"]).env("V", OsStr::from_bytes(value));
+            command
+                .args(["-c", r"pwd; printf '\0'; export -p; printf '\0'"])
+                .env("V", OsStr::from_bytes(value));
             let dump = Dump::take(&mut command.current_dir("/").output().unwrap().stdout.as_slice()).unwrap();
             assert_eq!((dump.cwd.as_path(), &dump.variables["V"][..]), (Path::new("/"), value), "{shell}");
         }

@@ -17,7 +17,8 @@ pub fn all() -> [Tool; 7] {
     let mut read = of::<Read, false>("Read a file", Effect::Reads);
     // An image's result has no structured content, since clients would show the model only that.
     read.listing.output_schema = None;
-    let mut transfer = Tool { prepare: transfer, ..of::<Transfer, true>("Upload or download a file", Effect::Destroys) };
+    let mut transfer =
+        Tool { prepare: transfer, ..of::<Transfer, true>("Upload or download a file", Effect::Destroys) };
     transfer.listing.description = Some([Transfer::DESCRIPTION, LINKS].concat().into());
     if let Some(schema) = transfer.listing.output_schema.as_mut().map(Arc::make_mut) {
         schema["properties"]["url"] = json!({"type": "string"});
@@ -35,10 +36,17 @@ pub fn all() -> [Tool; 7] {
 }
 
 fn of<T: FileTool, const WRITES: bool>(title: &str, effect: Effect) -> Tool {
-    Tool { listing: listing::<T, T::Output>(T::NAME, title, T::DESCRIPTION, effect), prepare: forward::<T, WRITES> }
+    Tool {
+        listing: listing::<T, T::Output>(T::NAME, title, T::DESCRIPTION, effect),
+        prepare: forward::<T, WRITES>,
+    }
 }
 
-fn forward<T: FileTool, const WRITES: bool>(hub: &'static Hub, _: &Arc<Call>, arguments: &Fields) -> Result<Work, String> {
+fn forward<T: FileTool, const WRITES: bool>(
+    hub: &'static Hub,
+    _: &Arc<Call>,
+    arguments: &Fields,
+) -> Result<Work, String> {
     parse::<T>(T::NAME, arguments)?;
     let arguments = to_raw_value(arguments).map_err(|error| error.to_string())?;
     Ok(Box::pin(hub.files.call(T::NAME, arguments, WRITES)))
@@ -46,7 +54,9 @@ fn forward<T: FileTool, const WRITES: bool>(hub: &'static Hub, _: &Arc<Call>, ar
 
 fn transfer(hub: &'static Hub, call: &Arc<Call>, arguments: &Fields) -> Result<Work, String> {
     let piece = forward::<Transfer, true>(hub, call, arguments)?;
-    let is_whole = ["data", "offset", "length"].iter().all(|name| arguments.get(*name).is_none_or(|value| value.is_null()));
+    let is_whole = ["data", "offset", "length"]
+        .iter()
+        .all(|name| arguments.get(*name).is_none_or(|value| value.is_null()));
     let (call, arguments) = (call.clone(), arguments.clone());
     Ok(match call.origin.clone().filter(|_| is_whole) {
         Some(origin) => Box::pin(async move { hub.links.offer(hub, &origin, &call.ids, arguments).await }),

@@ -68,7 +68,8 @@ fn of<T: ServerTool>() -> Tool {
             let (tool, call) = (parse::<T>(T::NAME, arguments)?, call.clone());
             tool.check().map_err(|why| format!("{}: {why}", T::NAME))?;
             Ok(Box::pin(async move {
-                let done = tokio::task::spawn_blocking(move || tool.run(hub, &call).and_then(fields_of)).await;
+                let done =
+                    tokio::task::spawn_blocking(move || tool.run(hub, &call).and_then(fields_of)).await;
                 done.unwrap_or_else(|_| Err(Error::new("the server is shutting down")))
             }))
         },
@@ -89,13 +90,22 @@ fn fields_of(output: impl Serialize) -> Result<Fields> {
     }
 }
 
-fn listing<In: JsonSchema, Out: JsonSchema>(name: &'static str, title: &str, description: &'static str, effect: Effect) -> rmcp::model::Tool {
-    let mut input = schema::<In>(SchemaSettings::draft2020_12().with_transform(RecursiveTransform(without_null)));
+fn listing<In: JsonSchema, Out: JsonSchema>(
+    name: &'static str,
+    title: &str,
+    description: &'static str,
+    effect: Effect,
+) -> rmcp::model::Tool {
+    let mut input =
+        schema::<In>(SchemaSettings::draft2020_12().with_transform(RecursiveTransform(without_null)));
     input.entry("properties").or_insert(Fields::new().into());
     let mut output = schema::<Out>(SchemaSettings::draft2020_12().for_serialize());
     if let Value::Object(properties) = output.entry("properties").or_insert(Fields::new().into()) {
         let notes = r#"What the sandbox denied or killed, and files that the host has changed too."#;
-        properties.insert("notes".into(), serde_json::json!({"type": "array", "items": {"type": "string"}, "description": notes}));
+        properties.insert(
+            "notes".into(),
+            serde_json::json!({"type": "array", "items": {"type": "string"}, "description": notes}),
+        );
     }
     output.remove("additionalProperties");
     let annotations = ToolAnnotations::new()
@@ -103,13 +113,18 @@ fn listing<In: JsonSchema, Out: JsonSchema>(name: &'static str, title: &str, des
         .destructive(!matches!(effect, Effect::Reads | Effect::Adds))
         .idempotent(matches!(effect, Effect::Reads | Effect::Replaces))
         .open_world(effect == Effect::Anything);
-    rmcp::model::Tool::new(name, description, input).with_title(title).with_raw_output_schema(output.into()).with_annotations(annotations)
+    rmcp::model::Tool::new(name, description, input)
+        .with_title(title)
+        .with_raw_output_schema(output.into())
+        .with_annotations(annotations)
 }
 
 fn schema<T: JsonSchema>(settings: SchemaSettings) -> Fields {
     // Validators warn of formats such as `uint64`.
-    let settings = settings.with_transform(RecursiveTransform(|schema: &mut Schema| drop(schema.remove("format"))));
-    let settings = settings.with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
+    let settings =
+        settings.with_transform(RecursiveTransform(|schema: &mut Schema| drop(schema.remove("format"))));
+    let settings =
+        settings.with(|settings| (settings.inline_subschemas, settings.meta_schema) = (true, None));
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     ["title", "description"].into_iter().for_each(|key| drop(schema.remove(key)));
     std::mem::take(schema.ensure_object())
@@ -124,7 +139,9 @@ fn without_null(schema: &mut Schema) {
             choices.retain(|choice| !choice.is_null() && (key == "enum" || choice != "null"));
         }
     }
-    if let Some(Value::Array(types)) = fields.get_mut("type").filter(|types| types.as_array().is_some_and(|types| types.len() == 1)) {
+    if let Some(Value::Array(types)) =
+        fields.get_mut("type").filter(|types| types.as_array().is_some_and(|types| types.len() == 1))
+    {
         let only = types.remove(0);
         fields.insert("type".into(), only);
     }
@@ -140,7 +157,9 @@ mod tests {
             let arguments = tool.listing.input_schema["properties"].as_object().unwrap().keys().cloned();
             (tool.listing.name.to_string(), BTreeSet::from_iter(arguments))
         };
-        let known = aio_rules::TOOLS.iter().map(|(name, arguments)| (name.to_string(), arguments.iter().map(|name| name.to_string()).collect()));
+        let known = aio_rules::TOOLS.iter().map(|(name, arguments)| {
+            (name.to_string(), arguments.iter().map(|name| name.to_string()).collect())
+        });
         assert_eq!(BTreeSet::from_iter(super::all().iter().map(of_tool)), known.collect());
     }
 }

@@ -176,12 +176,14 @@ fn diff_words(hub: &Hub, description: &Description, path: Option<&Path>) -> Resu
 
 fn summary(hub: &Hub, mut words: Vec<OsString>) -> Result<Summary> {
     words.push("--json".into());
-    serde_json::from_slice(&hub.sandbox.aio_run(words)?).map_err(|_| Error::new("aio-run is of another release than aio-mcp"))
+    serde_json::from_slice(&hub.sandbox.aio_run(words)?)
+        .map_err(|_| Error::new("aio-run is of another release than aio-mcp"))
 }
 
 fn listening_ports(init: i32) -> BTreeSet<u16> {
     const LISTEN: &str = "0A";
-    let tables = ["tcp", "tcp6"].map(|table| std::fs::read_to_string(format!("/proc/{init}/net/{table}")).unwrap_or_default());
+    let tables = ["tcp", "tcp6"]
+        .map(|table| std::fs::read_to_string(format!("/proc/{init}/net/{table}")).unwrap_or_default());
     let port = |line: &str| {
         let fields = Vec::from_iter(line.split_whitespace().take(4));
         let [_, local, _, LISTEN] = fields[..] else { return None };
@@ -211,7 +213,9 @@ impl ServerTool for Context {
         let mut jobs = Vec::from_iter(hub.shell.jobs().iter().rev().map(job_state));
         jobs.sort_by_key(|job| !job.running);
         jobs.truncate(JOBS_SHOWN);
-        let Value::Object(mut policy) = hub.policy(false).describe() else { fail!("the policy cannot be described") };
+        let Value::Object(mut policy) = hub.policy(false).describe() else {
+            fail!("the policy cannot be described")
+        };
         policy.extend(hub.policy.problem().map(|problem| ("problem".into(), problem.into())));
         let host_ports = Vec::from_iter(reach.host_ports.iter().map(|port| port.0));
         let mut listening = if about.net == "host" { BTreeSet::new() } else { listening_ports(about.init) };
@@ -230,9 +234,23 @@ impl ServerTool for Context {
                 processes: about.pids,
                 timeout_seconds: about.time_limit.map(|limit| limit.as_secs_f64()),
             },
-            network: Network { mode: about.net.clone(), allow: reach.rules.iter().map(ToString::to_string).collect(), host_ports },
-            pending_changes: Pending { files: changes.len(), conflicts: changes.iter().filter(|change| change.conflict.is_some()).count() },
-            checkpoints: hub.sandbox.named.shelf().list()?.iter().map(|snapshot| snapshot.tag().to_string()).collect(),
+            network: Network {
+                mode: about.net.clone(),
+                allow: reach.rules.iter().map(ToString::to_string).collect(),
+                host_ports,
+            },
+            pending_changes: Pending {
+                files: changes.len(),
+                conflicts: changes.iter().filter(|change| change.conflict.is_some()).count(),
+            },
+            checkpoints: hub
+                .sandbox
+                .named
+                .shelf()
+                .list()?
+                .iter()
+                .map(|snapshot| snapshot.tag().to_string())
+                .collect(),
             policy,
         })
     }
@@ -251,7 +269,12 @@ impl ServerTool for Changes {
         let path = self.path.map(|path| normalize(&hub.shell.cwd(&up).join(path)));
         let words = diff_words(hub, &up.description, path.as_deref())?;
         let Summary { changes, git_data, ignored } = summary(hub, words.clone())?;
-        let mut list = ChangeList { total: changes.len(), ignored_files: ignored.files, git_files: git_data.files, ..Default::default() };
+        let mut list = ChangeList {
+            total: changes.len(),
+            ignored_files: ignored.files,
+            git_files: git_data.files,
+            ..Default::default()
+        };
         if self.patch == Some(true) {
             let mut page = hub.sandbox.page_of(words, offset as u64, PAGE_BYTES + 1)?;
             if page.len() > PAGE_BYTES {
@@ -261,7 +284,10 @@ impl ServerTool for Changes {
             list.patch = Some(String::from_utf8_lossy(&page).into());
         } else {
             let mut used = 0;
-            let fits = |change: &Change| std::mem::replace(&mut used, used + change.path.len() + 50) < PAGE_BYTES;
+            let fits = |change: &Change| {
+                used += change.path.len() + 50;
+                used < PAGE_BYTES
+            };
             let page = Vec::from_iter(changes.into_iter().skip(offset).take_while(fits));
             list.next_offset = Some(offset.saturating_add(page.len())).filter(|next| *next < list.total);
             list.changes = Some(page);
@@ -314,7 +340,9 @@ impl ServerTool for Install {
     fn check(&self) -> Result<(), String> {
         let is_name = |name: &&String| {
             name.starts_with(|first: char| first.is_ascii_alphanumeric())
-                && name.chars().all(|letter| letter.is_ascii_alphanumeric() || "+-._=:~<>^*,".contains(letter))
+                && name
+                    .chars()
+                    .all(|letter| letter.is_ascii_alphanumeric() || "+-._=:~<>^*,".contains(letter))
         };
         match self.names.iter().find(|name| !is_name(name)) {
             Some(name) => Err(format!("{name:.80?} is no package's name")),
@@ -325,10 +353,18 @@ impl ServerTool for Install {
 
     fn run(self, hub: &'static Hub, call: &Call) -> Result<Report> {
         let text = format!("/sandbox/bin/aio-pkg install '{}'", self.names.join("' '"));
-        let report = hub.shell.run(hub, call, &Command { text: &text, cwd: Some(Path::new("/")), limit: Some(INSTALL_LIMIT) }, PAGE_BYTES)?;
+        let report = hub.shell.run(
+            hub,
+            call,
+            &Command { text: &text, cwd: Some(Path::new("/")), limit: Some(INSTALL_LIMIT) },
+            PAGE_BYTES,
+        )?;
         match report.exit_code {
             Some(0) => Ok(report),
-            _ => Err(Error::new(Vec::from_iter(report.stderr.lines().chain(report.notes.iter().map(String::as_str))).join(" "))),
+            _ => Err(Error::new(
+                Vec::from_iter(report.stderr.lines().chain(report.notes.iter().map(String::as_str)))
+                    .join(" "),
+            )),
         }
     }
 }

@@ -93,14 +93,18 @@ struct Kill {
 
 fn check_seconds(name: &str, seconds: Option<f64>, least: f64, most: f64) -> Result<(), String> {
     match seconds {
-        Some(seconds) if !(least..=most).contains(&seconds) => Err(format!("{name} is in seconds, from {least} to {most}")),
+        Some(seconds) if !(least..=most).contains(&seconds) => {
+            Err(format!("{name} is in seconds, from {least} to {most}"))
+        }
         _ => Ok(()),
     }
 }
 
 fn check_output(bytes: Option<usize>) -> Result<(), String> {
     match bytes {
-        Some(bytes) if !OUTPUT_RANGE.contains(&bytes) => Err(format!("max_output is from {} to {}", OUTPUT_RANGE.start(), OUTPUT_RANGE.end())),
+        Some(bytes) if !OUTPUT_RANGE.contains(&bytes) => {
+            Err(format!("max_output is from {} to {}", OUTPUT_RANGE.start(), OUTPUT_RANGE.end()))
+        }
         _ => Ok(()),
     }
 }
@@ -110,7 +114,9 @@ fn await_news(job: &std::sync::Arc<Job>, seconds: f64, call: &Call) {
     let wait = Duration::from_secs_f64(seconds);
     let has_ended_before = job.progress().end.is_some();
     call.watch(job);
-    if job.wait_until(wait, |now| now.has_unread() || now.is_over || now.end.is_some() != has_ended_before || call.is_cancelled()) {
+    if job.wait_until(wait, |now| {
+        now.has_unread() || now.is_over || now.end.is_some() != has_ended_before || call.is_cancelled()
+    }) {
         job.wait_until(MOMENT.min(wait), |now| now.is_over);
     }
 }
@@ -139,16 +145,21 @@ impl ServerTool for Execute {
     fn check(&self) -> Result<(), String> {
         let most = if self.is_background() { MAX_BACKGROUND_BYTES } else { MAX_COMMAND_BYTES };
         if self.command.len() > most {
-            return Err(format!("the command is longer than {most} bytes; put it in a file with file_write, and run that"));
+            return Err(format!(
+                "the command is longer than {most} bytes; put it in a file with file_write, and run that"
+            ));
         }
-        if self.command.contains('\0') || self.cwd.as_ref().is_some_and(|cwd| cwd.as_os_str().as_encoded_bytes().contains(&0)) {
+        if self.command.contains('\0')
+            || self.cwd.as_ref().is_some_and(|cwd| cwd.as_os_str().as_encoded_bytes().contains(&0))
+        {
             return Err("a shell cannot take a NUL character".into());
         }
         check_seconds("timeout", self.timeout, 0.001, MAX_SECONDS).and(check_output(self.max_output))
     }
 
     fn run(self, hub: &'static Hub, call: &Call) -> Result<Report> {
-        let limit = self.timeout.map(Duration::from_secs_f64).or((!self.is_background()).then_some(DEFAULT_LIMIT));
+        let limit =
+            self.timeout.map(Duration::from_secs_f64).or((!self.is_background()).then_some(DEFAULT_LIMIT));
         let command = Command { text: &self.command, cwd: self.cwd.as_deref(), limit };
         if !self.is_background() {
             return hub.shell.run(hub, call, &command, self.max_output.unwrap_or(PAGE_BYTES));
@@ -176,7 +187,11 @@ impl ServerTool for Output {
         let stream = self.stream.or(self.offset.map(|_| Stream::Stdout)).map(|stream| stream as usize);
         if let Some((offset, stream)) = self.offset.zip(stream) {
             let output = &mut job.progress().outputs[stream];
-            output.cursor = if offset < 0 { output.total.saturating_add_signed(offset) } else { output.total.min(offset as u64) };
+            output.cursor = if offset < 0 {
+                output.total.saturating_add_signed(offset)
+            } else {
+                output.total.min(offset as u64)
+            };
         }
         await_news(&job, self.wait.unwrap_or(0.0), call);
         Ok(page(hub, &job, stream, self.max_output))
@@ -186,7 +201,8 @@ impl ServerTool for Output {
 impl ServerTool for Input {
     const NAME: &str = "shell_input";
     const TITLE: &str = "Type into a job";
-    const DESCRIPTION: &str = "Send text to the input of a background job, and return the output that follows.";
+    const DESCRIPTION: &str =
+        "Send text to the input of a background job, and return the output that follows.";
     const EFFECT: Effect = Effect::Anything;
     type Output = Report;
 
@@ -205,8 +221,11 @@ impl ServerTool for Input {
 impl Kill {
     fn signal(&self) -> Result<Option<Signal>, String> {
         let parse = |name: &String| {
-            let named = Signal::from_str(&format!("SIG{}", name.to_ascii_uppercase().trim_start_matches("SIG"))).ok();
-            named.or_else(|| name.parse::<i32>().ok()?.try_into().ok()).ok_or(format!("{name:.20?} is no signal; try INT or TERM"))
+            let named =
+                Signal::from_str(&format!("SIG{}", name.to_ascii_uppercase().trim_start_matches("SIG"))).ok();
+            named
+                .or_else(|| name.parse::<i32>().ok()?.try_into().ok())
+                .ok_or(format!("{name:.20?} is no signal; try INT or TERM"))
         };
         self.signal.as_ref().map(parse).transpose()
     }
