@@ -28,7 +28,7 @@ TESTED := $(TARGET)/$(PROFILE)
 
 tested:
 	@integration/setup.sh build
-	cargo build --profile $(PROFILE) --workspace --locked
+	cargo build --profile $(PROFILE) --workspace --exclude aio-fuzz --locked
 
 test: tested
 	@integration/setup.sh test
@@ -36,7 +36,7 @@ test: tested
 	@integration/setup.sh registry "$(TARGET)/registry"
 	@integration/setup.sh debian "$(DEBIAN)"
 	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
-	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) cargo test --profile tested --workspace --locked
+	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) cargo test --profile tested --workspace --exclude aio-fuzz --locked
 	AIO_BIN_DIR="$(TESTED)" $(GUEST) lane
 
 # Runs TESTS or COMMAND in the guest, or with neither its lane. See docs/testing.md.

@@ -31,7 +31,7 @@ pack() {
     [ ! -x "$executable" ] || strip -o "$stage/usr/local/bin/${executable##*/}" "$executable"
   done
   for suite in "$@"; do
-    executable=$(cargo test --profile tested --workspace --locked --quiet --no-run --test "$suite" \
+    executable=$(cargo test --profile tested --workspace --exclude aio-fuzz --locked --quiet --no-run --test "$suite" \
       --message-format json-render-diagnostics | sed -n 's/.*"executable":"\([^"]*\)".*/\1/p' | tail -n 1)
     strip --strip-debug -o "$stage/guest/suites/$suite" "$executable"
   done

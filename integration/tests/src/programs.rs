@@ -13,7 +13,13 @@ pub static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| match env::var_os("AIO_B
 fn build() -> PathBuf {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
     let built = Command::new(env!("CARGO"))
-        .args(["build", "--profile=tested", "--workspace", "--message-format=json-render-diagnostics"])
+        .args([
+            "build",
+            "--profile=tested",
+            "--workspace",
+            "--exclude=aio-fuzz",
+            "--message-format=json-render-diagnostics",
+        ])
         .current_dir(workspace)
         .output()
         .expect("cargo starts");
