@@ -60,6 +60,7 @@ pub enum Report {
     /// The first process waits to become the command. It carries the terminal's master, if there is one.
     Ready,
     /// It has taken this connection as the word to start. The socket closes when the command is executed.
+    /// From a job: its process exists.
     Starting,
     Event(Event),
     /// An overlay of a resident sandbox. It carries the overlay's settings, and `Folder` follows.

@@ -98,9 +98,11 @@ impl RunningJob {
 
     /// Returns once the command has been executed.
     pub fn await_start(&self) -> Result<()> {
-        match self.expect()? {
-            (Report::Started, _) => Ok(()),
-            _ => fail!("the sandbox sent a report out of turn"),
+        let (Report::Starting, _) = self.expect()? else { fail!("the sandbox sent a report out of turn") };
+        match self.channel.receive()? {
+            Some((Report::Started, _)) | None => Ok(()),
+            Some((Report::Failed(error), _)) => Err(error),
+            Some(_) => fail!("the sandbox sent a report out of turn"),
         }
     }
 

@@ -104,8 +104,11 @@ impl Init<'_> {
         };
         let process = Process { argv, env, max_tasks: planned.max_tasks, ..Process::default() };
         let mut listener = None;
-        let pid = Program::find(&process, terminal)?
-            .spawn(|| command::install_filter(&planned.confinement).map(|installed| listener = installed))?;
+        let pid = Program::find(&process, terminal)?.spawn(|| {
+            // The command may kill this keeper before that can say more.
+            self.channel.send(&Report::Starting, None)?;
+            command::install_filter(&planned.confinement).map(|installed| listener = installed)
+        })?;
         Ok(Command { pid, listener })
     }
 
