@@ -16,6 +16,8 @@ use crate::check;
 
 /// Only the pages that a child touches are ever backed.
 const STACK_BYTES: usize = 1 << 20;
+/// As much as a program's first thread has.
+const DEEP_STACK_BYTES: usize = 8 << 20;
 const PANICKED: u8 = 125;
 
 /// A child that has not been waited for.
@@ -45,10 +47,19 @@ impl Child {
 /// held would never be released in the copy.
 /// The copy never returns to the caller's frames, so it drops nothing that they own.
 pub fn fork_into(namespaces: CloneFlags, mut body: impl FnMut() -> u8) -> Result<Child> {
+    fork_on_stack(namespaces, STACK_BYTES, &mut body)
+}
+
+/// Like [`fork_into`], for a `body` that recurses through a tree of folders.
+pub fn fork_for_deep_work(namespaces: CloneFlags, mut body: impl FnMut() -> u8) -> Result<Child> {
+    fork_on_stack(namespaces, DEEP_STACK_BYTES, &mut body)
+}
+
+fn fork_on_stack(namespaces: CloneFlags, stack_bytes: usize, body: &mut dyn FnMut() -> u8) -> Result<Child> {
     assert!(!namespaces.contains(CloneFlags::CLONE_VM));
     crate::background::join_all();
     let mut pidfd: RawFd = -1;
-    let pid = clone(namespaces.bits() | libc::CLONE_PIDFD, &mut body, &mut pidfd)?;
+    let pid = clone(namespaces.bits() | libc::CLONE_PIDFD, stack_bytes, body, &mut pidfd)?;
     // SAFETY: CLONE_PIDFD stored a new descriptor, which nothing else owns.
     Ok(Child { pid, pidfd: unsafe { OwnedFd::from_raw_fd(pidfd) } })
 }
@@ -87,17 +98,22 @@ fn exit_now(status: u8) -> ! {
 /// Runs `body` in a child that shares this process's memory and descriptors, which spares copying them.
 /// Returns once the child has executed a program or exited.
 pub fn vfork(mut body: impl FnMut() -> u8) -> Result<Pid> {
-    clone(libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES, &mut body, &mut -1)
+    clone(libc::CLONE_VM | libc::CLONE_VFORK | libc::CLONE_FILES, STACK_BYTES, &mut body, &mut -1)
 }
 
-fn clone(flags: libc::c_int, mut body: &mut dyn FnMut() -> u8, pidfd: &mut RawFd) -> Result<Pid> {
+fn clone(
+    flags: libc::c_int,
+    stack_bytes: usize,
+    mut body: &mut dyn FnMut() -> u8,
+    pidfd: &mut RawFd,
+) -> Result<Pid> {
     extern "C" fn enter(body: *mut libc::c_void) -> libc::c_int {
         // SAFETY: `body` points into the frame of `clone` below, which the child has a copy of, or which
         // stays suspended for as long as the child shares it.
         let body = unsafe { &mut *body.cast::<&mut dyn FnMut() -> u8>() };
         catch_unwind(AssertUnwindSafe(body)).unwrap_or(PANICKED).into()
     }
-    let mut stack = Vec::<u128>::with_capacity(STACK_BYTES / size_of::<u128>());
+    let mut stack = Vec::<u128>::with_capacity(stack_bytes / size_of::<u128>());
     let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
     let pidfd: *mut RawFd = pidfd;
     // SAFETY: the child runs on `stack`, which is aligned and otherwise unused. Either it has its own copy

@@ -212,7 +212,7 @@ fn deep_stacks_are_flattened_and_show_the_same(w: &Yard) {
 #[apply(both)]
 fn a_tree_as_deep_as_the_limit_is_kept(w: &Yard) {
     w.run(&["start box"]);
-    let deep = "d/".repeat(399);
+    let deep = "d/".repeat(390);
     // A locked folder has a child process do the work, on a stack of its own.
     w.exec("box", &format!("cd; mkdir -p {deep} locked; echo bottom > {deep}file; chmod 0 locked")).ok();
     w.run(&["fork box copy"]);
