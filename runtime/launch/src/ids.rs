@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::os::fd::{AsFd, OwnedFd};
 use std::process::{Command, Stdio};
 
-use aio_sys::process::{Child, close_inherited, fork_into};
+use aio_sys::process::{Child, close_inherited, fork_for_deep_work};
 use aio_sys::{Cause, Context, Errno, Error, Kind, Result};
 use nix::sched::CloneFlags;
 use rustix::fs::{Mode, OFlags, open};
@@ -82,7 +82,7 @@ impl IdMaps {
     pub fn fork(&self, mut body: impl FnMut(Result<()>) -> u8) -> Result<Child> {
         let (wait, release) = pipe_with(PipeFlags::CLOEXEC).context(|| "cannot make a pipe")?;
         let mut release = Some(release);
-        let child = fork_into(CloneFlags::CLONE_NEWUSER, || {
+        let child = fork_for_deep_work(CloneFlags::CLONE_NEWUSER, || {
             release = None;
             if self.written_by == MapWriter::Itself {
                 return body(self.write_own());
