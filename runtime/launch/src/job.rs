@@ -101,9 +101,12 @@ impl RunningJob {
 
     /// Returns once the command has been executed.
     pub fn await_start(&self) -> Result<Option<OwnedFd>> {
-        match self.expect()? {
-            (Report::Started, keeper) => Ok(keeper),
-            _ => fail!("the sandbox sent a report out of turn"),
+        let (Report::Starting, _) = self.expect()? else { fail!("the sandbox sent a report out of turn") };
+        match self.channel.receive()? {
+            Some((Report::Started, keeper)) => Ok(keeper),
+            None => Ok(None),
+            Some((Report::Failed(error), _)) => Err(error),
+            Some(_) => fail!("the sandbox sent a report out of turn"),
         }
     }
 
