@@ -34,11 +34,7 @@ pub fn prepare(caller: &Caller, policy: &Policy) -> Result<Network> {
         create_file(path, root).map(|(file, _)| file).context(cannot)
     });
     let network = Network::prepare(caller, policy, log.transpose()?)?;
-    for (_, port) in
-        policy.publish.iter().zip(network.published()).filter(|(asked, _)| asked.host.port() == 0)
-    {
-        say(format_args!("port {} is published at {}", port.port, port.host));
-    }
+    network.chosen_ports(policy).for_each(say);
     Ok(network)
 }
 

@@ -138,6 +138,18 @@ impl<S, R> From<Channel<S, R>> for OwnedFd {
     }
 }
 
+impl CallerEnd {
+    /// The next report on a command that runs. `None` means that the sandbox's end has gone.
+    pub fn next_event(&self) -> Result<Option<Event>> {
+        match self.receive()? {
+            Some((Report::Event(event), _)) => Ok(Some(event)),
+            Some((Report::Failed(error), _)) => Err(error),
+            Some(_) => fail!("the sandbox sent a report out of turn"),
+            None => Ok(None),
+        }
+    }
+}
+
 impl SandboxEnd {
     pub fn duplicate(&self) -> Result<Self> {
         self.socket.try_clone().map(Self::from).context(|| "cannot duplicate the channel")

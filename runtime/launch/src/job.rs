@@ -113,12 +113,7 @@ impl RunningJob {
 
     /// `None` means that the keeper was killed, and the job with it.
     pub fn next_event(&mut self) -> Result<Option<Event>> {
-        match self.channel.receive()? {
-            Some((Report::Event(event), _)) => Ok(Some(event)),
-            Some((Report::Failed(error), _)) => Err(error),
-            Some(_) => fail!("the sandbox sent a report out of turn"),
-            None => Ok(None),
-        }
+        self.channel.next_event()
     }
 
     /// Sends a signal to the command, or to every process of the job in the foreground.

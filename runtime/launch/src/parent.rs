@@ -192,17 +192,13 @@ impl Running {
 
     /// `None` means that pid 1 was killed, and the whole sandbox with it.
     pub fn next_event(&mut self) -> Result<Option<Event>> {
-        match self.channel.receive()? {
-            Some((Report::Event(event), _)) => Ok(Some(event)),
-            Some((Report::Failed(error), _)) => Err(error),
-            Some(_) => fail!("the sandbox sent a report out of turn"),
-            None => {
-                self.reaped = true;
-                match self.init.wait().context(|| "cannot wait for the sandbox")? {
-                    status if status == 128 + libc::SIGKILL => Ok(None),
-                    status => fail!("the sandbox's first process ended unexpectedly, with status {status}"),
-                }
-            }
+        if let Some(event) = self.channel.next_event()? {
+            return Ok(Some(event));
+        }
+        self.reaped = true;
+        match self.init.wait().context(|| "cannot wait for the sandbox")? {
+            status if status == 128 + libc::SIGKILL => Ok(None),
+            status => fail!("the sandbox's first process ended unexpectedly, with status {status}"),
         }
     }
 

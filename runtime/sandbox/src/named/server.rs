@@ -121,11 +121,7 @@ fn supervise(
     };
 
     let network = Network::prepare(caller, policy, Some(log::for_network(sandbox)?))?;
-    for (_, port) in
-        policy.publish.iter().zip(network.published()).filter(|(asked, _)| asked.host.port() == 0)
-    {
-        warn(&format!("port {} is published at {}", port.port, port.host));
-    }
+    network.chosen_ports(policy).for_each(|line| warn(&line));
     let supplies = run.gather(true)?;
     let session = run.session(|project, writes| {
         Session::begin(sandbox.changes(), caller, project, writes.then_some(&policy.protect))

@@ -105,6 +105,12 @@ impl Network {
         self.0.as_ref().map(|served| served.settings.journal.denials_since(cursor)).unwrap_or_default()
     }
 
+    /// A line for the user on each port that `policy` has left to the host to choose.
+    pub fn chosen_ports(&self, policy: &Policy) -> impl Iterator<Item = String> {
+        let chosen = policy.publish.iter().zip(self.published()).filter(|(asked, _)| asked.host.port() == 0);
+        chosen.map(|(_, port)| format!("port {} is published at {}", port.port, port.host))
+    }
+
     /// With the ports that the host has given.
     pub fn published(&self) -> Vec<Published> {
         self.0.iter().flat_map(|served| &served.settings.published).filter_map(Listener::published).collect()

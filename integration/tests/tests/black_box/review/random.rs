@@ -204,13 +204,7 @@ fn random_host_edits_and_concurrent_runs_lose_neither_sides_data(w: &World) {
                     ledger.note(trial.host(&format!("files {LIST} {operations} {LIST}")).text());
                 }
                 8 => ledger.settle(trial, &path),
-                _ => {
-                    let flags = ["", "--all", &format!("--path {path}")][trial.random.usize(..3)].to_owned();
-                    let before = trial.tree();
-                    if trial.review(&format!("apply {flags}")).code != 0 {
-                        assert_eq!(trial.tree(), before, "a refused apply changed the host");
-                    }
-                }
+                _ => apply_some(trial, &path),
             }
             ledger.assert_within(&format!("{}\n{}", trial.tree(), patch_lines(trial, "", '+')));
         }
@@ -309,16 +303,18 @@ fn random_host_edits_and_a_sandbox_lose_neither_sides_data(w: &World) {
                     ledger.note(trial.host(&format!("files {LIST} {in_place} {LIST}")).text());
                 }
                 7 => trial.disturb_box(),
-                _ => {
-                    let flags = ["", "--all", &format!("--path {path}")][trial.random.usize(..3)].to_owned();
-                    let before = trial.tree();
-                    if trial.review(&format!("apply {flags}")).code != 0 {
-                        assert_eq!(trial.tree(), before, "a refused apply changed the host");
-                    }
-                }
+                _ => apply_some(trial, &path),
             }
             ledger.assert_within(&format!("{}\n{}", trial.tree(), patch_lines(trial, "", '+')));
         }
         trial.host("aio-run remove --force box").ok();
     });
+}
+
+fn apply_some(trial: &mut Trial, path: &str) {
+    let flags = ["", "--all", &format!("--path {path}")][trial.random.usize(..3)].to_owned();
+    let before = trial.tree();
+    if trial.review(&format!("apply {flags}")).code != 0 {
+        assert_eq!(trial.tree(), before, "a refused apply changed the host");
+    }
 }
