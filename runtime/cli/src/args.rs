@@ -29,7 +29,9 @@ pub struct Args {
     pub run: RunArgs,
 }
 
+// A run should not pay for building the arguments of each action.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Action {
     /// Start a sandbox that stays, or resume one
     #[command(args_override_self = true)]
