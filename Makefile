@@ -1,11 +1,12 @@
 # Each target first installs the packages and the Rust toolchain that it needs and the machine lacks.
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
-PROGRAMS := aio-run aio-runtime aio-image aio-pkg
+PROGRAMS := aio-run aio-runtime aio-image aio-pkg aio-mcp
 TARGET := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")
 BIN := $(TARGET)/release
 MEASURED := $(TARGET)/measured
 PEERS := $(TARGET)/peers
+SDKS := $(TARGET)/sdks
 DEBIAN := $(TARGET)/debian.tar.gz
 ALLOW := integration/setup.sh allow aio-run-build "$(BIN)/aio-run"
 ALLOWED := integration/setup.sh under aio-run-build
@@ -34,6 +35,7 @@ test: tested
 	@integration/setup.sh test
 	@integration/setup.sh engines "$(TARGET)/engines"
 	@integration/setup.sh registry "$(TARGET)/registry"
+	@integration/setup.sh sdks "$(SDKS)"
 	@integration/setup.sh debian "$(DEBIAN)"
 	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
 	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) cargo test --profile tested --workspace --exclude aio-fuzz --locked
@@ -48,14 +50,23 @@ guest: tested
 guest: export GUEST_COMMAND = $(value COMMAND)
 unexport COMMAND
 
+# tsc looks for packages in the folders above a source, so it checks copies.
+SCRIPTS := git ls-files -z '*.ts' '*.js' '*.mjs'
+MYPY := "$(SDKS)/python/bin/mypy" --strict --cache-dir "$(SDKS)/python/mypy-cache"
 lint:
 	@integration/setup.sh lint
+	@integration/setup.sh sdks "$(SDKS)"
 	cargo fmt --all --check
 	cargo clippy --profile tested --workspace --all-targets --locked -- -D warnings
 	git ls-files -z .ci/run '*.sh' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
 	git ls-files -z '*.py' | xargs -0 flake8 --max-line-length 120
-	git ls-files -z '*.py' ':!integration/tests' | xargs -0 mypy --strict --cache-dir /dev/null
+	git ls-files -z '*.py' ':!integration/tests' | xargs -0 $(MYPY)
+	$(MYPY) integration/tests/sdks
+	$(SCRIPTS) | xargs -0 "$(SDKS)/node_modules/.bin/biome" lint --error-on-warnings
+	rm -rf "$(SDKS)/checked" && mkdir "$(SDKS)/checked" && $(SCRIPTS) | xargs -0 cp --parents -t "$(SDKS)/checked"
+	$(SCRIPTS) | env -C "$(SDKS)/checked" xargs -0 ../node_modules/.bin/tsc --strict --noEmit --allowJs --checkJs \
+	  --module nodenext --types node --erasableSyntaxOnly --allowImportingTsExtensions --skipLibCheck
 
 FUZZ_SECONDS := 60
 fuzz: build

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build | test | engines FOLDER | registry FOLDER | debian FILE
+# Usage: setup.sh build | test | engines FOLDER | registry FOLDER | sdks FOLDER | debian FILE
 #   | guest | lint | fuzz | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
 set -euo pipefail
 
@@ -64,6 +64,43 @@ rust() {
   fi
 }
 
+# The first release that runs TypeScript unasked is 22.18. The conformance suite needs 22 as well.
+recent_node() {
+  if "$1/bin/node" --version >/dev/null 2>&1; then return; fi
+  rm -rf "$1"
+  if node -e 'process.exit(process.features.typescript ? 0 : 1)'; then
+    mkdir -p "$1/bin"
+    ln -s "$(node -p process.execPath)" "$1/bin/node"
+  elif command -v micromamba >/dev/null; then
+    echo "Installing Node.js into $1" >&2
+    HOME=$1.home MAMBA_ROOT_PREFIX=$1.home micromamba create -y -q -p "$1" --override-channels -c conda-forge nodejs=24.16
+    rm -rf "$1.home"
+  fi
+}
+
+# The copy of each list of versions is made last, so it says what the folder holds.
+sdks() {
+  local folder lists
+  folder=$(realpath -m "$1")
+  lists=$(dirname "$0")/tests/sdks
+  # The tests use them as another user, who may not reach a Python in this one's home either.
+  umask 022
+  mkdir -p "$folder"
+  if ! cmp -s "$lists/requirements.txt" "$folder/python/requirements.txt"; then
+    echo "Installing the Python SDKs into $folder" >&2
+    /usr/bin/python3 -m venv --clear "$folder/python"
+    "$folder/python/bin/pip" install -q -r "$lists/requirements.txt"
+    cp "$lists/requirements.txt" "$folder/python"
+  fi
+  if ! cmp -s "$lists/package-lock.json" "$folder/node_modules/installed.json"; then
+    echo "Installing the TypeScript SDKs into $folder" >&2
+    cp "$lists"/package{,-lock}.json "$folder"
+    npm ci --prefix "$folder" --ignore-scripts --no-audit --no-fund --loglevel error
+    cp "$lists/package-lock.json" "$folder/node_modules/installed.json"
+  fi
+  recent_node "$folder/node"
+}
+
 # Ubuntu gives user namespaces only to programs that have an AppArmor profile.
 is_restricted() {
   [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ]
@@ -110,11 +147,15 @@ debian)
   "$(dirname "$0")/debian.sh" archive "$(realpath -m "$2")"
   ;;
 registry) unpack "$2" docker-registry ;;
+sdks)
+  packages ca-certificates python3 python3-venv
+  program npm nodejs npm
+  sdks "$2"
+  ;;
 lint)
   "$0" build
   program shellcheck shellcheck
   program flake8 flake8
-  program mypy mypy
   if ! { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1; then rustup component add clippy rustfmt; fi
   ;;
 bench)

@@ -9,4 +9,5 @@ mod life;
 mod policy;
 mod protocol;
 mod sandbox;
+mod sdks;
 mod shell;

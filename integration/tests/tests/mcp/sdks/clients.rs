@@ -1,0 +1,165 @@
+//! One tour of every tool, through each SDK, transport and protocol version.
+//!
+//! A script prints the `version` and the `tools`. Then it reads calls, a line of JSON each, and prints each
+//! one's `result` or `error`. For a call with `progress` it prints the notifications first. One with `cancel`
+//! is `cancelled` at the next line of input. The SDK checks each result against the tool's output schema.
+
+use std::collections::BTreeSet;
+
+use aio_tests::*;
+use serde_json::Value;
+
+use super::{PICTURE, command_for, lend_sdks, serve_http};
+use crate::client::{Desk, is_sleeping, says, sleeper};
+
+macro_rules! tours {
+    ($($name:ident: $script:literal $mode:literal $version:literal,)*) => {$(
+        mod $name {
+            use super::*;
+
+            #[apply(user_only)]
+            fn over_stdio(w: &Desk) {
+                tour(w, $script, $mode, $version, "");
+            }
+
+            #[apply(user_only)]
+            fn over_http(w: &Desk) {
+                let (_server, url) = serve_http(w);
+                tour(w, $script, $mode, $version, &url);
+            }
+        }
+    )*};
+}
+
+tours! {
+    python_2026_07: "client.py" "auto" "2026-07-28",
+    python_2025_11: "client.py" "legacy" "2025-11-25",
+    typescript_2026_07: "client.ts" "auto" "2026-07-28",
+    typescript_2025_06: "client.ts" "2025-06-18" "2025-06-18",
+    typescript_v1_2025_11: "client.ts" "v1" "2025-11-25",
+}
+
+struct Sdk {
+    job: Job,
+    /// The tools that have given a result.
+    used: BTreeSet<String>,
+}
+
+impl Sdk {
+    fn order(&mut self, order: Value) -> &mut Self {
+        self.job.send(format!("{order}\n"));
+        self
+    }
+
+    #[track_caller]
+    fn answer(&mut self) -> Value {
+        self.job.line().parse().unwrap()
+    }
+
+    #[track_caller]
+    fn attempt(&mut self, tool: &str, arguments: Value) -> Value {
+        self.order(json!({"name": tool, "arguments": arguments})).answer()
+    }
+
+    #[track_caller]
+    fn call(&mut self, tool: &str, arguments: Value) -> Value {
+        let answer = self.attempt(tool, arguments);
+        let fields = &answer["result"]["structuredContent"];
+        assert!(fields.is_object() && answer["result"]["isError"] != true, "{answer}");
+        self.used.insert(tool.into());
+        fields.clone()
+    }
+}
+
+fn tour(w: &Desk, script: &str, mode: &str, version: &str, url: &str) {
+    lend_sdks(w);
+    let Some(command) = command_for(w, &format!("integration/tests/sdks/{script}")) else { return };
+    let mut sdk = Sdk { job: w.start_host(&format!("exec {command} {mode} {url}")), used: BTreeSet::new() };
+    let greeting = sdk.answer();
+    assert_eq!(greeting["version"], version);
+    shell_tools(&mut sdk);
+    file_tools(&mut sdk, !url.is_empty());
+    sandbox_tools(w, &mut sdk);
+    assert_eq!(sdk.used, serde_json::from_value(greeting["tools"].clone()).unwrap());
+    errors(&mut sdk);
+    progress(&mut sdk);
+    cancellation(w, &mut sdk);
+    let end = sdk.job.finish();
+    let warnings: Vec<_> = end.ok().stderr.lines().filter(|line| !line.starts_with("aio-mcp: ")).collect();
+    assert!(warnings.is_empty(), "the SDK warns: {warnings:?}");
+}
+
+fn shell_tools(sdk: &mut Sdk) {
+    let ran = sdk.call("shell_execute", json!({"command": "cat README; exit 3"}));
+    assert_eq!((&ran["stdout"], &ran["exit_code"]), (&json!("hello\n"), &json!(3)));
+    let job = sdk.call("shell_execute", json!({"command": "cat", "background": true}))["job"].clone();
+    assert_eq!(sdk.call("shell_input", json!({"job": job, "text": "é\n", "wait": 30}))["stdout"], "é\n");
+    assert_eq!(sdk.call("shell_output", json!({"job": job}))["running"], true);
+    says(&sdk.call("sandbox_context", json!({}))["jobs"], "cat");
+    assert_eq!(sdk.call("shell_kill", json!({"job": job}))["exit_code"], 137);
+}
+
+fn file_tools(sdk: &mut Sdk, is_http: bool) {
+    sdk.call("file_write", json!({"path": "note", "content": "one\n"}));
+    sdk.call("file_edit", json!({"path": "note", "old": "one", "new": "two"}));
+    assert_eq!(sdk.call("file_read", json!({"path": "note"}))["content"], "two\n");
+    says(&sdk.call("file_search", json!({"pattern": "^tw"}))["matches"], "note");
+    says(&sdk.call("file_list", json!({"glob": "*.txt"}))["entries"], "main.txt");
+    sdk.call("file_delete", json!({"path": "README"}));
+
+    sdk.call("file_transfer", json!({"direction": "upload", "path": "dot.png", "data": PICTURE}));
+    let download = sdk.call("file_transfer", json!({"direction": "download", "path": "dot.png"}));
+    match is_http {
+        true => says(&download["url"], "/files/"),
+        false => assert_eq!(download["data"], PICTURE),
+    }
+    assert_eq!(
+        sdk.attempt("file_read", json!({"path": "dot.png"}))["result"]["content"][0],
+        json!({"type": "image", "mimeType": "image/png", "data": PICTURE})
+    );
+}
+
+fn sandbox_tools(w: &Desk, sdk: &mut Sdk) {
+    assert_eq!(sdk.call("sandbox_changes", json!({}))["total"], 3);
+    says(&sdk.call("sandbox_changes", json!({"path": "note", "patch": true}))["patch"], "+two");
+    sdk.call("sandbox_checkpoint", json!({"tag": "good"}));
+    sdk.call("file_delete", json!({"path": "note"}));
+    says(&sdk.call("sandbox_restore", json!({"tag": "good"}))["notes"], "restarted");
+    w.write("../show/bin/show", "#!/bin/sh\ncat note\n");
+    w.host("chmod +x ../show/bin/show; aio-pkg build --from dir ../show").ok();
+    sdk.call("package_install", json!({"names": ["show"]}));
+    assert_eq!(sdk.call("shell_execute", json!({"command": "show"}))["stdout"], "two\n");
+}
+
+fn errors(sdk: &mut Sdk) {
+    let failed = sdk.attempt("file_read", json!({"path": "absent"}));
+    assert_eq!(failed["result"]["isError"], true, "{failed}");
+    says(&failed["result"]["content"][0]["text"], "absent");
+    for (tool, cause) in [("nope", "no tool called"), ("shell_execute", "command")] {
+        let refused = sdk.attempt(tool, json!({}));
+        assert_eq!(refused["error"]["code"], -32602, "{refused}");
+        says(&refused["error"]["message"], cause);
+    }
+}
+
+fn progress(sdk: &mut Sdk) {
+    let command = "echo working; sleep 1.8";
+    sdk.order(json!({"name": "shell_execute", "arguments": {"command": command}, "progress": true}));
+    let mut messages = Vec::new();
+    let mut answer = sdk.answer();
+    while answer["progress"].is_number() {
+        messages.push(answer["message"].take());
+        answer = sdk.answer();
+    }
+    assert!(messages.contains(&json!("working")), "{messages:?}");
+    assert_eq!(answer["result"]["structuredContent"]["exit_code"], 0, "{answer}");
+}
+
+fn cancellation(w: &Desk, sdk: &mut Sdk) {
+    sdk.order(json!({"name": "shell_execute", "arguments": {"command": sleeper(w, "sdk")}, "cancel": true}));
+    eventually("the command starts", || is_sleeping(w, "sdk"));
+    sdk.job.send("\n");
+    assert_eq!(sdk.answer(), json!({"cancelled": true}));
+    eventually("the cancelled command ends", || !is_sleeping(w, "sdk"));
+    assert_eq!(sdk.call("shell_execute", json!({"command": "echo alive"}))["stdout"], "alive\n");
+}
