@@ -45,6 +45,7 @@ pub struct Tools {
     pub aio_run: PathBuf,
     pub aio_image: PathBuf,
     pub aio_pkg: PathBuf,
+    pub aio_mcp: PathBuf,
     pub debian: Option<PathBuf>,
     pub busybox: PathBuf,
     pub floor: PathBuf,
@@ -90,6 +91,7 @@ impl Tools {
             aio_run: product("aio-run", &aio_run)?,
             aio_image: product("aio-image", &aio_run.with_file_name("aio-image"))?,
             aio_pkg: product("aio-pkg", &aio_run.with_file_name("aio-pkg"))?,
+            aio_mcp: product("aio-mcp", &aio_run.with_file_name("aio-mcp"))?,
             debian: choices
                 .debian
                 .as_ref()

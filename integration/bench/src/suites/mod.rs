@@ -1,6 +1,7 @@
 //! The list of suites.
 
 mod image;
+mod mcp;
 mod memory;
 mod named;
 mod network;
@@ -37,6 +38,8 @@ pub enum Suite {
     Named,
     /// The gateway beside direct loopback, and launch with `--allow`
     Network,
+    /// aio-mcp: its start, a command beside bash, file calls and memory
+    Mcp,
 }
 
 impl Suite {
@@ -52,6 +55,7 @@ impl Suite {
             Self::Packages => packages::run(bench),
             Self::Named => named::run(bench),
             Self::Network => network::run(bench),
+            Self::Mcp => mcp::run(bench),
         }
     }
 }

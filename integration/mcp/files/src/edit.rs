@@ -61,7 +61,7 @@ impl Edit {
             fail!("`old` is empty; give the text to replace, or use file_write");
         }
         let _changing = save::lock();
-        let target = Target::find(path).context(|| "finding it")?;
+        let target = Target::find(path).context(|| "opening it")?;
         let bytes = open::whole(&target.path, TEXT_BYTES).context(|| "reading it")?;
         let Some(before) = encoding.decode_without_bom_handling_and_without_replacement(&bytes) else {
             fail!("it is not {}; {NAME_THE_ENCODING}", encoding.name());

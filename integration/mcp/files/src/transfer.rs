@@ -96,7 +96,7 @@ impl Transfer {
         let piece = self.piece()?;
         let offset = self.offset.unwrap_or(0);
         let _uploading = UPLOADING.lock().unwrap_or_else(PoisonError::into_inner);
-        let target = Target::find(path).context(|| "finding it")?;
+        let target = Target::find(path).context(|| "opening it")?;
         // Hashed, since the target's own name may be as long as a name can be.
         let name = Sha256::digest(target.path.file_name().unwrap_or_default().as_bytes());
         let staged = target.path.with_file_name(format!(".aio-{}.upload", text::hex(&name[..8])));

@@ -58,7 +58,7 @@ impl Write {
             fail!("`content` is over {} MiB; append in parts, or use file_transfer", TEXT_BYTES >> 20);
         }
         let _changing = save::lock();
-        let target = Target::find(path).context(|| "finding it")?;
+        let target = Target::find(path).context(|| "opening it")?;
         let old_size = target.existing.as_ref().map_or(0, std::fs::Metadata::len);
         let appending = self.append && target.existing.is_some();
         let kept = if appending { old_size } else { 0 };

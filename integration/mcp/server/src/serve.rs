@@ -49,7 +49,12 @@ pub fn run(args: &ServeArgs) -> Result<()> {
             match listener {
                 Some(listener) => listener.serve(hub).await,
                 None if args.for_calls => linger(hub, &door, callers).await,
-                None => serve_streams(hub).await,
+                None => {
+                    serve_streams(hub).await?;
+                    // A start that fails is reported, however soon the input ends.
+                    hub.opened.wait().await;
+                    Ok(())
+                }
             }
         };
         let policy = async {

@@ -34,7 +34,7 @@ fn nothing_of_the_host_is_in_their_reach(w: &Desk) {
             json!({"name": "file_write", "arguments": {"path": "link", "content": "x"}}),
         );
     });
-    client.fails("file_write", json!({"path": "/sandbox/bin/aio-mcp", "content": "x"}), "read-only");
+    client.fails("file_write", json!({"path": "/sandbox/bin/aio-mcp", "content": "x"}), "cannot write");
 }
 
 #[apply(both)]

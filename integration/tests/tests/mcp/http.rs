@@ -116,6 +116,6 @@ fn files_travel_by_links(w: &Desk) {
     w.host(&get).ok().says("attachment");
     put(&download).fails();
     server.call("shell_execute", json!({"command": "printf changed | dd of=big conv=notrunc"}));
-    w.host(&get).fails().says("curl: (18)");
+    w.host(&format!("curl -fsS -o /dev/null {}", download["url"])).fails().says("curl: (18)");
     w.host(&format!("curl -fsS {}/files/0", server.origin)).fails().says("404");
 }

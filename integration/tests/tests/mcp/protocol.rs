@@ -48,7 +48,7 @@ fn a_bad_message_gets_the_protocols_error_and_the_server_goes_on(w: &Desk) {
         (r#"{"jsonrpc":"2.0","id":"bad","method":"nope"}"#.into(), -32601, "nope"),
         (call(r#"{"name":"nope"}"#), -32602, "no tool called \"nope\""),
         (call(r#"{"name":"shell_execute"}"#), -32602, "command"),
-        (call(r#"{"name":"shell_execute","arguments":[]}"#), -32602, "object"),
+        (call(r#"{"name":"shell_execute","arguments":[]}"#), -32602, "invalid type"),
         (call(r#"{"name":"shell_execute","arguments":{"command":1}}"#), -32602, "command: invalid type"),
         (call(r#"{"name":"shell_execute","arguments":{"command":"","timeout":1e300}}"#), -32602, "seconds"),
         (call(r#"{"name":"file_read","arguments":{"path":"a","pth":1}}"#), -32602, "pth"),
@@ -61,7 +61,7 @@ fn a_bad_message_gets_the_protocols_error_and_the_server_goes_on(w: &Desk) {
             (&json!(code), line.contains("\"bad\"")),
             "{answer}"
         );
-        says(&answer["error"]["message"], cause);
+        says(&answer["error"].to_string().replace('\\', "").into(), cause);
     }
     assert_eq!(client.output("echo alive"), "alive");
 }

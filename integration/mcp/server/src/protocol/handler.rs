@@ -105,20 +105,13 @@ impl ServerHandler for Handler {
         }
     }
 
-    /// A known method with parameters of the wrong shape arrives here too.
     async fn on_custom_request(
         &self,
         request: CustomRequest,
         _: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
-        Err(match request.method.as_str() {
-            "tools/call" => {
-                ErrorData::invalid_params("tools/call takes a name, and arguments as an object", None)
-            }
-            method => {
-                ErrorData::new(ErrorCode::METHOD_NOT_FOUND, format!("there is no method {method:.100}"), None)
-            }
-        })
+        let error = format!("there is no method {:.100}", request.method);
+        Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, error, None))
     }
 }
 

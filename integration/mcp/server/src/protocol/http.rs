@@ -8,8 +8,8 @@ use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::header::{AUTHORIZATION, HOST, ORIGIN, WWW_AUTHENTICATE};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, StatusCode};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::http::{HeaderMap, Method, StatusCode};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
@@ -63,6 +63,7 @@ impl Listener {
         let service = StreamableHttpService::new(move || Ok(Handler::new(hub)), Arc::new(sessions), config);
         let routes = Router::new()
             .route_service("/mcp", service)
+            .route_layer(from_fn(confirm_session_end))
             .route_layer(from_fn_with_state(self.token, check_token))
             .route(links::ROUTE, get(links::download).put(links::upload))
             .route_layer(from_fn_with_state(self.is_local, check_site))
@@ -85,6 +86,16 @@ async fn readiness(State(hub): State<&'static Hub>) -> (StatusCode, &'static str
     match hub.opened.initialized() && is_up().await {
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "the sandbox is not running\n"),
+    }
+}
+
+/// rmcp answers it with 202, which the Python SDK reports as a failure.
+async fn confirm_session_end(request: Request, next: Next) -> Response {
+    match (request.method() == Method::DELETE, next.run(request).await) {
+        (true, response) if response.status() == StatusCode::ACCEPTED => {
+            StatusCode::NO_CONTENT.into_response()
+        }
+        (_, response) => response,
     }
 }
 

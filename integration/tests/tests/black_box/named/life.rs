@@ -22,6 +22,16 @@ fn the_layers_and_the_settings_survive_a_stop(w: &World) {
 }
 
 #[apply(both)]
+fn update_replaces_the_settings_and_keeps_the_files(w: &World) {
+    w.host("aio-run start box -e A=old -e B=old").ok();
+    w.exec("box", WRITE).ok();
+    w.host("aio-run start box --update -e A=new").fails().says("already");
+    w.host("aio-run stop box; aio-run start box --update --workspace write").refused(125, "--workspace");
+    w.host("aio-run start box --update -e A=new; aio-run stop box; aio-run start box").ok();
+    w.exec("box", &format!("{READ}; echo $A ${{B-gone}}")).prints("kept kept kept kept\nnew gone");
+}
+
+#[apply(both)]
 fn an_images_root_survives_a_stop(w: &World) {
     w.busybox_image();
     start(w, "--image $IMAGE --profile build");
