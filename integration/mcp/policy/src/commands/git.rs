@@ -105,24 +105,25 @@ fn runs(name: &str, rest: &[Word]) -> Option<Inner> {
 
 fn classes(name: &str, rest: &[Word]) -> &'static [Class] {
     use Class::{LocalRead, LocalWrite, RemoteRead, RemoteWrite};
-    let operands = operands(rest, "--sort --format -f --file --type --default --ref");
+    let valued = match name {
+        "subtree" => "-P --prefix -m --message -b --branch --onto --annotate",
+        "svn" => "--username --config-dir -A --authors-file -R --svn-remote -i --id -r --revision",
+        _ => "--sort --format -f --file --type --default --ref",
+    };
+    let operands = operands(rest, valued);
     let action = operands.first().copied().unwrap_or_default();
     let has = |flags: &str| rest.iter().any(|word| flags.split(' ').any(|flag| means(&word.text, flag)));
     let exactly =
         |flags| rest.iter().any(|word| among(word.text.split('=').next().unwrap_or_default(), flags));
     let local = |reads| -> &'static [Class] { if reads { &[LocalRead] } else { &[LocalWrite] } };
     match name {
-        _ if rest.len() == 1 && among(&rest[0].text, "-h --help") && name == "push" => &[LocalRead],
-        "push" if pushes_nothing(rest) => &[RemoteRead],
-        "push" | "send-pack" | "http-push" | "send-email" | "imap-send" => &[RemoteWrite],
-        "subtree" | "lfs" | "svn" | "p4" => {
-            let has = |actions| operands.iter().take(2).any(|operand| among(operand, actions));
-            match () {
-                () if has("push dcommit submit") => &[RemoteWrite],
-                () if has("pull fetch clone") => &[RemoteRead, LocalWrite],
-                () => &[],
-            }
-        }
+        "push" => push(rest),
+        "send-pack" | "http-push" | "send-email" | "imap-send" => &[RemoteWrite],
+        "subtree" | "lfs" | "svn" | "p4" => match action {
+            "push" | "dcommit" | "submit" => &[RemoteWrite],
+            "pull" | "fetch" | "clone" => &[RemoteRead, LocalWrite],
+            _ => &[],
+        },
         "fetch" | "ls-remote" | "fetch-pack" => &[RemoteRead],
         "pull" | "clone" => &[RemoteRead, LocalWrite],
         "archive" if has("--remote") => &[RemoteRead],
@@ -156,17 +157,22 @@ fn classes(name: &str, rest: &[Word]) -> &'static [Class] {
     }
 }
 
-fn pushes_nothing(mut rest: &[Word]) -> bool {
+fn push(mut rest: &[Word]) -> &'static [Class] {
     let mut dry = false;
-    if rest.iter().any(|word| word.text == "--" || word.text.starts_with("--no-d")) {
-        return false;
-    }
-    while let Some(word) = rest.split_off_first() {
-        dry |= among(&word.text, "-n --dry-run");
-        let valued = ["-o", "--push-option", "--repo", "--receive-pack", "--exec"];
-        if !word.text.contains('=') && valued.iter().any(|flag| means(&word.text, flag)) {
+    while let Some(text) = rest.split_off_first().map(|word| word.text.as_str()).filter(|&text| text != "--")
+    {
+        let letters = text.strip_prefix('-').filter(|letters| !letters.starts_with('-')).unwrap_or_default();
+        // What follows `o` is its value.
+        let (switches, value) =
+            letters.split_once('o').map_or((letters, None), |(to, from)| (to, Some(from)));
+        if text == "--help" || switches.contains('h') {
+            return &[Class::LocalRead];
+        }
+        dry = (dry || text == "--dry-run" || switches.contains('n')) && !text.starts_with("--no-d");
+        let valued = ["--push-option", "--repo", "--receive-pack", "--exec"];
+        if value == Some("") || !text.contains('=') && valued.iter().any(|flag| means(text, flag)) {
             rest.split_off_first();
         }
     }
-    dry
+    if dry { &[Class::RemoteRead] } else { &[Class::RemoteWrite] }
 }

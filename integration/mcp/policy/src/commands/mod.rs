@@ -4,6 +4,7 @@ mod git;
 mod listed;
 mod options;
 mod packages;
+mod printed;
 mod wrappers;
 
 use self::git::Class;
@@ -52,7 +53,8 @@ struct Invocation<'a> {
 impl Invocation<'_> {
     fn shown(&self) -> String {
         let first = self.subcommand.first().map_or("", |word| word.text.as_str());
-        shortened(format!("{} {first}", self.name.text).trim_end())
+        let name = self.name.names.as_ref().unwrap_or(&self.name.text);
+        shortened(format!("{name} {first}").trim_end())
     }
 }
 
@@ -66,10 +68,13 @@ impl Judge<'_> {
         if let Some(doubt) = script.doubt {
             self.doubt(doubt)?;
         }
+        let mut piped = None;
         for simple in &script.commands {
             let words: Vec<_> =
                 simple.words.iter().map(|&at| std::mem::take(&mut script.words[at])).collect();
-            self.command(&words, simple.input.map(|at| &script.words[at]))?;
+            let input = simple.input.map(|at| std::mem::take(&mut script.words[at])).or(piped);
+            self.command(&words, input.as_ref())?;
+            piped = if simple.feeds_next { printed::output(&words, input) } else { None };
         }
         Ok(())
     }
@@ -81,9 +86,7 @@ impl Judge<'_> {
         if name.dynamic {
             self.doubt("a command name that is known only when it runs")?;
         }
-        let file = name.text.rsplit('/').next().unwrap_or_default();
-        // npx takes `npm@10`.
-        let program = file.split('@').next().unwrap_or_default();
+        let program = name.program();
         let mut call = Invocation { name, program, arguments, subcommand: arguments };
         let inner = if program == "git" {
             let git = git::read(arguments);
@@ -94,7 +97,7 @@ impl Judge<'_> {
             let words = ["git", subcommand].map(Word::literal).into_iter().chain(arguments.to_vec());
             self.listed(&call, false)?;
             vec![Inner::Command(words.collect())]
-        } else if let Some(packages::Subcommand { words, uncertain }) =
+        } else if let Some(packages::Subcommand { words, uncertain, shell_mode }) =
             packages::subcommand(program, arguments)
         {
             call.subcommand = &words;
@@ -106,7 +109,7 @@ impl Judge<'_> {
             if uncertain {
                 self.doubt("an option before the subcommand that is not known")?;
             }
-            packages::inner(program, &words).into_iter().collect()
+            packages::inner(program, &words, shell_mode).into_iter().collect()
         } else {
             self.listed(&call, false)?;
             wrappers::inner(program, arguments)

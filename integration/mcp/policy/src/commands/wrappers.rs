@@ -38,13 +38,26 @@ const PREFIXES: &[(&str, &str, &str, usize)] = &[
         0,
     ),
     ("npx pnpx bunx", "-p --package -c --call -w --workspace", "-y --yes --no", 0),
+    (
+        "uv",
+        "--with --with-requirements -p --python --project --directory --package --extra --group --env-file",
+        "-q --quiet --frozen --locked --no-sync --offline --all-extras --no-dev",
+        0,
+    ),
+    ("poetry pipenv pdm hatch bundle", "-C --directory -P -p --project -e --env --gemfile", "-q", 0),
+    ("direnv rustup", "", "", 1),
+    ("mise", "-C --cd -E --env -j --jobs", "-q", 0),
 ];
+
+/// Those of [`PREFIXES`] that run a command only after a subcommand, and its names.
+const RUNNERS: &[(&str, &str)] =
+    &[("uv poetry pipenv pdm hatch rustup", "run"), ("bundle direnv", "exec"), ("mise", "exec x")];
 
 fn is_shell(program: &str) -> bool {
     among(program, SHELLS)
 }
 
-fn joined(words: &[Word]) -> Word {
+pub fn joined(words: &[Word]) -> Word {
     let texts: Vec<_> = words.iter().map(|word| word.text.as_str()).collect();
     Word { text: texts.join(" "), dynamic: words.iter().any(|word| word.dynamic), ..Word::default() }
 }
@@ -55,7 +68,6 @@ pub fn inner(program: &str, arguments: &[Word]) -> Vec<Inner> {
         _ if is_shell(program) => shell(arguments),
         "eval" => vec![Inner::Script(joined(rest))],
         "trap" if rest.len() > 1 => vec![Inner::Script(rest[0].clone())],
-        "rustup" if rest.len() > 2 && rest[0].text == "run" => vec![Inner::Command(rest[2..].to_vec())],
         "alias" => {
             let bodies = rest.iter().filter_map(|word| word.text.split_once('='));
             bodies.map(|(_, body)| Inner::Script(Word::literal(body))).collect()
@@ -117,7 +129,15 @@ fn prefixed(program: &str, arguments: &[Word]) -> Vec<Inner> {
     let Some(&(_, valued, plain, operands)) = PREFIXES.iter().find(|row| among(program, row.0)) else {
         return Vec::new();
     };
-    let options = Options::read(arguments, valued);
+    let mut options = Options::read(arguments, valued);
+    if let Some((_, verbs)) = RUNNERS.iter().find(|row| among(program, row.0)) {
+        if !options.rest.first().is_some_and(|word| among(&word.text, verbs)) {
+            return Vec::new();
+        }
+        let after = Options::read(&options.rest[1..], valued);
+        options.flags.extend(after.flags);
+        options.rest = after.rest;
+    }
     let rest = options.rest.get(operands..).unwrap_or_default();
     let own = &arguments[..arguments.len() - rest.len()];
     let mut inner = vec![match program {
@@ -130,6 +150,10 @@ fn prefixed(program: &str, arguments: &[Word]) -> Vec<Inner> {
         }
         "npx" if let Some(text) = options.value("-c --call") => Inner::Script(Word::literal(text)),
         "flock" if rest.first().is_some_and(|word| word.text == "-c") => Inner::Script(joined(&rest[1..])),
+        // Tools and their versions come before the `--`.
+        "mise" if let Some(at) = arguments.iter().position(|word| word.text == "--") => {
+            Inner::Command(arguments[at + 1..].to_vec())
+        }
         "watch" => Inner::Script(joined(rest)),
         "xargs" if rest.is_empty() => return Vec::new(),
         "xargs" => Inner::Command(match options.value("-I") {

@@ -63,7 +63,14 @@ impl Found {
         for ast::CompoundListItem(chain, _) in &list.0 {
             let others = chain.additional.iter().map(|(ast::AndOr::And(next) | ast::AndOr::Or(next))| next);
             for pipeline in [&chain.first].into_iter().chain(others) {
-                pipeline.seq.iter().for_each(|command| self.command(command));
+                for (at, command) in pipeline.seq.iter().enumerate() {
+                    self.command(command);
+                    if let [Command::Simple(_), Command::Simple(_), ..] = pipeline.seq[at..]
+                        && let Some(simple) = self.0.last_mut()
+                    {
+                        simple.feeds_next = true;
+                    }
+                }
             }
         }
     }

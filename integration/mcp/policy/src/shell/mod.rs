@@ -28,6 +28,8 @@ pub struct Word {
     pub splits: bool,
     pub quoted: bool,
     pub assignment: bool,
+    /// The program that an expansion names, as `$(which git)` and `${GIT:-git}` do.
+    pub names: Option<String>,
 }
 
 impl Word {
@@ -37,6 +39,16 @@ impl Word {
 
     pub fn unknown() -> Self {
         Self { dynamic: true, splits: true, ..Self::literal(UNKNOWN) }
+    }
+
+    /// As a command's name, without its folder.
+    pub fn program(&self) -> &str {
+        let path = self.names.as_deref().unwrap_or(&self.text);
+        if path.starts_with("@changesets/cli") {
+            return "changeset";
+        }
+        // npx takes `npm@10`.
+        path.rsplit('/').next().and_then(|file| file.split('@').next()).unwrap_or_default()
     }
 
     pub fn may_hide_a_flag(&self) -> bool {
@@ -52,6 +64,8 @@ pub struct Simple {
     pub words: Vec<usize>,
     /// A here-document or here-string.
     pub input: Option<usize>,
+    /// Its output is the input of the next command in [`Script::commands`].
+    pub feeds_next: bool,
 }
 
 #[derive(Default)]

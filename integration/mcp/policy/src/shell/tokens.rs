@@ -222,7 +222,7 @@ impl Reader<'_> {
                     Place::FirstPattern | Place::Pattern => Place::Pattern,
                     Place::LoopVariable => {
                         let assignment = self.keep(Word { assignment: true, ..word.clone() });
-                        self.script.commands.push(Simple { words: vec![assignment], input: None });
+                        self.script.commands.push(Simple { words: vec![assignment], ..Simple::default() });
                         Place::AfterLoopVariable
                     }
                     _ => Place::Argument,

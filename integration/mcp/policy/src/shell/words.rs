@@ -30,6 +30,18 @@ fn is_plain_parameter(text: &str) -> bool {
     operators.iter().any(|operator| name.trim_start_matches(in_name).starts_with(operator))
 }
 
+/// The program that a substitution looks up, or a variable's default.
+fn named_program(expansion: &str) -> Option<&str> {
+    let name = if let Some(parameter) = expansion.strip_prefix("${") {
+        parameter.trim_start_matches(in_name).trim_start_matches(':').strip_prefix(['-', '='])?
+    } else {
+        let command = expansion.trim_start_matches(['$', '(', '`', ' ']);
+        let lookups = ["which ", "command -v ", "type -p ", "type -P "];
+        lookups.iter().find_map(|lookup| command.strip_prefix(lookup))?
+    };
+    name.split([' ', '"', '\'', '`', ')', '}']).find(|part| !part.is_empty())
+}
+
 impl Reader<'_> {
     pub(super) fn word(&mut self) -> Result<Word, TooMuch> {
         self.budget.spend_token()?;
@@ -65,7 +77,11 @@ impl Reader<'_> {
                 word.text.push(c);
             }
         }
-        word.assignment = is_assignment(&start[..start.len() - self.rest.len()]);
+        let written = &start[..start.len() - self.rest.len()];
+        word.assignment = is_assignment(written);
+        if word.text == UNKNOWN && word.dynamic {
+            word.names = named_program(written.trim_matches('"')).map(str::to_owned);
+        }
         Ok(word)
     }
 

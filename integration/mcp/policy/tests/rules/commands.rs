@@ -37,6 +37,25 @@ fn a_push_is_found_wherever_it_is() {
         cat <<-'E'⏎x⏎E⏎git push
         bash <<E⏎git push⏎E
         sh <<< 'git push'
+        echo "git push" | bash
+        echo -e 'cd a\ngit push' | tee log | sudo sh -s
+        printf 'git push\n' | sh
+        printf '%s\n' 'cd a' 'git push' | sh
+        printf 'git %s origin\n' push | sh
+        cat <<E | sh⏎git push⏎E
+        "$(which git)" push
+        $(command -v git) push
+        sudo `type -P git` push
+        ${GIT:-git} push
+        "${GIT-/usr/bin/git}" push
+        uv run git push
+        uv --directory a run --with b -- git push
+        poetry run git push
+        pipenv run git push
+        bundle exec git push
+        mise exec -- git push
+        mise x node@22 -- git push
+        direnv exec . git push
         A=1 2>/dev/null git push
         ! time git push
         time -p { git push; }
@@ -66,7 +85,12 @@ fn a_push_is_found_wherever_it_is() {
         git submodule foreach --recursive 'git push'
         git rebase -x 'git push' main
         git subtree push --prefix a b c
+        git subtree -P a push b c
+        git svn --username a dcommit
         git push -o -n
+        git push -von
+        git push -vo --help
+        git push origin -- --help
         git push -n --no-dry-run
         git push⏎fi )
         git push⏎echo 'open
@@ -80,7 +104,7 @@ fn a_push_is_found_wherever_it_is() {
 
 #[test]
 fn publishing_is_refused() {
-    let table = "
+    let table = r#"
         npm publish
         npm pub
         npm --registry http://r -w a publish
@@ -88,13 +112,23 @@ fn publishing_is_refused() {
         npm publish --dry-run false
         pnpm -r --filter a publish
         pnpm -w publish
+        npm --fetch-retries 3 publish
+        npm --omit dev --fetch-retries 3 --json pub
+        pnpm -r -c exec "npm publish"
+        pnpm exec --shell-mode 'cd a && npm publish'
+        pnpm changeset publish
+        yarn lerna publish from-git
+        npx lerna publish
+        npx changeset publish
+        npx changeset publish --dry-run
+        npx @changesets/cli@2 publish
         yarn npm publish
         yarn workspace a publish
         npx npm@10 publish
         corepack pnpm publish
         rustup run stable cargo publish
         cargo +nightly --color never -q publish -p a
-    ";
+    "#;
     expect(&built_in("default"), "commands.publish", table);
 }
 
@@ -109,6 +143,28 @@ fn ordinary_work_runs_by_default() {
         git stash push
         git push --dry-run
         git push --help
+        git push -nv
+        git push -ofoo -n
+        git push origin main --help
+        git subtree split --prefix push
+        git subtree --prefix push split
+        git lfs track push
+        echo 'git push' | cat; sh
+        echo 'git push' | sh a.sh
+        echo 'git push' | grep -v push | sh
+        echo 'git push' | cat a.sh | sh
+        echo 'git push' | sh <<< ls
+        printf 'echo %s\n' 'git push' | sh
+        $(which echo) git push
+        ${GIT:-git} stash push
+        uv run pytest -k push
+        uv add git push
+        npm --if-present run publish
+        npm --json view publish
+        bun --watch a.ts publish
+        pnpm -r -c exec 'echo npm publish'
+        pnpm changeset version
+        npx lerna run publish
         git log --grep push
         command -v git push
         cargo publish --dry-run
@@ -191,6 +247,8 @@ fn guarded_fails_closed() {
         l? a
         {ls,a}
         "$(echo ls)"
+        "$(which ls)"
+        ${x:-ls}
         cat <(ls)
         echo ls | sh
         bash script.sh

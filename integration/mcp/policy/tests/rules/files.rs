@@ -1,13 +1,14 @@
 //! Policy files: their rules, their errors, and editing them.
 
-use std::fs;
 use std::path::Path;
+use std::process::Command;
+use std::{env, fs};
 
 use aio_rules::{ConfigArgs, Policy, Source};
 use clap::Parser;
 use serde_json::json;
 
-use crate::{call, load, run};
+use crate::{built_in, call, load, run};
 
 #[test]
 fn no_spelling_of_a_path_dodges_a_rule() {
@@ -83,6 +84,47 @@ fn the_flag_is_a_built_in_name_or_a_file_that_exists() {
     assert_eq!(Source::choose(Some(Path::new("guarded"))).unwrap(), Source::BuiltIn("guarded"));
     assert!(Source::choose(Some(&missing)).is_err());
     assert!(Source::File(missing).load().is_err());
+}
+
+#[test]
+fn without_the_flag_the_source_is_the_users_own_file() {
+    // The test runs itself again, since its threads share one environment.
+    let Some(home) = env::var_os("AIO_RULES_TEST_HOME") else {
+        let folder = tempfile::tempdir().unwrap();
+        let home = folder.path().canonicalize().unwrap();
+        let output = Command::new(env::current_exe().unwrap())
+            .args(["--exact", "files::without_the_flag_the_source_is_the_users_own_file"])
+            .envs(["AIO_RULES_TEST_HOME", "AIO_HOME", "HOME"].map(|name| (name, &home)))
+            .output()
+            .unwrap();
+        assert!(output.status.success() && home.join("policy.toml").exists(), "{output:?}");
+        return;
+    };
+    let (source, path) = (Source::choose(None).unwrap(), Path::new(&home).join("policy.toml"));
+    assert_eq!(source, Source::File(path.clone()));
+    assert_eq!(source.load().unwrap().describe(), built_in("default").describe());
+    fs::write(path, "base = 'guarded'").unwrap();
+    assert!(run(&source.load().unwrap(), "make").reason.contains("`aio-mcp config add commands.allow make`"));
+}
+
+#[test]
+fn the_description_has_the_switches_and_the_lists_that_apply() {
+    let git = json!({ "local_read": true, "local_write": true, "remote_read": true, "remote_write": false });
+    let mut wanted = json!({
+        "base": "default", "default": "allow", "git": git, "publish": false,
+        "unlisted_commands": "allow", "denied_commands": [], "tool_rules": 0,
+    });
+    assert_eq!(built_in("default").describe(), wanted);
+
+    let text = "base = 'guarded'\ngroups.go = true\nrules = [{ action = 'deny', tool = 'file_*' }]\n\
+        commands = { publish = true, allow = ['make'], deny = ['rm -rf'] }";
+    wanted["git"]["remote_read"] = false.into();
+    let wanted = json!({
+        "base": "guarded", "default": "allow", "git": wanted["git"], "publish": true,
+        "unlisted_commands": "deny", "denied_commands": ["rm -rf"], "tool_rules": 1,
+        "groups": ["basic", "go"], "extra_commands": ["make"],
+    });
+    assert_eq!(load("p.toml", text).unwrap().describe(), wanted);
 }
 
 fn config(path: &Path, words: &str) -> aio_sys::Result<()> {

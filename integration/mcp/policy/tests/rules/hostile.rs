@@ -16,6 +16,8 @@ fn what_is_over_a_limit_is_refused_on_a_small_stack() {
         }
         run(&policy, &"if [[ a ]] fi; ".repeat(3000));
         run(&policy, &"( case a in a) b;; esac ) ".repeat(1500));
+        let repeated = format!("printf '{}%s' {}| sh", "a".repeat(400_000), "b ".repeat(19_000));
+        assert_eq!(run(&policy, &repeated).rule, "limits");
         assert_eq!(run(&policy, "git -c alias.a=a a").rule, "limits");
         assert_eq!(run(&policy, &format!("{}{}", "env ".repeat(20), "a ".repeat(19_000))).rule, "default");
         let deepest = format!("{}git push{}", "if a; then ".repeat(24), "; fi".repeat(24));
