@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use aio_profiles::WORKSPACE_PATH;
 use aio_sys::paths::normalize;
 use regex_lite::Regex;
 use serde::{Deserialize, Serialize};
@@ -10,8 +11,6 @@ use serde_json::Value;
 
 use crate::settings::Action;
 use crate::{Call, glob, tools};
-
-const WORKSPACE: &str = "/sandbox/workspace";
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -112,7 +111,7 @@ impl Condition {
     }
 
     fn holds_for_path(&self, path: &Path, call: &Call) -> bool {
-        let project = call.project.unwrap_or(Path::new(WORKSPACE));
+        let project = call.project.unwrap_or(Path::new(WORKSPACE_PATH));
         match self {
             Self::Equals(Value::String(wanted)) => resolve(wanted, project, call) == path,
             Self::Glob(name)
@@ -143,7 +142,7 @@ fn resolve(path: &str, from: &Path, call: &Call) -> PathBuf {
         } else {
             resolved.push(component);
         }
-        if let Some(project) = call.project.filter(|_| resolved.as_os_str() == WORKSPACE) {
+        if let Some(project) = call.project.filter(|_| resolved.as_os_str() == WORKSPACE_PATH) {
             resolved = normalize(project);
         }
     }
