@@ -15,6 +15,8 @@ pub use setting::{Capability, EnvVar, Image, Network, Share, Tmpfs, TmpfsSize, U
 
 /// Where an image names none.
 pub const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
+/// It always leads to the project.
+pub const WORKSPACE_PATH: &str = "/sandbox/workspace";
 
 /// Whether `name` matches `pattern`, in which one `*` stands for any bytes but `/`.
 pub fn matches(pattern: &str, name: &[u8]) -> bool {

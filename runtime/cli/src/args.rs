@@ -231,6 +231,9 @@ pub struct RunArgs {
     /// Start from the host's files, and keep the changes under a name of their own
     #[arg(long)]
     pub fresh: bool,
+    /// Where nothing else chooses the network, have an empty allow-list, which names what it denies
+    #[arg(long, hide = true)]
+    pub names_denials: bool,
     /// Write the outcome to a file, as JSON
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,

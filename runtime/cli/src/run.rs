@@ -120,6 +120,9 @@ pub fn layer_policy(
     add_own: impl FnOnce(&mut Policy) -> Result<()>,
 ) -> Result<Policy> {
     let mut policy = Policy::new()?;
+    if args.names_denials {
+        policy.net = aio_profiles::Network::Restricted;
+    }
     let chosen = args.profile.as_deref().map(|name| Profile::load(name, profile, &caller.cwd, &caller.home));
     chosen.transpose()?.map_or(Ok(()), |profile| policy.apply(profile))?;
     add_own(&mut policy)?;

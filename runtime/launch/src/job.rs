@@ -10,6 +10,7 @@ use std::path::PathBuf;
 
 use aio_sys::text::exact;
 use aio_sys::{Context, Result, fail};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
@@ -32,8 +33,9 @@ pub struct Job {
     pub time_limit_ms: Option<u64>,
     pub always_survey: bool,
     /// Have [`RunningJob::await_start`] return the keeper's pidfd.
-    #[serde(default)]
     pub names_keeper: bool,
+    /// What the command leaves behind ends when the caller lets go of the job.
+    pub is_tied: bool,
 }
 
 /// What the keeper reads: the job, and which of the standard streams are its terminal.
@@ -118,6 +120,12 @@ impl RunningJob {
     /// `None` means that the keeper was killed, and the job with it.
     pub fn next_event(&self) -> Result<Option<Event>> {
         self.channel.next_event()
+    }
+
+    /// Whether it has ended or been stopped.
+    pub fn has_event(&self) -> bool {
+        let mut events = [PollFd::from_borrowed_fd(self.events(), PollFlags::IN)];
+        poll(&mut events, Some(&Timespec::default())) != Ok(0)
     }
 
     /// Kills the command and all that it has started, also after its own end.

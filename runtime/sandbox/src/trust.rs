@@ -23,7 +23,7 @@ pub struct ProjectProfile {
 }
 
 /// A project's profile as a named sandbox found it at its first start, and keeps it.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Adopted {
     #[serde(with = "aio_sys::text::exact")]
     path: PathBuf,

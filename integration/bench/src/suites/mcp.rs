@@ -203,7 +203,8 @@ fn memory(bench: &Bench, serve: &Job) -> Result<()> {
     let mut client = Client::connect(serve)?;
     let reads =
         |client: &mut Client| (0..10).try_for_each(|_| client.pipeline("file_read", small_read).map(drop));
-    let steps: [(&str, &dyn Fn(&mut Client) -> Result<()>); 5] = [
+    type Step<'a> = &'a dyn Fn(&mut Client) -> Result<()>;
+    let steps: [(&str, Step); 5] = [
         ("Idle, after one command", &|client| client.execute("true").map(drop)),
         ("After 100,000 file calls", &reads),
         ("After 100,000 more", &reads),

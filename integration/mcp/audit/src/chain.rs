@@ -35,6 +35,9 @@ pub struct Link {
     pub seq: u64,
     pub prev: String,
     pub hash: String,
+    /// Its writer found records, and no head.
+    #[serde(default)]
+    pub lost_head: bool,
 }
 
 impl Default for Head {

@@ -20,11 +20,19 @@ pub struct Mask {
     pieces: BTreeMap<usize, HashSet<Vec<u8>>>,
 }
 
+/// Whoever has one of the server's links can use it.
+fn is_link(url: &str) -> bool {
+    url.rsplit_once("/files/").is_some_and(|(_, token)| token.len() == 32)
+}
+
 impl Mask {
     pub fn add(&mut self, secret: &str) {
         if secret.len() >= SHORTEST_SECRET {
             let length = secret.len().min(PIECE);
-            self.pieces.entry(length).or_default().extend(secret.as_bytes().windows(length).map(Vec::from));
+            // A name that is looked up is logged in lower case.
+            for form in [secret.into(), secret.to_ascii_lowercase()] {
+                self.pieces.entry(length).or_default().extend(form.as_bytes().windows(length).map(Vec::from));
+            }
         }
     }
 
@@ -33,9 +41,19 @@ impl Mask {
     }
 
     pub fn object(&self, fields: &serde_json::Map<String, Value>) -> Value {
-        let field = |(name, value): (&String, _)| {
-            let limit = if WHOLE.contains(&name.as_str()) { WHOLE_BYTES } else { TEXT_BYTES };
-            (self.text(name), self.clipped(value, limit))
+        self.fields(fields, WHOLE_BYTES)
+    }
+
+    fn fields(&self, fields: &serde_json::Map<String, Value>, whole: usize) -> Value {
+        let field = |(name, value): (&String, &Value)| match (name.as_str(), value.as_str()) {
+            // It is in base64, where no secret would be found.
+            ("data", Some(data)) => (name.clone(), format!("[{} bytes in all]", data.len()).into()),
+            ("url", Some(url)) if is_link(url) => {
+                (name.clone(), format!("{}[secret]", &url[..url.len() - 32]).into())
+            }
+            (name, _) => {
+                (self.text(name), self.clipped(value, if WHOLE.contains(&name) { whole } else { TEXT_BYTES }))
+            }
         };
         Value::Object(fields.iter().take(ITEMS).map(field).collect())
     }
@@ -51,7 +69,7 @@ impl Mask {
                 let rest = (items.len() > ITEMS).then(|| format!("[{} items in all]", items.len()).into());
                 items.iter().take(ITEMS).map(|item| self.value(item)).chain(rest).collect()
             }
-            Value::Object(fields) => self.object(fields),
+            Value::Object(fields) => self.fields(fields, TEXT_BYTES),
             other => other.clone(),
         }
     }

@@ -38,6 +38,9 @@ pub fn verify(folder: &Path) -> Result<(u64, String)> {
                 Some(link) if hash.is_some_and(|hash| hash != link.prev) => {
                     fail!("{}: the record before it has been replaced", place())
                 }
+                Some(link) if link.lost_head => {
+                    fail!("{}: {HEAD} had been removed, so records before this one may be missing", place())
+                }
                 Some(link) if link.seq == head.seq && link.hash != head.hash => {
                     fail!("{}: the record has been replaced", place())
                 }
@@ -104,11 +107,29 @@ mod tests {
 
     #[test]
     fn the_chain_runs_through_rotation_and_a_missing_file_shows() {
-        let (folder, _log) = filled(100, 400);
+        let (folder, log) = filled(128, 1);
+        let more = || log.write(&serde_json::json!({"n": 0}));
+        assert!(more().unwrap_err().to_string().contains("within a day"));
+        for first in 1..=128 {
+            let file = File::open(chain::path_of(folder.path(), first)).unwrap();
+            file.set_modified(std::time::UNIX_EPOCH).unwrap();
+        }
+        more().unwrap();
         let files = chain::files(folder.path()).unwrap();
-        assert_eq!((files.len(), verify(folder.path()).unwrap().0), (16, 101 - files[0]));
+        assert_eq!((files.len(), verify(folder.path()).unwrap().0), (16, 16));
         fs::remove_file(chain::path_of(folder.path(), files[0])).unwrap();
         assert!(verify(folder.path()).is_err());
+    }
+
+    #[test]
+    fn a_removed_head_stays_on_record_and_a_removed_log_starts_anew() {
+        let (folder, log) = filled(2, 1 << 20);
+        fs::remove_file(folder.path().join(HEAD)).unwrap();
+        log.write(&serde_json::json!({"n": 2})).unwrap();
+        assert!(verify(folder.path()).unwrap_err().to_string().contains("line 3: head had been removed"));
+        fs::remove_dir_all(folder.path()).unwrap();
+        log.write(&serde_json::json!({"n": 3})).unwrap();
+        assert_eq!(verify(folder.path()).unwrap().0, 1);
     }
 
     #[test]

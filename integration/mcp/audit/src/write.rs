@@ -2,9 +2,10 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use aio_sys::state::StateDir;
 use aio_sys::text::escaped;
@@ -15,6 +16,9 @@ use crate::chain::{self, FORMAT, HEAD, Head, Link};
 
 const FILE_BYTES: u64 = 32 << 20;
 const FILES_KEPT: usize = 16;
+/// A younger file is never dropped, so that no flood of calls can push out what came before it.
+const LEAST_AGE: Duration = Duration::from_secs(24 * 3600);
+const MAX_FILES: usize = 128;
 
 pub struct Log {
     folder: PathBuf,
@@ -24,8 +28,18 @@ pub struct Log {
 
 struct Open {
     head: File,
+    inode: u64,
     /// The newest file, as far as this process knows, and its first record.
     newest: Option<(u64, File)>,
+}
+
+impl Open {
+    fn in_folder(folder: &Path) -> io::Result<Self> {
+        fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        let head =
+            File::options().read(true).write(true).create(true).truncate(false).open(folder.join(HEAD))?;
+        Ok(Self { inode: head.metadata()?.ino(), head, newest: None })
+    }
 }
 
 impl Log {
@@ -34,10 +48,9 @@ impl Log {
     }
 
     pub(crate) fn in_folder(folder: PathBuf, file_bytes: u64) -> Result<Self> {
-        let head =
-            File::options().read(true).write(true).create(true).truncate(false).open(folder.join(HEAD));
-        let head = head.context(|| format!("cannot open the audit log in {}", escaped(&folder)))?;
-        Ok(Self { folder, file_bytes, open: Mutex::new(Open { head, newest: None }) })
+        let open = Open::in_folder(&folder)
+            .context(|| format!("cannot open the audit log in {}", escaped(&folder)))?;
+        Ok(Self { folder, file_bytes, open: open.into() })
     }
 
     /// `fields` is an object that is not empty. Once this returns, no kill can lose the record.
@@ -45,6 +58,10 @@ impl Log {
         let write = || {
             let fields = serde_json::to_vec(fields)?;
             let mut open = self.open.lock().unwrap_or_else(PoisonError::into_inner);
+            // The user may have removed the log, or moved it away.
+            if self.folder.join(HEAD).metadata().map_or(true, |found| found.ino() != open.inode) {
+                *open = Open::in_folder(&self.folder)?;
+            }
             open.head.lock()?;
             let appended = self.append(&mut open, &fields[1..fields.len() - 1]);
             open.head.unlock().and(appended)
@@ -53,9 +70,12 @@ impl Log {
     }
 
     fn append(&self, open: &mut Open, fields: &[u8]) -> io::Result<()> {
-        let mut head = match Head::read(&open.head)? {
-            Some(head) => head,
-            None => Head { file: chain::files(&self.folder)?.pop().unwrap_or(1), ..Head::default() },
+        let (mut head, was_lost) = match Head::read(&open.head)? {
+            Some(head) => (head, false),
+            None => match chain::files(&self.folder)?[..] {
+                [] => Head::default().write(&open.head).map(|()| (Head::default(), false))?,
+                [first @ file] | [first, .., file] => (Head { first, file, ..Head::default() }, true),
+            },
         };
         if head.bytes >= self.file_bytes {
             let full = self.newest(&mut open.newest, &head)?;
@@ -69,6 +89,7 @@ impl Log {
         let time = humantime::format_rfc3339_millis(SystemTime::now());
         write!(line, "{{\"format\":{FORMAT},\"seq\":{},\"time\":\"{time}\",", head.seq)?;
         line.extend(fields);
+        line.extend(if was_lost { &br#","lost_head":true"#[..] } else { b"" });
         write!(line, ",\"prev\":\"{}\"", head.hash)?;
         head.hash = chain::seal(&mut line);
         // A full disk must not leave half a record.
@@ -91,7 +112,17 @@ impl Log {
 
     fn rotate(&self, head: &mut Head, stored: &File) -> io::Result<()> {
         let files = chain::files(&self.folder)?;
-        let (dropped, kept) = files.split_at((files.len() + 1).saturating_sub(FILES_KEPT));
+        let is_old = |first: &&u64| {
+            let written = chain::path_of(&self.folder, **first).metadata().and_then(|found| found.modified());
+            written.is_ok_and(|time| time.elapsed().is_ok_and(|age| age >= LEAST_AGE))
+        };
+        let surplus = &files[..(files.len() + 1).saturating_sub(FILES_KEPT)];
+        let (dropped, kept) = files.split_at(surplus.iter().take_while(is_old).count());
+        if kept.len() >= MAX_FILES {
+            let why =
+                format!("it has filled {MAX_FILES} files within a day; the user can move that folder away");
+            return Err(io::Error::other(why));
+        }
         (head.file, head.bytes) = (head.seq + 1, 0);
         if !dropped.is_empty() {
             head.first = kept[0];

@@ -1,13 +1,12 @@
 //! `aio-mcp call`: one tool call through the sandbox's server, which is started if there is none.
 
-use std::cell::Cell;
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
-use std::os::unix::net::{UnixListener, UnixStream};
+use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
+use std::time::UNIX_EPOCH;
 
 use aio_rules::Source;
 use aio_sandbox::caller::Caller;
@@ -17,17 +16,17 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::args::{CallArgs, Target};
-use crate::sandbox::{folder_of, locate};
+use crate::sandbox::{Sandbox, folder_of, locate};
 use crate::tools;
 
 const PROTOCOL: &str = "2026-07-28";
 
-/// The socket of the newest server that has this sandbox and this policy. Only its user can reach the folder.
+/// The sockets of the servers that have this sandbox and this policy. Only their user can reach the folder.
 pub struct Door {
     folder: OwnedFd,
+    prefix: String,
+    /// Of the socket that this process makes. A later server's sorts after it.
     name: String,
-    /// Of the socket that this process has made.
-    inode: Cell<Option<u64>>,
 }
 
 impl Door {
@@ -38,32 +37,49 @@ impl Door {
         };
         let folder =
             File::open(folder_of(caller, sandbox)?).context(|| "cannot open the server's folder")?.into();
-        Ok(Self { folder, name: format!("socket-{:.16x}", Sha256::digest(policy)), inode: Cell::new(None) })
+        let prefix = format!("socket-{:.16x}", Sha256::digest(policy));
+        let name = format!("{prefix}-{:020}", UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
+        Ok(Self { folder, prefix, name })
     }
 
     /// The real one is often too long for an address.
-    fn path(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/{}", self.folder.as_raw_fd(), self.name).into()
+    fn path(&self, name: &str) -> PathBuf {
+        format!("/proc/self/fd/{}/{name}", self.folder.as_raw_fd()).into()
     }
 
     pub fn listen(&self) -> Result<tokio::net::UnixListener> {
-        let listen = || {
-            let staged = self.path().with_extension(std::process::id().to_string());
-            let _ = fs::remove_file(&staged);
-            let socket = UnixListener::bind(&staged)?;
-            self.inode.set(Some(staged.metadata()?.ino()));
-            fs::rename(staged, self.path()).and_then(|()| socket.set_nonblocking(true))?;
-            tokio::net::UnixListener::from_std(socket)
-        };
-        listen().context(|| "cannot make the server's socket")
+        // Until it listens, it would be taken for a killed server's.
+        let staged = self.path(&format!(".{}", self.name));
+        let bound = tokio::net::UnixListener::bind(&staged);
+        let named = bound.and_then(|socket| fs::rename(staged, self.path(&self.name)).map(|()| socket));
+        named.context(|| "cannot make the server's socket")
     }
 
-    pub fn is_ours(&self) -> bool {
-        self.path().metadata().is_ok_and(|found| Some(found.ino()) == self.inode.get())
+    /// The newest comes first.
+    fn names(&self) -> Vec<String> {
+        let entries = fs::read_dir(self.path("")).into_iter().flatten().flatten();
+        let mut names = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
+        names.retain(|name| name.starts_with(&self.prefix));
+        names.sort_by(|one, other| other.cmp(one));
+        names
+    }
+
+    /// To the newest server that still runs.
+    fn connect(&self) -> Option<UnixStream> {
+        self.names().iter().map(|name| self.path(name)).find_map(|path| match UnixStream::connect(&path) {
+            Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => {
+                fs::remove_file(path).ok().and(None)
+            }
+            connected => connected.ok(),
+        })
+    }
+
+    pub fn is_newest(&self) -> bool {
+        self.names().first() == Some(&self.name)
     }
 
     pub fn close(&self) {
-        let _ = self.is_ours().then(|| fs::remove_file(self.path()));
+        let _ = fs::remove_file(self.path(&self.name));
     }
 }
 
@@ -117,10 +133,10 @@ fn connect(target: &Target) -> Result<UnixStream> {
     // Calls that come together must agree on one server.
     let turn = File::from(door.folder.try_clone().context(|| "cannot lock the server's folder")?);
     turn.lock().context(|| "cannot lock the server's folder")?;
-    let running = UnixStream::connect(door.path()).ok();
-    let is_fit = target.options.is_empty()
-        || crate::sandbox::Sandbox::new(caller, &name, target, true)?.has_its_settings();
-    if let Some(socket) = running.filter(|_| is_fit) {
+    let sandbox = Sandbox::new(caller, &name, target, true)?;
+    if let Some(socket) =
+        door.connect().filter(|_| target.options.is_empty() || sandbox.take_settings().is_ok())
+    {
         return Ok(socket);
     }
     let start = || {
@@ -145,7 +161,7 @@ fn connect(target: &Target) -> Result<UnixStream> {
     };
     let said = start().context(|| "cannot start a server")?;
     let mut lines = said.lines().map(|line| line.strip_prefix("aio-mcp: ").unwrap_or(line));
-    let socket = UnixStream::connect(door.path()).ok().filter(|_| lines.clone().next_back() == Some(READY));
+    let socket = door.connect().filter(|_| lines.clone().next_back() == Some(READY));
     let last = lines.next_back().unwrap_or("the server ended at once");
     lines.for_each(crate::say);
     socket.ok_or_else(|| Error::new(last))

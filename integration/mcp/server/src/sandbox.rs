@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, RwLock};
-use std::time::SystemTime;
+use std::thread::sleep;
+use std::time::{Duration, SystemTime};
 
 use aio_audit::Mask;
 use aio_sandbox::caller::Caller;
@@ -26,6 +27,7 @@ use crate::{lock, say};
 pub const TOKEN_VARIABLE: &str = "AIO_MCP_TOKEN";
 /// Every server of the sandbox has a shared lock on it.
 const USERS: &str = "users";
+const LET_GO: Duration = Duration::from_millis(200);
 
 pub struct Sandbox {
     pub named: named::Sandbox<'static>,
@@ -72,6 +74,19 @@ pub fn folder_of(caller: &Caller, name: &str) -> Result<PathBuf> {
     caller.state.create(Path::new("mcp").join(name))
 }
 
+fn names_workdir(word: &OsString) -> bool {
+    ["-w", "--workdir"].iter().any(|flag| word.as_encoded_bytes().starts_with(flag.as_bytes()))
+}
+
+fn output_of(aio_run: &mut Command) -> Result<Vec<u8>> {
+    let output = aio_run.output().context(|| "cannot run aio-run")?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    let mut lines = said.lines().map(|line| line.strip_prefix("aio-run: ").unwrap_or(line));
+    let failure = (!output.status.success()).then(|| lines.next_back().unwrap_or("aio-run was killed"));
+    lines.for_each(say);
+    failure.map_or(Ok(output.stdout), |why| Err(Error::new(why)))
+}
+
 impl Sandbox {
     /// With `keeps_settings`, a sandbox that exists is changed only by options that are given.
     pub fn new(caller: &'static Caller, name: &str, target: &Target, keeps_settings: bool) -> Result<Self> {
@@ -105,57 +120,59 @@ impl Sandbox {
 
     /// The first start. It replaces settings that differ, unless that would end somebody else's work.
     pub fn open(&self) -> Result<Arc<Up>> {
-        let differs = !self.has_its_settings();
-        if differs && self.named.is_running()? {
-            if !self.is_ours.load(Ordering::Relaxed) || self.users.try_lock().is_err() {
-                return Err(Error::new(format!("the sandbox {} is in use with other settings", self.name()))
-                    .with_remedy(format!(
-                        "give the same options, name another with --sandbox, or run \"aio-run stop {}\"",
-                        self.name()
-                    )));
+        let changing = lock(&self.changing);
+        let was_running = self.named.is_running()?;
+        self.set_in_use(true)?;
+        match self.take_settings() {
+            Err(error) if self.named.is_running()? => {
+                // A server that `call` has started lets go a moment after its answer.
+                let is_alone =
+                    || (0..20).any(|_| self.users.try_lock().inspect_err(|_| sleep(LET_GO / 20)).is_ok());
+                if !self.is_ours.load(Ordering::Relaxed) || !is_alone() {
+                    return Err(error.with_remedy("or give the same options, or name another with --sandbox"));
+                }
+                self.aio_run(["stop", self.name()]).and_then(|_| self.take_settings())?;
+                self.set_in_use(true)?;
             }
-            self.aio_run(["stop", self.name()])?;
+            taken => taken?,
         }
-        self.users.lock_shared().context(|| "cannot lock the sandbox")?;
-        if !self.named.is_running()? {
-            self.start(differs)?;
-        }
+        self.is_ours.fetch_or(!was_running, Ordering::Relaxed);
+        drop(changing);
         self.up()
     }
 
-    /// What follows `aio-run start`.
-    fn arguments(&self) -> Vec<OsString> {
-        let options = self.options.as_deref().unwrap_or_default();
-        let chooses_network = |word: &OsString| {
-            let flag = word.to_str().and_then(|word| word.split('=').next());
-            matches!(flag, Some("--net" | "--allow" | "--profile"))
-        };
-        let has_profile =
-            Project::find(self.caller).is_ok_and(|project| project.root.join("aio.toml").exists());
-        // It lets as little out as no network, while it names what was wanted, and the user can allow that at once.
-        let network = ["--net", "restricted"]
-            .into_iter()
-            .filter(|_| !has_profile && !options.iter().any(chooses_network));
-        [self.name()].into_iter().chain(network).map(Into::into).chain(options.iter().cloned()).collect()
+    /// While it is in use, no other server stops it.
+    pub fn set_in_use(&self, is_in_use: bool) -> Result<()> {
+        if is_in_use { self.users.lock_shared() } else { self.users.unlock() }
+            .context(|| "cannot lock the sandbox")
     }
 
-    pub fn has_its_settings(&self) -> bool {
-        let Some(settings) = self.options.as_ref().and_then(|_| self.named.settings().ok()) else {
-            return true;
+    /// Starts it with the settings that it is to have. If it runs with others, that is an error.
+    pub fn take_settings(&self) -> Result<()> {
+        let mut start = self.command(["start", "--update"]);
+        match (&self.options, self.named.settings()) {
+            (None, _) if self.named.is_running()? => return Ok(()),
+            // The project's `aio.toml` may have changed, or the user's trust in it.
+            (None, Ok(last)) if self.is_ours.load(Ordering::Relaxed) && last.cwd.is_dir() => {
+                start.args(last.arguments).current_dir(last.cwd)
+            }
+            (None, Ok(_)) => return self.resume(),
+            (options, _) => start.args([self.name(), "--names-denials"]).args(options.iter().flatten()),
         };
-        let named = self.options.iter().flatten().filter_map(|word| word.to_str());
-        let mut names = named.map(|word| word.strip_prefix("--env=").unwrap_or(word));
-        settings.arguments == self.arguments() && names.all(|name| settings.has_present_value(name))
+        let had_files = self.named.exists();
+        // Another server may have been quicker to make it.
+        output_of(&mut start)
+            .or_else(
+                |error| if had_files || !self.named.exists() { Err(error) } else { output_of(&mut start) },
+            )
+            .map(drop)
     }
 
-    fn start(&self, updates: bool) -> Result<()> {
-        let mut words =
-            if updates || !self.named.exists() { self.arguments() } else { vec![self.name().into()] };
-        words.splice(1..1, updates.then(|| "--update".into()));
-        match self.aio_run([OsString::from("start")].into_iter().chain(words)) {
+    fn resume(&self) -> Result<()> {
+        match self.aio_run(["start", self.name()]) {
             // Another server, or the user, was quicker.
             Err(_) if self.named.lock().is_ok() && self.named.is_running()? => Ok(()),
-            started => started.map(|_| self.is_ours.store(true, Ordering::Relaxed)),
+            started => started.map(drop),
         }
     }
 
@@ -173,7 +190,8 @@ impl Sandbox {
         }
         let had_files = self.named.exists();
         if since.is_none() {
-            self.start(false)?;
+            if had_files { self.resume() } else { self.take_settings() }?;
+            self.is_ours.store(true, Ordering::Relaxed);
         }
         let up = self.describe()?;
         if known.is_some() {
@@ -189,7 +207,11 @@ impl Sandbox {
     fn describe(&self) -> Result<Arc<Up>> {
         // Whoever is starting it has the lock.
         let locked = self.named.lock()?;
-        let description = locked.line()?.describe()?;
+        let mut description = locked.line()?.describe()?;
+        let here = locked.place_of_caller();
+        if here.is_absolute() && !self.options.iter().flatten().any(names_workdir) {
+            description.cwd = here.components().collect();
+        }
         let Some(since) = locked.started_at() else { fail!("the sandbox {} has ended", self.name()) };
         if let Ok(mut mask) = self.mask.write() {
             description.secrets.iter().for_each(|secret| mask.add(secret));
@@ -231,12 +253,7 @@ impl Sandbox {
 
     /// Returns its standard output.
     pub fn aio_run(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<u8>> {
-        let output = self.command(arguments).output().context(|| "cannot run aio-run")?;
-        let said = String::from_utf8_lossy(&output.stderr);
-        let mut lines = said.lines().map(|line| line.strip_prefix("aio-run: ").unwrap_or(line));
-        let failure = (!output.status.success()).then(|| lines.next_back().unwrap_or("aio-run was killed"));
-        lines.for_each(say);
-        failure.map_or(Ok(output.stdout), |why| Err(Error::new(why)))
+        output_of(&mut self.command(arguments))
     }
 
     /// Part of its standard output, which may be large.

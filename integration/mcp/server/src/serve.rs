@@ -26,6 +26,22 @@ const LINGER: Duration = Duration::from_secs(300);
 /// How long the open requests have once standard input has ended, as in a pipeline.
 const LAST_ANSWERS: Duration = Duration::from_secs(5);
 
+/// The `aio-mcp call`s that are connected.
+struct Callers {
+    count: AtomicUsize,
+    /// The server has no other client.
+    are_all: bool,
+}
+
+impl Callers {
+    /// Returns whether they, or their jobs, need the sandbox. Otherwise another server may restart it.
+    fn claim(&self, hub: &Hub) -> bool {
+        let is_busy = self.count.load(Ordering::Relaxed) > 0 || hub.shell.running() > 0;
+        let _ = self.are_all.then(|| hub.sandbox.set_in_use(is_busy));
+        is_busy
+    }
+}
+
 pub fn run(args: &ServeArgs) -> Result<()> {
     if args.for_calls {
         rustix::process::setsid()
@@ -44,7 +60,7 @@ pub fn run(args: &ServeArgs) -> Result<()> {
         let on = |kind| signal(kind).context(|| "cannot take signals");
         let (mut end, mut interrupt, mut hangup) =
             (on(SignalKind::terminate())?, on(SignalKind::interrupt())?, on(SignalKind::hangup())?);
-        let callers = &*Box::leak(Box::new(AtomicUsize::new(0)));
+        let callers = &*Box::leak(Box::new(Callers { count: 0.into(), are_all: args.for_calls }));
         let clients = async {
             match listener {
                 Some(listener) => listener.serve(hub).await,
@@ -116,12 +132,8 @@ async fn serve_streams(hub: &'static Hub) -> Result<()> {
     .await
 }
 
-/// Serves `aio-mcp call`. `callers` counts those that are connected.
-async fn admit(
-    hub: &'static Hub,
-    doors: tokio::net::UnixListener,
-    callers: &'static AtomicUsize,
-) -> Result<()> {
+/// Serves `aio-mcp call`.
+async fn admit(hub: &'static Hub, doors: tokio::net::UnixListener, callers: &'static Callers) -> Result<()> {
     loop {
         let accepted = doors.accept().await.and_then(|(socket, _)| socket.into_std());
         let Ok((input, output)) =
@@ -131,22 +143,24 @@ async fn admit(
             continue;
         };
         tokio::spawn(async move {
-            callers.fetch_add(1, Ordering::Relaxed);
+            callers.count.fetch_add(1, Ordering::Relaxed);
+            callers.claim(hub);
             let _ = lines::serve(hub, input, output, Duration::ZERO).await;
-            callers.fetch_sub(1, Ordering::Relaxed);
+            callers.count.fetch_sub(1, Ordering::Relaxed);
+            callers.claim(hub);
         });
     }
 }
 
 /// Returns once nobody has a use for this server.
-async fn linger(hub: &Hub, door: &Door, callers: &AtomicUsize) -> Result<()> {
+async fn linger(hub: &Hub, door: &Door, callers: &Callers) -> Result<()> {
     hub.opened.wait().await;
     let mut busy = Instant::now();
     while hub.sandbox.named.exists() {
         tokio::time::sleep(TICK).await;
-        if callers.load(Ordering::Relaxed) > 0 || hub.shell.jobs().iter().any(|job| job.link().is_some()) {
+        if callers.claim(hub) {
             busy = Instant::now();
-        } else if busy.max(hub.last_call()).elapsed() >= LINGER || !door.is_ours() {
+        } else if busy.max(hub.last_call()).elapsed() >= LINGER || !door.is_newest() {
             break;
         }
     }

@@ -34,15 +34,19 @@ fn a_call_its_verdict_its_connections_and_its_result_share_ids(w: &Desk) {
 #[apply(both)]
 fn a_secret_is_in_no_record_and_no_record_drives_a_terminal(w: &Desk) {
     w.set_env("TOKEN", "sk-0123456789abcdef");
-    let mut client = w.serve("-- -e TOKEN --env OTHER=hunter22");
+    let mut client = w.serve("-- -e TOKEN --env OTHER=Hunter22 -e PYTHONPATH=$PROJECT/src");
     assert_eq!(
         client.output("echo $TOKEN $OTHER | tee seen; curl -s $OTHER.invalid; : \u{1b}[2J"),
-        "sk-0123456789abcdef hunter22"
+        "sk-0123456789abcdef Hunter22"
     );
     client.call("file_read", json!({"path": "seen"}));
+    let data = client.call("file_transfer", json!({"direction": "download", "path": "seen"}))["data"].clone();
+    client.call("file_read", json!({"path": w.path("project/src/main.txt")}));
     client.fails("file_read", json!({"path": "hunter22"}), "hunter22");
     w.host("cat $AIO_HOME/audit/*.jsonl; aio-mcp audit")
         .shows("[secret] [secret]")
+        .shows(&w.path("project/src/main.txt"))
+        .never_mentions(data.as_str().unwrap())
         .never_mentions("0123456789")
         .never_mentions("hunter22")
         .never_mentions("\u{1b}");

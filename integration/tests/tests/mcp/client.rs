@@ -33,11 +33,7 @@ impl Deref for Desk {
 impl Desk {
     /// Starts `aio-mcp serve`, and says nothing to it.
     pub fn connect(&self, arguments: &str) -> Client {
-        Client {
-            job: self.start_host(&format!("exec aio-mcp serve {arguments}")),
-            last_id: 0,
-            unread: Vec::new(),
-        }
+        Client::of(self.start_host(&format!("exec aio-mcp serve {arguments}")))
     }
 
     pub fn serve(&self, arguments: &str) -> Client {
@@ -57,6 +53,10 @@ impl Desk {
 }
 
 impl Client {
+    pub fn of(job: Job) -> Self {
+        Self { job, last_id: 0, unread: Vec::new() }
+    }
+
     pub fn initialize(&mut self, version: &str) -> Value {
         let params = json!({"protocolVersion": version, "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}});
         let answer = self.request("initialize", params);

@@ -53,6 +53,7 @@ fn the_hosts_edits_are_seen_and_a_shadowed_one_is_named(w: &Desk) {
     w.host("echo theirs > README").ok();
     says(&client.run("true")["notes"], "README changed both");
     says(&client.call("file_read", json!({"path": "README"}))["notes"], "README changed both");
+    client.fails("file_edit", json!({"path": "README", "old": "theirs", "new": "x"}), "README changed both");
     w.host("aio-run apply").fails();
 }
 

@@ -86,14 +86,15 @@ fn only_the_token_from_this_site_gets_in(w: &Desk) {
 #[apply(user_only)]
 fn the_token_can_be_given_and_never_reaches_the_sandbox(w: &Desk) {
     w.set_env("AIO_MCP_TOKEN", "given-token");
+    w.set_env("AIO_OTHER", "given-other");
     let mut job = w.start_host("exec aio-mcp serve --http localhost:0 -- -e 'AIO_*' 2>&1");
     let origin = job.awaits("listening on ").line().strip_suffix("/mcp").unwrap().to_owned();
     assert!(!job.output().contains("given-token"));
     w.host(&format!("aio-mcp serve --http {}", &origin[7..])).refused(1, "already in use");
     let server = Server { w, origin, token: "given-token".into(), _job: job };
     assert_eq!(
-        server.call("shell_execute", json!({"command": "env | grep -c given-token"}))["stdout"],
-        "0\n"
+        server.call("shell_execute", json!({"command": "env | grep given-"}))["stdout"],
+        "AIO_OTHER=given-other\n"
     );
 }
 
@@ -114,6 +115,7 @@ fn files_travel_by_links(w: &Desk) {
     assert_eq!((&download["sha256"], download.get("data")), (&json!(sum.text()), None));
     let get = format!("curl -fsS -D /dev/stderr {} | cmp - ../big", download["url"]);
     w.host(&get).ok().says("attachment");
+    w.host("aio-mcp audit --json").shows("/files/[secret]");
     put(&download).fails();
     server.call("shell_execute", json!({"command": "printf changed | dd of=big conv=notrunc"}));
     w.host(&format!("curl -fsS -o /dev/null {}", download["url"])).fails().says("curl: (18)");

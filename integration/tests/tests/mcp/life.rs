@@ -3,7 +3,7 @@
 use aio_tests::*;
 use rustix::process::Signal;
 
-use crate::client::{Desk, is_sleeping, says, sleeper};
+use crate::client::{Client, Desk, is_sleeping, says, sleeper};
 
 const STATES: &str = "aio-run list --json | jq -r '.[].state'";
 
@@ -13,10 +13,11 @@ fn work_outlasts_the_server_and_its_processes_do_not(w: &Desk) {
         let mut client = w.serve("");
         assert_eq!(client.output("echo x >> work; wc -l < work"), (round + 1).to_string());
         client.call("shell_execute", json!({"command": sleeper(w, "job"), "background": true}));
-        eventually("it sleeps", || is_sleeping(w, "job"));
+        client.run(&format!("{} &> /dev/null &", sleeper(w, "left")));
+        eventually("they sleep", || is_sleeping(w, "job") && is_sleeping(w, "left"));
         signal.map(|signal| client.job.signal(signal));
         client.job.finish().exits(if signal == Some(Signal::KILL) { 137 } else { 0 });
-        eventually("it is gone", || !is_sleeping(w, "job"));
+        eventually("they are gone", || !is_sleeping(w, "job") && !is_sleeping(w, "left"));
         w.host(STATES).prints(if signal == Some(Signal::KILL) { "running" } else { "stopped" });
     }
     w.host("aio-mcp audit --verify; aio-run apply; wc -l < work").shows("\n4");
@@ -88,5 +89,43 @@ fn calls_from_a_terminal_share_one_shell(w: &Desk) {
 
     let mut client = w.serve("");
     client.run("export A=shared");
+    let mut later = w.serve("");
+    later.run("true");
+    later.job.finish().ok();
     call("shell_execute", r#"{"command": "echo $A"}"#).shows("shared");
+}
+
+#[apply(user_only)]
+fn a_server_that_call_has_left_gives_way_to_other_options(w: &Desk) {
+    w.host("aio-mcp call sandbox_context").ok();
+    assert_eq!(w.serve("-- -e A=a").output("echo $A"), "a");
+    w.host("aio-run remove --force $(ls $AIO_HOME/sandboxes)").ok();
+}
+
+#[apply(user_only)]
+fn each_start_follows_the_project_the_variables_and_the_folder(w: &Desk) {
+    let state = |prefix: &str| {
+        let mut client = Client::of(w.start_host(&format!("{prefix} exec aio-mcp serve -- -e 'T_*'")));
+        client.initialize("2025-11-25");
+        let network = client.call("sandbox_context", json!({}))["network"].clone();
+        let seen = client.output("echo ${T_A-unset} ${PWD##*/}");
+        client.job.finish().ok();
+        format!("{seen} {} {}", network["mode"], network["allow"])
+    };
+    w.host("echo 'allow = [\"one.invalid\", \"two.invalid\"]' > aio.toml; aio-run trust").ok();
+    assert_eq!(state("cd src; T_A=a"), r#"a src "restricted" ["one.invalid","two.invalid"]"#);
+    w.host("name=$(ls $AIO_HOME/sandboxes); aio-run deny $name one.invalid; aio-run allow $name own.invalid")
+        .ok();
+    assert_eq!(state("T_A=b"), r#"b project "restricted" ["two.invalid","own.invalid"]"#);
+    w.host("aio-run trust --revoke").ok();
+    assert_eq!(state(""), r#"unset project "restricted" ["own.invalid"]"#);
+}
+
+#[apply(user_only)]
+fn servers_that_start_together_share_one_sandbox(w: &Desk) {
+    let mut clients = [(); 4].map(|()| w.connect(""));
+    for (count, client) in (1..).zip(&mut clients) {
+        client.initialize("2025-11-25");
+        assert_eq!(client.output("echo >> /tmp/all; wc -l < /tmp/all"), format!("{count}"));
+    }
 }

@@ -143,6 +143,11 @@ fn running_out_of_memory_is_named_and_other_jobs_live_on(w: &Desk) {
     says(&result["notes"], "96M (--memory)");
     assert_eq!(client.run("false")["oom_killed"], false);
     assert!(is_sleeping(w, "other"));
+    let other = client.call("shell_kill", json!({"job": 1}));
+    assert_eq!(other["oom_killed"], false);
+    says(&other["notes"], "this or another job");
+    let piped = client.run("python3 -c 'x = b\"x\" * (1 << 30)' | cat");
+    assert_eq!((&piped["exit_code"], &piped["oom_killed"]), (&json!(0), &json!(true)));
 }
 
 #[apply(user_only)]
@@ -204,4 +209,27 @@ fn a_denial_says_what_the_user_can_do_and_that_works(w: &Desk) {
             Vec::from_iter(w.records("--event network").iter().map(|record| record["verdict"].clone()));
         verdicts.contains(&json!("denied")) && verdicts.contains(&json!("allowed"))
     });
+}
+
+#[apply(user_only)]
+fn nothing_but_the_command_and_the_carried_state_shapes_a_shell(w: &Desk) {
+    let mut client = w.serve("");
+    client.run("echo 'echo from the rc' > ~/.bashrc");
+    client.call("shell_execute", json!({"command": "cd ..; cd src", "cwd": "src"}));
+    client.call("shell_execute", json!({"command": "cd /", "cwd": "src"}));
+    (0..4).for_each(|_| assert_eq!(client.output("ls"), "README\nsrc"));
+    client.run("export PATH=/nowhere");
+    let job = client.call("shell_execute", json!({"command": "echo $PATH", "background": true}));
+    client.awaits(&job, "/nowhere");
+}
+
+#[apply(user_only)]
+fn a_wait_is_for_the_chosen_stream(w: &Desk) {
+    let mut client = w.serve("");
+    let command = "sleep 0.3; echo noise >&2; sleep 1; echo news";
+    let job = client.call("shell_execute", json!({"command": command, "background": true}))["job"].clone();
+    assert_eq!(
+        client.call("shell_output", json!({"job": job, "stream": "stdout", "wait": 50}))["stdout"],
+        "news\n"
+    );
 }

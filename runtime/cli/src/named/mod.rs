@@ -41,9 +41,7 @@ pub fn start(caller: &Caller, StartArgs { name, update, run: args }: &StartArgs)
     let mut arguments: Vec<OsString> = std::env::args_os().skip(2).collect();
     arguments.iter().position(|word| *update && word == "--update").map(|at| arguments.remove(at));
     let existing = (sandbox.exists() && !args.dry_run).then(|| sandbox.lock()).transpose()?;
-    if let Some(existing) = &existing
-        && (!update || existing.is_running()?)
-    {
+    if let Some(existing) = existing.as_ref().filter(|_| !update) {
         return resume(caller, existing, &arguments).map(|()| 0);
     }
     let found = Project::find(caller);
@@ -62,8 +60,8 @@ pub fn start(caller: &Caller, StartArgs { name, update, run: args }: &StartArgs)
         return print_json(&crate::network::described(run.plan()?, caller, policy)?).map(|()| 0);
     }
     if let Some(existing) = existing {
-        let is_same_image = first_start(caller, &existing.settings()?)?.0.image == policy.image;
-        let old = existing.update(&run, settings, is_same_image)?;
+        let old_policy = first_start(caller, &existing.settings()?)?.0;
+        let Some(old) = existing.update(&run, settings, &old_policy)? else { return Ok(0) };
         let started = existing.start(Origin::Existing).inspect_err(|_| drop(existing.put_back(&old)));
         say_mismatches(name, &started.map_err(|error| args.explain(error))?);
         return Ok(0);

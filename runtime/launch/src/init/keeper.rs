@@ -69,7 +69,7 @@ impl Init<'_> {
         }
         let outcome = Outcome { status, timed_out, findings: std::mem::take(&mut self.findings) };
         self.channel.send(&Report::Event(Event::Ended(outcome)), None)?;
-        if lingers { self.linger(&mut command) } else { Ok(()) }
+        if lingers { self.linger(&mut command, job.is_tied) } else { Ok(()) }
     }
 
     /// Reads the job, and takes on its streams. Returns its terminal.
@@ -127,7 +127,7 @@ impl Init<'_> {
     }
 
     /// Serves what the command has left behind.
-    fn linger(&mut self, command: &mut Command) -> Result<()> {
+    fn linger(&mut self, command: &mut Command, is_tied: bool) -> Result<()> {
         self.confine(command)?;
         let mut caller = Some(self.channel);
         while has_children() {
@@ -136,6 +136,7 @@ impl Init<'_> {
             self.answer(command, call, None);
             match (!request.is_empty()).then(|| self.channel.receive()).transpose()? {
                 Some(Some((Request::Expire, _))) => return self.end_job(),
+                Some(None) if is_tied => return self.end_job(),
                 Some(None) => caller = None,
                 _ => {}
             }

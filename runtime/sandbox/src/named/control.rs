@@ -64,6 +64,8 @@ pub enum Answer {
 #[derive(Default, Serialize, Deserialize)]
 pub struct Aftermath {
     pub usage: Usage,
+    /// Processes that were killed for memory, also where `usage` does not put that down to the job.
+    pub kills_meanwhile: u64,
     pub memory_limit: Option<u64>,
     pub time_limit: Option<Duration>,
     pub denied: Vec<String>,

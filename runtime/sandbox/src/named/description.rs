@@ -1,7 +1,7 @@
 //! What a running sandbox tells of its settings.
 
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use aio_launch::Plan;
@@ -35,8 +35,14 @@ pub struct Description {
     pub time_limit: Option<Duration>,
     pub net: String,
     pub published: Vec<String>,
-    /// The values of the variables that the user has given it.
+    /// The values of the variables that the user has given it, apart from paths.
     pub secrets: Vec<String>,
+}
+
+/// A token may start with a slash too, but not with one of the machine's folders.
+fn is_path(value: &str) -> bool {
+    let top = value.strip_prefix('/').and_then(|rest| rest.split(['/', ':']).next());
+    top.is_some_and(|top| top == "sandbox" || !top.is_empty() && Path::new("/").join(top).is_dir())
 }
 
 impl Description {
@@ -64,7 +70,10 @@ impl Description {
             time_limit: policy.timeout.map(|limit| limit.0),
             net: policy.net.to_string(),
             published: network.published().iter().map(ToString::to_string).collect(),
-            secrets: variables.filter(|(name, _)| is_given(name)).map(|(_, value)| value).collect(),
+            secrets: variables
+                .filter(|(name, value)| is_given(name) && !is_path(value))
+                .map(|(_, value)| value)
+                .collect(),
         }
     }
 }

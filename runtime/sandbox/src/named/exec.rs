@@ -88,7 +88,7 @@ impl Sandbox<'_> {
             cwd: self.place_of_caller().join(exec.workdir.unwrap_or(Path::new(""))),
             time_limit_ms: exec.timeout.map(|limit| limit.0.as_millis() as u64),
             always_survey: exec.thorough,
-            names_keeper: false,
+            ..Job::default()
         };
         let supervisor = Supervisor::begin(&mut streams, |streams, terminal| {
             let job = job.send(keeper, streams, terminal.as_ref())?;
@@ -140,7 +140,7 @@ impl Sandbox<'_> {
     }
 
     /// Where the sandbox has the caller's folder, if that is in its project. Otherwise empty.
-    fn place_of_caller(&self) -> PathBuf {
+    pub fn place_of_caller(&self) -> PathBuf {
         let project = self.status().map(|status| status.project).unwrap_or_default();
         let [host, guest] = project.as_slice() else { return PathBuf::new() };
         self.caller.cwd.strip_prefix(host).map(|rest| guest.join(rest)).unwrap_or_default()

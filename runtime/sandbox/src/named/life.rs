@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use aio_profiles::Policy;
 use aio_sys::descendants::Process;
 use aio_sys::state::claim_new_folder;
 use aio_sys::text::escaped;
@@ -107,8 +108,14 @@ impl<'a> Sandbox<'a> {
 }
 
 impl Locked<'_> {
-    /// Gives a stopped sandbox new settings, unless its layers depend on the old ones. Returns the old ones.
-    pub fn update(&self, run: &Run<'_>, mut settings: Settings, is_same_image: bool) -> Result<Settings> {
+    /// Gives a stopped sandbox new settings, unless its layers depend on the old ones, and returns those.
+    /// `None` means that it is running with such settings already.
+    pub fn update(
+        &self,
+        run: &Run<'_>,
+        mut settings: Settings,
+        old_policy: &Policy,
+    ) -> Result<Option<Settings>> {
         let (old, mut policy) = (self.settings()?, run.policy.clone());
         let refuse = |what: &str| {
             Err(Error::new(format!("{}: its files belong to another {what}", self.cannot("update")))
@@ -117,18 +124,27 @@ impl Locked<'_> {
                     self.name
                 )))
         };
-        if !is_same_image {
+        if old_policy.image != policy.image {
             return refuse("image");
         }
         old.pin_image(self, &mut policy)?;
         settings.complete(run, Image::open(self.caller, &policy.image, true)?.as_ref())?;
         settings.image.clone_from(&old.image);
+        if self.is_running()? {
+            let error = Error::new(format!("the sandbox {} is running with other settings", self.name))
+                .with_remedy(format!("run \"aio-run stop {}\" first", self.name));
+            return if settings.is_like(&old, &policy) { Ok(None) } else { Err(error) };
+        }
+        old.check_links(self, old_policy, &policy)?;
+        if policy.net == old_policy.net {
+            settings.reach.carry_over(&old.reach, old_policy);
+        }
         let hides_work = run.mode() != WorkspaceMode::Review && has_changes(self.caller, &self.changes());
         match () {
             () if settings.user != old.user => refuse("user"),
             () if settings.project != old.project => refuse("project"),
             () if hides_work => refuse("--workspace mode"),
-            () => self.put_back(&settings).map(|()| old),
+            () => self.put_back(&settings).map(|()| Some(old)),
         }
     }
 

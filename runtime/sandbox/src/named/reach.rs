@@ -18,6 +18,17 @@ impl Reach {
     pub(super) fn put_in(&self, policy: &mut Policy) {
         (policy.allow, policy.host_ports) = (self.rules.clone(), self.host_ports.clone());
     }
+
+    /// Repeats what the user has allowed and denied since, which has made `old` of `policy`'s.
+    pub(super) fn carry_over(&mut self, old: &Self, policy: &Policy) {
+        fn repeat<T: Clone + PartialEq>(list: &mut Vec<T>, before: &[T], after: &[T]) {
+            list.retain(|item| after.contains(item) || !before.contains(item));
+            let added = after.iter().filter(|item| !before.contains(item) && !list.contains(item));
+            list.extend(Vec::from_iter(added.cloned()));
+        }
+        repeat(&mut self.rules, &policy.allow, &old.rules);
+        repeat(&mut self.host_ports, &policy.host_ports, &old.host_ports);
+    }
 }
 
 impl Locked<'_> {

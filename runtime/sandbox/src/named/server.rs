@@ -372,6 +372,7 @@ impl Server<'_> {
         let (policy, denials) = (self.run.policy, self.network.denials_since(before.denials).0);
         Ok(Aftermath {
             usage,
+            kills_meanwhile: now.oom_kills.unwrap_or(0).saturating_sub(before.usage.oom_kills.unwrap_or(0)),
             memory_limit: policy.memory.map(|limit| limit.0),
             time_limit: policy.timeout.map(|limit| limit.0),
             denied: hints::denied(policy, outcome, &denials),

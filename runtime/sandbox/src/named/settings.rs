@@ -3,6 +3,7 @@
 //! The files that set its policy are kept by content, and the host paths that it shares by where they led. So
 //! nothing that it writes, to a share or by an apply, can widen it at its next start.
 
+use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -61,9 +62,19 @@ pub struct Settings {
     pub is_fork: bool,
 }
 
+fn named_paths(policy: &Policy) -> impl Iterator<Item = &PathBuf> {
+    policy.mounts.iter().map(|share| &share.host).chain(&policy.devices).chain(&policy.host.system)
+}
+
 fn shared_paths(policy: &Policy) -> Vec<PathBuf> {
-    let shares = policy.mounts.iter().map(|share| &share.host);
-    shares.chain(&policy.devices).chain(&policy.host.system).map(|path| real_or_future(path)).collect()
+    named_paths(policy).map(|path| real_or_future(path)).collect()
+}
+
+fn moved(sandbox: &Sandbox<'_>, before: Option<&PathBuf>, now: Option<&PathBuf>) -> Error {
+    let [before, now] =
+        [before, now].map(|path| path.map_or("nothing".into(), |path| escaped(path).to_string()));
+    Error::new(format!("{}: it shared {before}, and would now share {now}", sandbox.cannot("start")))
+        .with_remedy("put that back as it was, or start a sandbox of another name")
 }
 
 impl Settings {
@@ -94,10 +105,36 @@ impl Settings {
         Ok(())
     }
 
-    /// False only for a variable that it keeps, and that this process has another value of.
-    pub fn has_present_value(&self, name: &str) -> bool {
-        let present = std::env::vars_os().find(|(known, _)| known == name && self.keeps(known));
-        present.is_none_or(|(name, value)| self.environment.contains(&[name, value].join("=".as_ref())))
+    /// Of the variables, only those that the user has named count, since the others differ between terminals.
+    pub(super) fn is_like(&self, other: &Self, policy: &Policy) -> bool {
+        let is_named = |pair: &&OsString| {
+            let name = pair.as_bytes().split(|byte| *byte == b'=').next().unwrap_or_default();
+            policy.env[policy.default_env_count..].iter().any(|variable| matches(&variable.name, name))
+        };
+        let [own, others] = [self, other].map(|one| {
+            let variables = BTreeSet::from_iter(one.environment.iter().filter(is_named));
+            (
+                &one.arguments,
+                &one.profile,
+                &one.project_profile,
+                &one.seccomp,
+                &one.project,
+                &one.shared,
+                variables,
+            )
+        });
+        own == others
+    }
+
+    /// A path that both policies name must lead where it did. `old` is the policy of these settings.
+    pub(super) fn check_links(&self, sandbox: &Sandbox<'_>, old: &Policy, new: &Policy) -> Result<()> {
+        let mut kept = named_paths(old)
+            .zip(&self.shared)
+            .filter(|(path, _)| named_paths(new).any(|named| named == *path));
+        kept.try_for_each(|(path, before)| match real_or_future(path) {
+            now if now == *before => Ok(()),
+            now => Err(moved(sandbox, Some(before), Some(&now))),
+        })
     }
 
     fn keeps(&self, name: &OsStr) -> bool {
@@ -125,11 +162,7 @@ impl Settings {
         let (before, now) =
             ([&self.project[..], &self.shared].concat(), [parts, shared_paths(policy)].concat());
         if let Some(at) = (0..before.len().max(now.len())).find(|at| before.get(*at) != now.get(*at)) {
-            let shown =
-                |paths: &[PathBuf]| paths.get(at).map_or("nothing".into(), |path| escaped(path).to_string());
-            let cause = format!("it shared {}, and would now share {}", shown(&before), shown(&now));
-            return Err(Error::new(format!("{}: {cause}", sandbox.cannot("start")))
-                .with_remedy("put that back as it was, or start a sandbox of another name"));
+            return Err(moved(sandbox, before.get(at), now.get(at)));
         }
         self.reach.put_in(policy);
         if self.is_fork {

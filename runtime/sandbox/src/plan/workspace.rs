@@ -3,15 +3,13 @@
 use std::path::{Path, PathBuf};
 
 use aio_launch::plan::{Entry, HostPath, Layer, Overlay, Source, Step, Upper};
-use aio_profiles::{Image, WorkspaceMode};
+use aio_profiles::{Image, WORKSPACE_PATH, WorkspaceMode};
 use aio_sys::text::escaped;
 use aio_sys::{Error, Result};
 
 use super::shares::add_writable;
 use super::tree::{Tree, View, mount};
 use crate::project::Project;
-
-const WORKSPACE: &str = "/sandbox/workspace";
 
 pub struct Workspace<'a> {
     pub project: &'a Project,
@@ -41,9 +39,9 @@ pub fn add(tree: &mut Tree<'_>, Workspace { project, mode, parts }: &Workspace<'
         alternates.filter(|objects| project.parts().all(|part| !objects.starts_with(part))).collect();
     // Git's pointers to what lies outside the project hold only at its real path.
     let at_real_path = inputs.policy.image == Image::Host || parts.len() > 1 || !alternates.is_empty();
-    let root = if at_real_path { &project.root } else { Path::new(WORKSPACE) };
-    if root != Path::new(WORKSPACE) {
-        tree.add(Path::new(WORKSPACE), [Step::Create(Entry::link(WORKSPACE, root))]);
+    let root = if at_real_path { &project.root } else { Path::new(WORKSPACE_PATH) };
+    if root != Path::new(WORKSPACE_PATH) {
+        tree.add(Path::new(WORKSPACE_PATH), [Step::Create(Entry::link(WORKSPACE_PATH, root))]);
     }
 
     let id_map = inputs.identity.as_owner_of((project.stat.st_uid, project.stat.st_gid));

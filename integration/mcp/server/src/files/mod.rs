@@ -14,7 +14,6 @@ use std::time::{Duration, Instant};
 use aio_launch::{Job, RunningJob};
 use aio_sandbox::named::{Glance, Line, TOOLS_PROGRAM};
 use aio_sys::{Context, Error, Kind, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Pid;
 use serde_json::json;
 use serde_json::value::RawValue;
@@ -147,10 +146,8 @@ impl Worker {
         Ok(Self { line, running, keeper, shared, last_id: 0 })
     }
 
-    /// One that has ended or been stopped has a report waiting.
     fn is_alive(&self) -> bool {
-        let mut events = [PollFd::from_borrowed_fd(self.running.events(), PollFlags::IN)];
-        lock(&self.shared.pending).is_some() && poll(&mut events, Some(&Timespec::default())) == Ok(0)
+        lock(&self.shared.pending).is_some() && !self.running.has_event()
     }
 
     fn is_idle(&self) -> bool {
@@ -215,8 +212,10 @@ impl Shared {
             else {
                 break;
             };
-            if let Some(fields) = outcome.as_mut().ok().filter(|_| !notes.is_empty()) {
-                fields.insert("notes".into(), json!(*notes));
+            match &mut outcome {
+                _ if notes.is_empty() => {}
+                Ok(fields) => drop(fields.insert("notes".into(), json!(*notes))),
+                Err(error) => *error = Error::new(format!("{error}\n{}", notes.join("\n"))),
             }
             let _ = answer.send(outcome);
         }

@@ -32,6 +32,7 @@ pub struct Job {
     pub is_terminal: bool,
     pub limit: Option<Duration>,
     pub started: Instant,
+    pub started_alone: bool,
     progress: Mutex<Progress>,
     changed: Condvar,
     /// Until nothing of it runs.
@@ -68,6 +69,7 @@ pub struct Order {
     pub ids: Ids,
     pub limit: Option<Duration>,
     pub input: Option<OwnedFd>,
+    pub started_alone: bool,
 }
 
 /// Reads a job's streams, on whichever thread follows it.
@@ -85,7 +87,7 @@ impl Pump {
         Started { line, mut running, outputs, .. }: Started,
         dumps: Option<OwnedFd>,
     ) -> Result<Self> {
-        let Order { id, command, ids, limit, input } = order;
+        let Order { id, command, ids, limit, input, started_alone } = order;
         let terminal = running.terminal.take();
         let keys =
             terminal.as_ref().map(OwnedFd::try_clone).transpose().context(|| "cannot take the terminal")?;
@@ -103,6 +105,7 @@ impl Pump {
             is_terminal,
             limit,
             started: Instant::now(),
+            started_alone,
             progress: Mutex::default(),
             changed: Condvar::new(),
             link: Some(link.clone()).into(),
@@ -184,8 +187,12 @@ impl Progress {
         }
     }
 
-    pub fn has_unread(&self) -> bool {
-        self.outputs.iter().any(|output| output.cursor < output.total)
+    /// In one stream, or in either.
+    pub fn has_unread(&self, stream: Option<usize>) -> bool {
+        stream
+            .map_or(&self.outputs[..], |at| &self.outputs[at..=at])
+            .iter()
+            .any(|output| output.cursor < output.total)
     }
 }
 

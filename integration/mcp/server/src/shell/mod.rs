@@ -28,7 +28,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::termios::Winsize;
 use serde_json::json;
 use spare::{NO_FOLDER, Pool};
-use state::{Dump, State};
+use state::{Dump, State, quoted};
 
 use crate::hub::{Call, Hub};
 use crate::ids::Ids;
@@ -47,6 +47,23 @@ pub struct Shell {
     state: Mutex<State>,
     jobs: Mutex<BTreeMap<u64, Arc<Job>>>,
     last_id: AtomicU64,
+    /// Commands that are on their way to being jobs.
+    starting: AtomicU64,
+}
+
+struct Starting<'a>(&'a Shell);
+
+impl<'a> Starting<'a> {
+    fn new(shell: &'a Shell) -> Self {
+        shell.starting.fetch_add(1, Ordering::Relaxed);
+        Self(shell)
+    }
+}
+
+impl Drop for Starting<'_> {
+    fn drop(&mut self) {
+        self.0.starting.fetch_sub(1, Ordering::Relaxed);
+    }
 }
 
 pub struct Command<'a> {
@@ -80,6 +97,15 @@ impl Shell {
         lock(&self.jobs).get(&id).cloned().ok_or_else(unknown)
     }
 
+    pub fn running(&self) -> usize {
+        self.jobs().iter().filter(|job| job.link().is_some()).count()
+    }
+
+    /// Whether no other job has run beside it. The sandbox counts denials and kills for all together.
+    fn was_alone(&self, job: &Job) -> bool {
+        job.started_alone && self.last_id.load(Ordering::Relaxed) == job.id
+    }
+
     /// The call that has started the only job that runs.
     pub fn only_call(&self) -> Option<Ids> {
         let mut running = self.jobs().into_iter().filter(|job| job.link().is_some());
@@ -89,7 +115,8 @@ impl Shell {
     /// The command's order, its folder, and the state that it starts from.
     fn prepare(&self, hub: &Hub, call: &Call, command: &Command<'_>) -> Result<(Order, PathBuf, State)> {
         let up = hub.sandbox.up()?;
-        if self.jobs().iter().filter(|job| job.link().is_some()).count() >= MAX_RUNNING {
+        let running = self.running();
+        if running >= MAX_RUNNING {
             return Err(Error::new(format!("{MAX_RUNNING} jobs are running, which is the limit"))
                 .with_remedy("end some with shell_kill"));
         }
@@ -98,8 +125,16 @@ impl Shell {
         let cwd = normalize(&state.cwd.as_ref().unwrap_or(&up.description.cwd).join(given));
         let limit = command.limit.into_iter().chain(up.description.time_limit).min();
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        let started_alone = running == 0 && self.starting.load(Ordering::Relaxed) == 1;
         Ok((
-            Order { id, command: command.text.into(), ids: call.ids.clone(), limit, input: None },
+            Order {
+                id,
+                command: command.text.into(),
+                ids: call.ids.clone(),
+                limit,
+                input: None,
+                started_alone,
+            },
             cwd,
             state,
         ))
@@ -121,6 +156,7 @@ impl Shell {
         command: &Command<'_>,
         budget: usize,
     ) -> Result<Report> {
+        let starting = Starting::new(self);
         let (order, cwd, start) = self.prepare(hub, call, command)?;
         let spare = self.spares.take(&hub.sandbox)?;
         let looked = hub.sandbox.glance(&spare.started.line);
@@ -133,6 +169,7 @@ impl Shell {
         let mut pump = Pump::new(order, spare.started, Some(spare.socket.into()))?;
         let job = pump.job.clone();
         self.register(&job, notes);
+        drop(starting);
         call.adopt(&job);
         let lingers = conclude(hub, &mut pump, glance);
         self.spares.refill();
@@ -152,7 +189,8 @@ impl Shell {
         if dumps == NO_FOLDER {
             return Err(self.no_folder(&cwd, command));
         }
-        if let Some((base, end)) = base.zip(Dump::take(&mut dumps)) {
+        if let Some((base, mut end)) = base.zip(Dump::take(&mut dumps)) {
+            command.cwd.inspect(|_| end.cwd.clone_from(&cwd));
             report.cwd = (end.cwd != cwd && end.cwd.is_absolute()).then(|| end.cwd.to_string_lossy().into());
             lock(&self.state).merge(base.variables, (start, &cwd), end);
         }
@@ -179,17 +217,22 @@ impl Shell {
         command: &Command<'_>,
         has_terminal: bool,
     ) -> Result<Arc<Job>> {
+        let _starting = Starting::new(self);
         let (mut order, cwd, state) = self.prepare(hub, call, command)?;
         let (glance, notes) = hub.sandbox.glance(&hub.sandbox.named.line()?)?;
         let (mut env, mut script) =
-            (Vec::from_iter(has_terminal.then(|| OsString::from("TERM=dumb"))), String::new());
+            (Vec::from_iter(has_terminal.then(|| OsString::from("TERM=dumb"))), Vec::new());
         for (name, value) in state.variables {
             match value {
+                // The shell itself is looked for on the sandbox's own.
+                Some(value) if name == "PATH" => {
+                    script.extend([b"PATH=", &quoted(&value)[..], b"; "].concat())
+                }
                 Some(value) => env.push(OsString::from_vec([name.as_bytes(), b"=", &value].concat())),
-                None => script += &format!("unset {name}; "),
+                None => script.extend(format!("unset {name}; ").bytes()),
             }
         }
-        script += command.text;
+        script.extend(command.text.bytes());
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context(|| "cannot make a pipe")?;
         let_anyone_reopen(reader.as_fd()).context(|| "cannot make a pipe")?;
         order.input = Some(writer);
@@ -199,7 +242,7 @@ impl Shell {
         let started = spare::start_shell(
             &hub.sandbox,
             job,
-            |_| script.clone().into(),
+            |_| script.clone(),
             Some(reader.as_fd()),
             terminal.as_ref(),
         );
@@ -241,8 +284,11 @@ impl Shell {
     /// Adds what the sandbox has denied so far to a job that still runs.
     pub fn note_denials(&self, hub: &Hub, job: &Job) {
         let Some(link) = job.link() else { return };
-        let notes =
-            report::denial_notes(&link.aftermath(&outcome_of(Status::Exited(0)), ""), hub.sandbox.name());
+        let notes = report::denial_notes(
+            &link.aftermath(&outcome_of(Status::Exited(0)), ""),
+            hub.sandbox.name(),
+            self.was_alone(job),
+        );
         job.update(|progress| notes.into_iter().for_each(|note| progress.note(note)));
     }
 }
@@ -260,8 +306,11 @@ fn record_end(hub: &Hub, pump: &Pump, outcome: Option<aio_launch::Outcome>) -> b
     let aftermath = pump.link.aftermath(&outcome, &job.command);
     hub.connections.copy(hub);
     job.update(|progress| {
-        let (timed_out, oom_killed) =
-            (outcome.timed_out && !progress.was_killed, aftermath.usage.oom_kills > Some(0));
+        let (timed_out, was_alone) = (outcome.timed_out && !progress.was_killed, hub.shell.was_alone(job));
+        // A shell passes the kill of its child on as this status.
+        let looks_killed = !outcome.timed_out
+            && matches!(outcome.status, Status::Killed(libc::SIGKILL) | Status::Exited(137));
+        let oom_killed = aftermath.kills_meanwhile > 0 && (was_alone || looks_killed);
         let exit_code = match outcome.status {
             _ if timed_out => TIMED_OUT,
             Status::Exited(status) => status,
@@ -271,7 +320,8 @@ fn record_end(hub: &Hub, pump: &Pump, outcome: Option<aio_launch::Outcome>) -> b
         let lost = (is_lost && !oom_killed)
             .then(|| "The command was killed, as the sandbox or its parent there ended.".into());
         let notes = [
-            report::denial_notes(&aftermath, hub.sandbox.name()),
+            report::denial_notes(&aftermath, hub.sandbox.name(), was_alone),
+            report::memory_note(&aftermath, oom_killed).into_iter().collect(),
             report::end_notes(job, &aftermath, timed_out),
         ];
         lost.into_iter().chain(notes.concat()).for_each(|note| progress.note(note));
@@ -283,8 +333,9 @@ fn record_end(hub: &Hub, pump: &Pump, outcome: Option<aio_launch::Outcome>) -> b
 fn linger(hub: &Hub, mut pump: Pump) {
     pump.follow(None, &hub.sandbox.folder);
     let aftermath = pump.link.aftermath(&outcome_of(Status::Killed(libc::SIGKILL)), "");
-    let notes = report::denial_notes(&aftermath, hub.sandbox.name())
+    let was_alone = hub.shell.was_alone(&pump.job);
+    let notes = report::denial_notes(&aftermath, hub.sandbox.name(), was_alone)
         .into_iter()
-        .chain(report::memory_note(&aftermath));
+        .chain(report::memory_note(&aftermath, was_alone));
     pump.job.update(|progress| notes.for_each(|note| progress.note(note)));
 }

@@ -86,24 +86,27 @@ impl Report {
     }
 }
 
-pub fn denial_notes(aftermath: &Aftermath, sandbox: &str) -> Vec<String> {
+pub fn denial_notes(aftermath: &Aftermath, sandbox: &str, is_its_own: bool) -> Vec<String> {
+    let whom = if is_its_own { "" } else { " to this or another job" };
     let note = |denial: &aio_sandbox::network::Denial| {
         let rule = denial.flag().map(|flag| flag.replacen("--allow", &format!("aio-run allow {sandbox}"), 1));
         let remedy =
             rule.map(|command| format!(" The user can allow it at once with: {command}")).unwrap_or_default();
-        format!("The sandbox denied {}: {}.{remedy}", denial.destination, denial.reason)
+        format!("The sandbox denied {}{whom}: {}.{remedy}", denial.destination, denial.reason)
     };
     let more =
         (aftermath.denials.len() > DENIALS_TOLD).then(|| "The sandbox denied more destinations.".into());
     aftermath.denials.iter().take(DENIALS_TOLD).map(note).chain(more).collect()
 }
 
-pub fn memory_note(aftermath: &Aftermath) -> Option<String> {
+pub fn memory_note(aftermath: &Aftermath, is_its_own: bool) -> Option<String> {
     let limit = aftermath
         .memory_limit
         .map(|bytes| format!("the sandbox's limit is {} (--memory). {FLAGS}", Size(bytes)));
     let limit = limit.unwrap_or_else(|| "the machine has no more.".into());
-    (aftermath.usage.oom_kills > Some(0)).then(|| format!("A process was killed for lack of memory: {limit}"))
+    let whose = if is_its_own { "" } else { " of this or another job" };
+    (aftermath.kills_meanwhile > 0)
+        .then(|| format!("A process{whose} was killed for lack of memory: {limit}"))
 }
 
 pub fn end_notes(job: &Job, aftermath: &Aftermath, timed_out: bool) -> Vec<String> {
@@ -122,5 +125,5 @@ pub fn end_notes(job: &Job, aftermath: &Aftermath, timed_out: bool) -> Vec<Strin
     let protected = aftermath.new_protected.iter().map(|path| {
         format!("{} has appeared on the host, where it can make code run. Tell the user.", escaped(path))
     });
-    time.into_iter().chain(memory_note(aftermath)).chain(hints).chain(flags).chain(protected).collect()
+    time.into_iter().chain(hints).chain(flags).chain(protected).collect()
 }

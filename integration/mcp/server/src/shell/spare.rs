@@ -1,7 +1,9 @@
 //! Shells that have been started ahead, each for one command. A call then pays for no start.
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStringExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Condvar, Mutex, PoisonError};
@@ -10,7 +12,6 @@ use aio_launch::streams::let_anyone_reopen;
 use aio_launch::{RunningJob, Terminal};
 use aio_sandbox::named::Line;
 use aio_sys::{Context, Kind, Result};
-use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
 
@@ -73,13 +74,14 @@ pub fn start_shell(
     let line = sandbox.named.line()?;
     // The server keeps the time.
     job.time_limit_ms = Some(u64::MAX);
-    let mut start = |shell: &str, descriptor| {
-        job.argv =
-            vec![shell.into(), "-c".into(), std::os::unix::ffi::OsStringExt::from_vec(arguments(descriptor))];
+    job.is_tied = true;
+    let mut start = |shell: &[&str], descriptor| {
+        job.argv = shell.iter().map(Into::into).chain([OsString::from_vec(arguments(descriptor))]).collect();
         line.start(&job, streams, terminal).map(|started| (started, descriptor))
     };
-    let ((running, keeper), descriptor) = match start("bash", 61) {
-        Err(error) if error.kind == Kind::CommandNotFound => start("sh", 7),
+    // With a socket as its input, bash would take itself for a remote shell and read `.bashrc`.
+    let ((running, keeper), descriptor) = match start(&["bash", "--norc", "-c"], 61) {
+        Err(error) if error.kind == Kind::CommandNotFound => start(&["sh", "-c"], 7),
         started => started,
     }?;
     Ok((Started { line, running, keeper, outputs }, descriptor))
@@ -95,12 +97,6 @@ impl Spare {
         let (started, descriptor) = start_shell(sandbox, job, script, Some(theirs.as_fd()), None)?;
         lock(&sandbox.idle).extend(started.keeper);
         Ok(Self { started, socket, descriptor })
-    }
-
-    /// An ended or stopped shell has a report waiting.
-    fn is_waiting(&self) -> bool {
-        let mut events = [PollFd::from_borrowed_fd(self.started.running.events(), PollFlags::IN)];
-        poll(&mut events, Some(&Timespec::default())) == Ok(0)
     }
 
     /// It is no longer idle.
@@ -130,7 +126,9 @@ impl Spare {
 impl Pool {
     pub fn take(&self, sandbox: &Sandbox) -> Result<Spare> {
         let mut ready = lock(&self.ready);
-        ready.extract_if(.., |spare| !spare.is_waiting()).for_each(|spare| spare.claim(sandbox));
+        ready
+            .extract_if(.., |spare| spare.started.running.has_event())
+            .for_each(|spare| spare.claim(sandbox));
         let oldest = (!ready.is_empty()).then(|| ready.remove(0));
         drop(ready);
         oldest.map_or_else(|| Spare::start(sandbox), Ok)

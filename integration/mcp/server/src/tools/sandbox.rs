@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use aio_profiles::WORKSPACE_PATH;
 use aio_sandbox::named::Description;
 use aio_sys::paths::normalize;
 use aio_sys::text::escaped;
@@ -17,7 +18,6 @@ use super::{Effect, PAGE_BYTES, ServerTool, Tool, of};
 use crate::hub::{Call, Fields, Hub};
 use crate::shell::{Command, Report};
 
-const WORKSPACE: &str = "/sandbox/workspace";
 const INSTALL_LIMIT: Duration = Duration::from_secs(600);
 const JOBS_SHOWN: usize = 40;
 
@@ -167,7 +167,8 @@ fn readable<'de, D: Deserializer<'de>>(deserializer: D) -> Result<String, D::Err
 fn diff_words(hub: &Hub, description: &Description, path: Option<&Path>) -> Result<Vec<OsString>> {
     let mut words = vec!["diff".into(), hub.sandbox.name().into()];
     if let (Some(path), [host, guest]) = (path, description.project.as_slice()) {
-        let inside = [guest, Path::new(WORKSPACE)].into_iter().find_map(|top| path.strip_prefix(top).ok());
+        let inside =
+            [guest, Path::new(WORKSPACE_PATH)].into_iter().find_map(|top| path.strip_prefix(top).ok());
         let Some(inside) = inside else { fail!("{} is outside the project", escaped(path)) };
         words.extend(["--path".into(), host.join(inside).into()]);
     }

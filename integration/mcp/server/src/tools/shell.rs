@@ -110,12 +110,12 @@ fn check_output(bytes: Option<usize>) -> Result<(), String> {
 }
 
 /// Waits for new output or the end, and then a moment for the rest of it.
-fn await_news(job: &std::sync::Arc<Job>, seconds: f64, call: &Call) {
+fn await_news(job: &std::sync::Arc<Job>, stream: Option<usize>, seconds: f64, call: &Call) {
     let wait = Duration::from_secs_f64(seconds);
     let has_ended_before = job.progress().end.is_some();
     call.watch(job);
     if job.wait_until(wait, |now| {
-        now.has_unread() || now.is_over || now.end.is_some() != has_ended_before || call.is_cancelled()
+        now.has_unread(stream) || now.is_over || now.end.is_some() != has_ended_before || call.is_cancelled()
     }) {
         job.wait_until(MOMENT.min(wait), |now| now.is_over);
     }
@@ -193,7 +193,7 @@ impl ServerTool for Output {
                 output.total.min(offset as u64)
             };
         }
-        await_news(&job, self.wait.unwrap_or(0.0), call);
+        await_news(&job, stream, self.wait.unwrap_or(0.0), call);
         Ok(page(hub, &job, stream, self.max_output))
     }
 }
@@ -213,7 +213,7 @@ impl ServerTool for Input {
     fn run(self, hub: &'static Hub, call: &Call) -> Result<Report> {
         let job = hub.shell.job(self.job)?;
         hub.shell.type_into(hub, &job, &self.text, self.close == Some(true))?;
-        await_news(&job, self.wait.unwrap_or(1.0), call);
+        await_news(&job, None, self.wait.unwrap_or(1.0), call);
         Ok(page(hub, &job, None, None))
     }
 }

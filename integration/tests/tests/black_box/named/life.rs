@@ -25,7 +25,8 @@ fn the_layers_and_the_settings_survive_a_stop(w: &World) {
 fn update_replaces_the_settings_and_keeps_the_files(w: &World) {
     w.host("aio-run start box -e A=old -e B=old").ok();
     w.exec("box", WRITE).ok();
-    w.host("aio-run start box --update -e A=new").fails().says("already");
+    w.host("aio-run start box --update -e A=new").refused(125, "other settings");
+    w.host("aio-run start box --update -e A=old -e B=old").ok().quietly();
     w.host("aio-run stop box; aio-run start box --update --workspace write").refused(125, "--workspace");
     w.host("aio-run start box --update -e A=new; aio-run stop box; aio-run start box").ok();
     w.exec("box", &format!("{READ}; echo $A ${{B-gone}}")).prints("kept kept kept kept\nnew gone");
@@ -196,4 +197,11 @@ fn remove_keeps_work_that_only_a_snapshot_has(w: &World) {
 fn a_supervisor_that_was_stopped_still_stops(w: &World) {
     start(w, "");
     w.host("kill -STOP $(aio-run list --json | jq '.[0].pid'); aio-run stop box").ok();
+}
+
+#[apply(both)]
+fn update_does_not_follow_a_share_that_has_become_a_link(w: &World) {
+    w.host("mkdir ../data; aio-run start box -v $SCRATCH/data:/data; aio-run stop box").ok();
+    w.host("rmdir ../data; ln -s outside ../data; aio-run start box --update -v $SCRATCH/data:/data -e A=a")
+        .refused(125, "would now share");
 }
