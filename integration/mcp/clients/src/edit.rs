@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use aio_sys::{Error, Result};
+use aio_sys::{Error, Result, fail};
 use serde_json::{Value, json};
 
 use crate::clients::{List, Role};
@@ -58,6 +58,19 @@ impl<'a> Draft<'a> {
             }),
             Role::Instructions { .. } => Ok(false),
         }
+    }
+
+    /// Claude Code ignores a file that is not strict JSON, and with it the rules that turn its tools off.
+    pub fn check_claude_reads_it(&self) -> Result<()> {
+        if matches!(self.role, Role::Servers(Syntax::Json, _) | Role::Lists(_))
+            && let Some(line) = json::loose_line(&self.text)
+        {
+            fail!(
+                "line {line}: Claude Code itself cannot read this file; make it strict JSON, with no \
+                 comments or trailing commas"
+            );
+        }
+        Ok(())
     }
 
     /// Stands in for a lost record: all that an installation adds is taken to be ours. A list of tools counts

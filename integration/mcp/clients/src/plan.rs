@@ -22,6 +22,9 @@ pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
     };
     let scope = Scope::find(host, args)?;
     let mut plan = Plan::read(host, &scope)?;
+    if args.client == Client::Claude {
+        plan.each(|_, draft| draft.check_claude_reads_it())?;
+    }
     let is_installed = plan.is_installed()?;
     if is_installed && plan.record.is_none() {
         plan.each(|_, draft| draft.adopt())?;

@@ -147,9 +147,7 @@ fn json_of_any_layout_comes_back_byte_for_byte() {
         "{}",
         "{ }\n",
         r#"{"z":1e3,"permissions":{"deny":["Read",7],"allow":[]}}"#,
-        "\u{feff}{\r\n\t\"z\": \"é\" // why, though\r\n}\r\n",
-        "// top\n{\n    \"permissions\": {\n        \"deny\": [\n            \"Bash\" /* a, b */ , // c\n        ],\n    },\n}",
-        "{\"permissions\": { // none\n}}",
+        "\u{feff}{\r\n\t\"z\": \"é\"\r\n}\r\n",
         "{\"permissions\": 1, \"permissions\": {\"allow\": [\"mcp__aio\"\n]}}",
     ] {
         let s = Scratch::with(&[(SETTINGS, text), ("home/.claude.json", text)]);
@@ -159,6 +157,41 @@ fn json_of_any_layout_comes_back_byte_for_byte() {
             let new = s.read(SETTINGS);
             assert!(!text.contains('\r') || new.matches('\n').count() == new.matches("\r\n").count());
         });
+    }
+}
+
+#[test]
+fn only_cursors_files_may_have_comments_and_trailing_commas() {
+    for (text, line) in [
+        ("\u{feff}{\r\n\t\"z\": \"é\" // why, though\r\n}\r\n", 2),
+        (
+            "// top\n{\n    \"permissions\": {\n        \"allow\": [\n            \"a\" /* a, b */ , // c\n        ],\n    },\n}",
+            1,
+        ),
+        ("{\"permissions\": { // none\n}}", 1),
+        ("{\n\"a\": 1,\n}", 2),
+    ] {
+        let cli = "home/.cursor/cli-config.json";
+        let s = Scratch::with(&[(cli, text), ("home/.cursor/mcp.json", text)]);
+        s.round_trip("cursor --workspace write", || {
+            assert!(s.get(cli, &["permissions", "allow"]).to_string().contains("Mcp(aio:*)"));
+        });
+        for (name, scope) in [
+            (SETTINGS, ""),
+            ("home/.claude.json", ""),
+            ("project/.mcp.json", " --project"),
+            ("project/.claude/settings.local.json", " --project"),
+        ] {
+            let cause = format!("{name}: line {line}: Claude Code itself cannot read");
+            Scratch::with(&[(name, text)]).refuses(&format!("install claude{scope}"), &cause);
+        }
+    }
+}
+
+#[test]
+fn instructions_with_lone_carriage_returns_come_back_byte_for_byte() {
+    for text in ["a\rb\r", "a\rb", "\r", "a\nb\r", "a\rb\n", "a\r\nb\r"] {
+        Scratch::with(&[("home/.claude/CLAUDE.md", text)]).round_trip("claude", || ());
     }
 }
 

@@ -55,6 +55,13 @@ fn a_file_that_does_not_parse_leaves_all_alone(w: &Desk) {
 }
 
 #[apply(both)]
+fn settings_that_claude_would_ignore_are_refused(w: &Desk) {
+    w.host(r#"mkdir ~/.claude; printf '{\n"a": 1,\n}' > ~/.claude/settings.json"#).ok();
+    w.host("aio-mcp install claude").fails().says("settings.json: line 2: Claude Code itself cannot read");
+    w.host("test ! -e ~/.claude.json; cat ~/.claude/settings.json").prints("{\n\"a\": 1,\n}");
+}
+
+#[apply(both)]
 fn a_variable_is_passed_by_name_to_the_chosen_codex_home(w: &Desk) {
     w.host(r#"TOKEN=hush CODEX_HOME="$OUTSIDE/codex" aio-mcp install codex --workspace write -- -e TOKEN"#)
         .ok();

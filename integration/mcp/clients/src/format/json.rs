@@ -6,6 +6,7 @@ use aio_sys::{Error, Result, fail};
 use jsonc_parser::ast::Value as Node;
 use jsonc_parser::common::Ranged;
 use jsonc_parser::{CollectOptions, ParseOptions, parse_to_ast};
+use serde::de::IgnoredAny;
 use serde_json::Value;
 
 use super::{line_start, newline};
@@ -22,6 +23,15 @@ const SYNTAX: ParseOptions = ParseOptions {
     allow_non_finite_numbers: false,
     allow_extended_string_escapes: false,
 };
+
+/// The first line that is not strict JSON.
+pub fn loose_line(text: &str) -> Option<usize> {
+    let line = serde_json::from_str::<IgnoredAny>(text).err()?.line();
+    // This parser lets more pass, but points at a trailing comma and not at the bracket after it.
+    let strict = ParseOptions { allow_comments: false, allow_trailing_commas: false, ..SYNTAX };
+    let error = parse_to_ast(text, &CollectOptions::default(), &strict).err();
+    Some(error.map_or(line, |error| line.min(error.line_display())))
+}
 
 fn find<'a>(text: &'a str, keys: &[&str]) -> Result<Option<Node<'a>>> {
     let parsed = parse_to_ast(text, &CollectOptions::default(), &SYNTAX)

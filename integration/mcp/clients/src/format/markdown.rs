@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use aio_sys::{Result, fail};
 
-use super::{append_paragraph, lines, newline, remove_paragraph};
+use super::{BREAKS, append_paragraph, lines, newline, remove_paragraph};
 
 const BEGIN: &str = "<!-- aio-mcp: begin -->";
 const END: &str = "<!-- aio-mcp: end -->";
@@ -16,7 +16,8 @@ pub fn find(text: &str) -> Result<Option<Range<usize>>> {
     };
     let Some(begin) = marker(BEGIN, 0) else { return Ok(None) };
     let Some(end) = marker(END, begin.end) else {
-        fail!("line {}: no line {END} closes this block", text[..begin.start].matches('\n').count() + 1);
+        let line = text[..begin.start].replace("\r\n", "\n").matches(BREAKS).count() + 1;
+        fail!("line {line}: no line {END} closes this block");
     };
     Ok(Some(begin.start..end.end))
 }

@@ -40,17 +40,24 @@ impl Syntax {
     }
 }
 
+const BREAKS: [char; 2] = ['\r', '\n'];
+
 fn newline(text: &str) -> &'static str {
-    if text.contains("\r\n") { "\r\n" } else { "\n" }
+    match text.rfind(BREAKS) {
+        _ if text.contains("\r\n") => "\r\n",
+        Some(last) if text[last..].starts_with('\r') => "\r",
+        _ => "\n",
+    }
 }
 
 fn line_start(text: &str, at: usize) -> usize {
-    text[..at].rfind('\n').map_or(0, |found| found + 1)
+    text[..at].rfind(BREAKS).map_or(0, |found| found + 1)
 }
 
 /// The whole lines that `range` touches.
 fn lines(text: &str, range: Range<usize>) -> Range<usize> {
-    let end = text[range.end..].find('\n').map_or(text.len(), |found| range.end + found + 1);
+    let past = |at: usize| at + if text[at..].starts_with("\r\n") { 2 } else { 1 };
+    let end = text[range.end..].find(BREAKS).map_or(text.len(), |found| past(range.end + found));
     line_start(text, range.start)..end
 }
 
@@ -66,7 +73,8 @@ fn append_paragraph(text: &mut String, paragraph: &str) {
 /// Removes whole lines, and the line break before them unless that would join two others.
 fn remove_paragraph(text: &mut String, lines: Range<usize>) {
     let before = &text[..lines.start];
-    let shorter = before.strip_suffix("\r\n").or(before.strip_suffix('\n')).unwrap_or(before);
-    let start = if shorter.ends_with('\n') || lines.end == text.len() { shorter.len() } else { lines.start };
+    let shorter = before.strip_suffix("\r\n").or(before.strip_suffix(BREAKS)).unwrap_or(before);
+    let start =
+        if shorter.ends_with(BREAKS) || lines.end == text.len() { shorter.len() } else { lines.start };
     text.replace_range(start..lines.end, "");
 }
