@@ -107,6 +107,11 @@ fn rewrite(path: &Path, edit: &Edit) -> Result<bool> {
         document["base"] = toml_edit::value("default");
     }
     let mut new = document.to_string();
+    if let Err(fault) = Settings::from_text(&new, false) {
+        // Only a fault that was there before the edit has a line in the file.
+        let before = Settings::from_text(&old, is_json(path)).err().filter(|old| old.what == fault.what);
+        return Err(before.map_or_else(|| Error::new(fault.what), |old| old.in_file(path)));
+    }
     if is_json(path) {
         new = converted(serde_json::to_string_pretty(&converted(new.parse::<toml::Table>())?))? + "\n";
     }
@@ -141,6 +146,7 @@ fn apply(edit: &Edit, document: &mut DocumentMut) -> Result<()> {
         Edit::Set { key, value } => {
             let item = entry(document, key)?;
             let mut value = match value.as_str() {
+                text if matches!(key.as_str(), "base" | "default" | "commands.unlisted") => Value::from(text),
                 "true" | "on" => Value::from(true),
                 "false" | "off" => Value::from(false),
                 text => Value::from(text),

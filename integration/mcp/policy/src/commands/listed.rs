@@ -77,7 +77,7 @@ impl Judge<'_> {
         if let Some(pattern) = settings.commands.deny.iter().find(|pattern| call.has(pattern)) {
             return Err(Refusal {
                 rule: "commands.deny".into(),
-                what: format!("`{}` matches the denied command `{pattern}`", call.shown()),
+                what: format!("`{}` matches the denied command `{pattern}`", call.in_full()),
                 change: Some(format!("remove commands.deny {}", quoted(pattern))),
             });
         }

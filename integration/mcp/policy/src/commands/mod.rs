@@ -56,6 +56,13 @@ impl Invocation<'_> {
         let name = self.name.names.as_ref().unwrap_or(&self.name.text);
         shortened(format!("{name} {first}").trim_end())
     }
+
+    fn in_full(&self) -> String {
+        let name = self.name.names.as_ref().unwrap_or(&self.name.text);
+        let text = self.arguments.iter().fold(name.clone(), |text, word| text + " " + &word.text);
+        let short = shortened(&text);
+        if short == text { short } else { short + "..." }
+    }
 }
 
 fn shortened(text: &str) -> String {

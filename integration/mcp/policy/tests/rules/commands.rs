@@ -308,6 +308,7 @@ fn a_denied_command_matches_its_flags_in_any_order() {
     let policy = load("p.toml", "commands.deny = ['rm -rf', 'git reset --hard']").unwrap();
     expect(&policy, "commands.deny", "rm -rf a\nsudo /bin/rm a -f -r\ngit -C a reset HEAD --hard");
     expect(&policy, ALLOWED, "rm -f a\ngit reset\necho rm -rf");
+    assert!(run(&policy, "rm -r -f zz").reason.contains("`rm -r -f zz` matches the denied command `rm -rf`"));
 }
 
 #[test]

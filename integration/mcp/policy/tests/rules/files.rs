@@ -65,6 +65,20 @@ fn an_error_names_the_file_line_and_field() {
             format!("{rule}tool = '*'\nwhen.path.regex = '('"),
             "line 4: rules[0].when.path.regex: bad regex",
         ),
+        (
+            "p.toml",
+            "\ncommands.deny = ['curl | sh']".into(),
+            "line 2: commands.deny: \"curl | sh\" holds the",
+        ),
+        ("p.toml", "commands.allow = ['a&&b']".into(), "shell operator '&'"),
+        ("p.toml", "lists.mine = ['a > b']".into(), "shell operator '>'"),
+        ("p.toml", "base\u{a0}= 'default'".into(), "a no-break space (U+00A0)"),
+        ("p.json", "{\"base\": \"default\",}".into(), "line 1: trailing comma"),
+        ("p.json", "{\"git\": {\"local_read\": true,}}".into(), "line 1: git: trailing comma"),
+        ("p.json", "// mine\n{}".into(), "line 1: JSON has no comments"),
+        ("p.json", "{\n\"base\": \"default\" /* mine */}".into(), "line 2: JSON has no comments"),
+        ("p.json", "{}\n// mine".into(), "line 2: JSON has no comments"),
+        ("p.json", "{\"base\": null}".into(), "line 1: base: null is not a value"),
         ("p.json", "{\n\"default\": \"no\"}".into(), "p.json, line 2: default:"),
         (
             "p.json",
@@ -158,6 +172,31 @@ fn config_edits_every_kind_of_key() {
         assert!(run(&edit("remove rules 1"), "ls").allowed);
         edit("");
         edit("--json");
+    }
+}
+
+#[test]
+fn config_cites_a_line_only_for_a_fault_in_the_file() {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, faulty) in [("p.toml", "\nbase = 'x'"), ("p.json", "{\n\"base\": \"x\"}")] {
+        let path = folder.path().join(name);
+        let error = |words| config(&path, words).unwrap_err().to_string();
+        for (words, wanted) in [
+            (
+                "set git.remote_write yes",
+                "git.remote_write: invalid type: string \"yes\", expected true or false",
+            ),
+            ("set default off", "default: unknown variant `off`, expected `allow` or `deny`"),
+            ("add commands.deny curl|sh", "commands.deny: \"curl|sh\" holds the shell operator '|'"),
+        ] {
+            assert!(
+                error(words).starts_with(&format!("cannot change the policy: {wanted}")),
+                "{}",
+                error(words)
+            );
+        }
+        fs::write(&path, faulty).unwrap();
+        assert!(error("set git.remote_write true").contains("line 2: base:"));
     }
 }
 
