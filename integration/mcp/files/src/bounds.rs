@@ -7,7 +7,10 @@ use serde::Serialize;
 
 /// Leaves room for a result's other fields under the 12,000 characters that Codex shows.
 pub const PAGE_BYTES: usize = 10_000;
-pub const LONG_PAGE_BYTES: usize = 256_000;
+/// Claude Code swaps a result of over 25,000 tokens for a path on the host, out of the agent's reach.
+pub const LONG_PAGE_BYTES: usize = 48_000;
+/// As base64 this fills a long page.
+pub const DEFAULT_PIECE_BYTES: usize = LONG_PAGE_BYTES / 4 * 3;
 /// As base64 this is just under the 5 MB that model APIs take.
 pub const IMAGE_BYTES: u64 = 3_700_000;
 pub const TEXT_BYTES: usize = 32 << 20;

@@ -5,6 +5,8 @@
 mod bounds;
 mod delete;
 mod edit;
+mod glob;
+mod image;
 mod list;
 mod miss;
 mod open;

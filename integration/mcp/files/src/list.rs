@@ -16,11 +16,12 @@ pub struct List {
     /// The folder. Default: the working directory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// Only what matches: `*.rs` by name at any depth, `src/**/*.{c,h}` from `path`.
+    /// Only what matches: `*.rs` by name at any depth, `src/**/*.{c,h}` from `path`, `!tests` to leave out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub glob: Option<String>,
     /// How many levels to list. Default 1, or all with `glob`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
     pub depth: Option<usize>,
     /// Include .git and git-ignored files.
     #[serde(default)]

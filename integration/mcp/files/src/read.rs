@@ -10,6 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::bounds::{CHUNK_BYTES, Deadline, IMAGE_BYTES, LONG_PAGE_BYTES, PAGE_BYTES, SCAN_SECONDS};
+use crate::image::Format;
 use crate::page::{End, Page, Position};
 use crate::text::{self, NAME_THE_ENCODING};
 use crate::{FileTool, Place, open};
@@ -23,14 +24,16 @@ const SNIFF_BYTES: usize = 8000;
 pub struct Read {
     /// The file: absolute, relative to the working directory, or under ~/.
     pub path: String,
-    /// The first line, from 1. Default 1.
+    /// The first line, from 1. Default 1, which 0 means too.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offset: Option<u64>,
-    /// The most lines to return, within 256 KB. Default: what fits in 10 KB.
+    /// The most lines to return, within 48 KB. Default: what fits in 10 KB.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
     pub limit: Option<u64>,
     /// The character of the first line to start at, from 1. Pass `next_column` to go on in a very long line.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 1))]
     pub column: Option<u64>,
     /// The file's encoding, such as gbk or utf-16le. Default utf-8.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -80,7 +83,7 @@ impl FileTool for Read {
     fn run(self, place: &Place) -> Result<Contents> {
         let path = place.resolve(&self.path)?;
         let encoding = text::encoding(self.encoding.as_deref())?;
-        for (name, value) in [("offset", self.offset), ("limit", self.limit), ("column", self.column)] {
+        for (name, value) in [("limit", self.limit), ("column", self.column)] {
             if value == Some(0) {
                 fail!("`{name}` counts from 1; raise it or leave it out");
             }
@@ -98,13 +101,20 @@ impl Read {
         let preview =
             |note| Contents { size, hex: Some(text::hex(&start)), note: Some(note), ..Contents::default() };
 
-        if let Some(mime_type) = image_type(&head) {
+        if let Some(format) = Format::of(&head) {
+            let mime_type = format.mime_type();
             if size > IMAGE_BYTES {
                 return Ok(preview(format!(
                     "this {mime_type} is over {IMAGE_BYTES} bytes; scale it down to see it"
                 )));
             }
             let bytes = open::up_to(head.as_slice().chain(&file), IMAGE_BYTES as usize)?;
+            // A model's API may refuse every later request of a conversation that holds a broken image.
+            if !format.has_end(&bytes) {
+                return Ok(preview(format!(
+                    "binary: it starts as {mime_type}, but is cut off before its end"
+                )));
+            }
             let image = Image { mime_type: mime_type.into(), data: BASE64_STANDARD.encode(bytes) };
             return Ok(Contents { size, image: Some(image), ..Contents::default() });
         }
@@ -112,7 +122,7 @@ impl Read {
             return Ok(preview(format!("binary, or not UTF-8; if it is text, {NAME_THE_ENCODING}")));
         }
 
-        let first = Position { line: self.offset.unwrap_or(1), column: self.column.unwrap_or(1) };
+        let first = Position { line: self.offset.unwrap_or(1).max(1), column: self.column.unwrap_or(1) };
         let room = if self.limit.is_some() { LONG_PAGE_BYTES } else { PAGE_BYTES };
         let mut page = Page::new(first, self.limit.unwrap_or(u64::MAX), room);
         let end = page.fill(head, Deadline::after(SCAN_SECONDS).limit(&file), encoding)?;
@@ -129,16 +139,5 @@ impl Read {
                 preview(format!("line {line} is not {}; {NAME_THE_ENCODING}", encoding.name()))
             }
         })
-    }
-}
-
-fn image_type(head: &[u8]) -> Option<&'static str> {
-    match head {
-        [0x89, b'P', b'N', b'G', b'\r', b'\n', 0x1a, b'\n', ..] => Some("image/png"),
-        [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
-        // Text can start with these letters too, but has no NUL.
-        [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', rest @ ..] if rest.contains(&0) => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
-        _ => None,
     }
 }

@@ -26,7 +26,7 @@ pub struct Search {
     /// The folder or file to search. Default: the working directory.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub path: Option<String>,
-    /// Only files that match: `*.rs` by name at any depth, `src/**/*.{c,h}` from `path`.
+    /// Only files that match: `*.rs` by name at any depth, `src/**/*.{c,h}` from `path`, `!tests` to leave out.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub glob: Option<String>,
     /// Take `pattern` as plain text.
@@ -83,7 +83,7 @@ impl FileTool for Search {
         let matcher = self.matcher()?;
         let mut searcher = self.searcher()?;
         let mut page = Rows::starting_at(self.offset);
-        let walk = Walk::new(place, self.path.as_deref(), self.glob.as_deref(), self.all)?;
+        let walk = Walk::new(place, self.path.as_deref(), self.glob.as_deref(), self.all)?.files_only();
         let deadline = walk.deadline;
         let note = walk.run(usize::MAX, |item| {
             if item.kind.is_file() {

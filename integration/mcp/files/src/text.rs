@@ -10,10 +10,36 @@ pub const NAME_THE_ENCODING: &str = "pass the file's `encoding`, such as gbk, sh
 
 pub fn encoding(label: Option<&str>) -> Result<&'static Encoding> {
     let Some(label) = label else { return Ok(UTF_8) };
-    match Encoding::for_label_no_replacement(label.as_bytes()) {
+    let bare = bare(label);
+    // Python's and Windows' names for what WHATWG calls otherwise.
+    let alias = match bare.as_str() {
+        "utf8sig" | "utf8bom" | "cp65001" => "utf-8",
+        "utf16" | "utf16le" => "utf-16le",
+        "utf16be" => "utf-16be",
+        "cp874" => "windows-874",
+        "cp932" | "shiftjis" => "shift_jis",
+        "cp936" | "ms936" => "gbk",
+        "cp949" | "euckr" => "euc-kr",
+        "cp950" => "big5",
+        "eucjp" => "euc-jp",
+        "iso2022jp" => "iso-2022-jp",
+        "latin9" => "iso-8859-15",
+        "macroman" => "macintosh",
+        bare => bare,
+    };
+    let spellings = [label, &label.replace('_', "-"), alias];
+    match spellings.iter().find_map(|label| Encoding::for_label_no_replacement(label.as_bytes())) {
         Some(encoding) => Ok(encoding),
         None => fail!("unknown encoding \"{}\"; use a WHATWG label, such as gbk or utf-16le", clip(label, 0)),
     }
+}
+
+pub fn asks_for_bom(label: &str) -> bool {
+    matches!(bare(label).as_str(), "utf8sig" | "utf8bom")
+}
+
+fn bare(label: &str) -> String {
+    label.to_ascii_lowercase().replace(['-', '_', ' '], "")
 }
 
 pub fn is_utf16(encoding: &'static Encoding) -> bool {

@@ -13,7 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::bounds::{CHUNK_BYTES, Deadline, HASH_SECONDS, PIECE_BYTES};
+use crate::bounds::{CHUNK_BYTES, DEFAULT_PIECE_BYTES, Deadline, HASH_SECONDS, PIECE_BYTES};
 use crate::save::{self, Target};
 use crate::{FileTool, Place, open, text};
 
@@ -41,7 +41,7 @@ pub struct Transfer {
     /// The byte at which this piece starts: the last `next_offset`. Default 0.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub offset: Option<u64>,
-    /// Download: the most bytes to return, up to and by default 4 MiB. With 0, only the size and SHA-256.
+    /// Download: the most bytes to return, up to 4 MiB. Default 36000. With 0, only the size and SHA-256.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub length: Option<usize>,
     /// The whole file's expected SHA-256 in hex, checked with the last piece.
@@ -70,7 +70,8 @@ pub struct Transferred {
 impl FileTool for Transfer {
     const NAME: &str = "file_transfer";
     const DESCRIPTION: &str = "Upload or download a file's exact bytes as base64, in pieces of up to 4 MiB, with \
-        SHA-256. An upload appears only when its last piece has arrived. For text, use file_read and file_write.";
+        SHA-256. A download comes 36 KB at a time unless `length` is set. An upload appears only when its last \
+        piece has arrived. For text, use file_read and file_write.";
     type Output = Transferred;
 
     fn run(self, place: &Place) -> Result<Transferred> {
@@ -136,7 +137,7 @@ impl Transfer {
     }
 
     fn download(&self, path: &Path) -> Result<Transferred> {
-        let (offset, length) = (self.offset.unwrap_or(0), self.length.unwrap_or(PIECE_BYTES));
+        let (offset, length) = (self.offset.unwrap_or(0), self.length.unwrap_or(DEFAULT_PIECE_BYTES));
         if self.data.is_some() || self.last.is_some() {
             fail!("`data` and `last` are for uploads; leave them out");
         }

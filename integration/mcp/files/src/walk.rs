@@ -7,11 +7,11 @@ use std::fs::{self, FileType};
 use std::io;
 use std::path::{Path, PathBuf};
 
-use aio_sys::{Context, Error, Result, fail};
-use globset::{GlobBuilder, GlobSet};
+use aio_sys::{Context, Result};
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::bounds::{Deadline, PATH_BYTES, SCAN_SECONDS};
+use crate::bounds::{Deadline, SCAN_SECONDS};
+use crate::glob::Glob;
 use crate::text::{BOM, clip};
 use crate::{Place, open};
 
@@ -26,13 +26,24 @@ pub struct Item<'a> {
     pub kind: FileType,
 }
 
+/// What explains a glob that matched nothing.
+#[derive(Default)]
+struct Met {
+    a_match: bool,
+    a_match_that_is_no_file: bool,
+    something_ignored: bool,
+    the_depth_limit: bool,
+}
+
 pub struct Walk {
     pub deadline: Deadline,
     root: PathBuf,
     given: PathBuf,
     user_rules: PathBuf,
-    glob: Option<GlobSet>,
+    glob: Glob,
     all: bool,
+    files_only: bool,
+    met: Met,
     /// The ignore rules in force, weakest first.
     rules: Vec<Gitignore>,
     timed_out: bool,
@@ -43,19 +54,28 @@ pub struct Walk {
 impl Walk {
     pub fn new(place: &Place, path: Option<&str>, glob: Option<&str>, all: bool) -> Result<Self> {
         let given = path.unwrap_or(".");
-        let root = place.resolve(given)?;
+        let named = place.resolve(given)?;
+        let root = fs::canonicalize(&named).context(|| format!("cannot find {}", named.display()))?;
+        let glob = glob.map(|glob| Glob::new(glob, place, [&root, &named])).transpose()?.unwrap_or_default();
         Ok(Self {
             deadline: Deadline::after(SCAN_SECONDS),
-            root: fs::canonicalize(&root).context(|| format!("cannot find {}", root.display()))?,
+            root,
             given: Path::new(given).strip_prefix(".").unwrap_or(Path::new(given)).into(),
             user_rules: place.home.join(".config/git/ignore"),
-            glob: glob.map(compile).transpose()?,
+            glob,
             all,
+            files_only: false,
+            met: Met::default(),
             rules: Vec::new(),
             timed_out: false,
             skipped: 0,
             first_skipped: String::new(),
         })
+    }
+
+    /// Visits no folder, link or special file below the root.
+    pub fn files_only(self) -> Self {
+        Self { files_only: true, ..self }
     }
 
     /// Calls `visit` until it returns false. Returns a note if anything was left out unasked.
@@ -104,12 +124,22 @@ impl Walk {
         }
         for (name, kind) in entries {
             let path = folder.join(&name);
-            if !self.all && (name == ".git" || self.ignores(&path, kind)) {
+            if self.glob.excludes(path.strip_prefix(&self.root).unwrap_or(&path)) {
+                continue;
+            }
+            let ignored = !self.all && (name == ".git" || self.ignores(&path, kind));
+            if ignored && !self.glob.spells_out(&name) {
+                self.met.something_ignored |= name != ".git";
                 continue;
             }
             let mut more = self.offer(&path, kind, visit);
+            self.met.the_depth_limit |= kind.is_dir() && level == depth;
             if kind.is_dir() && level < depth && matches!(more, Ok(true)) {
+                // Git ignores all of an ignored folder, so no rule tells its entries apart.
+                let all = self.all;
+                self.all |= ignored;
                 more = self.descend(&path, level + 1, depth, visit);
+                self.all = all;
             }
             match more {
                 Ok(false) => return Ok(false),
@@ -129,15 +159,20 @@ impl Walk {
     }
 
     fn offer(
-        &self,
+        &mut self,
         path: &Path,
         kind: FileType,
         visit: &mut impl FnMut(Item) -> io::Result<bool>,
     ) -> io::Result<bool> {
         let relative = path.strip_prefix(&self.root).unwrap_or(path);
-        if self.glob.as_ref().is_some_and(|glob| !glob.is_match(relative)) {
+        if !self.glob.wants(relative) {
             return Ok(true);
         }
+        if self.files_only && !kind.is_file() {
+            self.met.a_match_that_is_no_file = true;
+            return Ok(true);
+        }
+        self.met.a_match = true;
         visit(Item { path, shown: &self.given.join(relative), kind })
     }
 
@@ -172,6 +207,19 @@ impl Walk {
             notes.push(format!(
                 "incomplete: the time limit of {SCAN_SECONDS} s was hit; narrow `path` or `glob`"
             ));
+        } else if let Some(doubt) = self.glob.doubt.filter(|_| !self.met.a_match) {
+            let causes = [
+                (
+                    self.met.a_match_that_is_no_file,
+                    "it matches only folders or links, so end it with `/` or pass one as `path`",
+                ),
+                (self.met.the_depth_limit, "`depth` kept it out of deeper folders"),
+                (self.met.something_ignored, "git-ignored files are left out without `all`"),
+                (!self.met.a_match_that_is_no_file, doubt),
+            ];
+            let causes = Vec::from_iter(causes.iter().filter(|cause| cause.0).map(|cause| cause.1));
+            let root = clip(&self.root.to_string_lossy(), 0);
+            notes.push(format!("`glob` matched no file in {root}: {}", causes.join("; ")));
         }
         if self.skipped > 0 {
             notes.push(format!("{} could not be read, the first being {}", self.skipped, self.first_skipped));
@@ -192,20 +240,6 @@ fn sorted_entries(folder: &Path) -> io::Result<Vec<(OsString, FileType)>> {
     }
     entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
     Ok(entries)
-}
-
-/// Makes a set of one, because a lone matcher panics on a pattern that is too complex.
-fn compile(glob: &str) -> Result<GlobSet> {
-    if glob.len() > PATH_BYTES || glob.matches('{').count() > 64 {
-        fail!("`glob` is over {PATH_BYTES} bytes or has over 64 groups; use a simpler one");
-    }
-    let anchored =
-        if glob.contains('/') { glob.trim_start_matches("./").into() } else { format!("**/{glob}") };
-    GlobBuilder::new(&anchored)
-        .literal_separator(true)
-        .build()
-        .and_then(|glob| GlobSet::builder().add(glob).build())
-        .map_err(|error| Error::new(format!("cannot use the glob \"{}\": {}", clip(glob, 0), error.kind())))
 }
 
 #[cfg(test)]

@@ -5,7 +5,7 @@ use std::io;
 use std::path::Path;
 
 use aio_sys::{Context, Result, fail};
-use encoding_rs::Encoding;
+use encoding_rs::{Encoding, UTF_8};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -24,7 +24,7 @@ pub struct Write {
     /// Add to the end of the file instead of replacing it.
     #[serde(default)]
     pub append: bool,
-    /// The encoding to write, such as gbk or utf-16le. Default utf-8.
+    /// The encoding to write, such as gbk or utf-16le. Default: what the file's BOM names, or utf-8.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub encoding: Option<String>,
 }
@@ -53,7 +53,7 @@ impl FileTool for Write {
 
 impl Write {
     fn write(self, path: &Path) -> Result<Written> {
-        let encoding = text::encoding(self.encoding.as_deref())?;
+        let asked = self.encoding.as_deref().map(|label| text::encoding(Some(label))).transpose()?;
         if self.content.len() > TEXT_BYTES {
             fail!("`content` is over {} MiB; append in parts, or use file_transfer", TEXT_BYTES >> 20);
         }
@@ -62,17 +62,20 @@ impl Write {
         let old_size = target.existing.as_ref().map_or(0, std::fs::Metadata::len);
         let appending = self.append && target.existing.is_some();
         let kept = if appending { old_size } else { 0 };
-        let habits = match old_size {
-            0 => Habits { bom: text::is_utf16(encoding), ..Habits::default() },
-            _ => Habits::of(&target.path, encoding).context(|| "reading its line endings")?,
-        };
+        let head =
+            if old_size == 0 { Vec::new() } else { head(&target.path).context(|| "reading its start")? };
+        // UTF-32's BOM starts as UTF-16's does.
+        let marked = Encoding::for_bom(&head).filter(|_| !head.starts_with(b"\xff\xfe\0\0")).map(|bom| bom.0);
+        let encoding = asked.or(marked).unwrap_or(UTF_8);
+        let habits = Habits::of(&head, marked.unwrap_or(encoding), encoding);
 
         if appending && habits.other_encoding {
             fail!("it is not {}, and appending would mix encodings; {NAME_THE_ENCODING}", encoding.name());
         }
 
         let mut content = if habits.crlf { text::with_crlf(&self.content) } else { self.content };
-        if habits.bom && kept == 0 && !content.starts_with(BOM) {
+        let bom = habits.bom || self.encoding.as_deref().is_some_and(text::asks_for_bom);
+        if bom && kept == 0 && !content.starts_with(BOM) {
             content.insert(0, BOM);
         }
         let bytes = text::encode(&content, encoding)?;
@@ -82,8 +85,15 @@ impl Write {
     }
 }
 
+fn head(path: &Path) -> io::Result<Vec<u8>> {
+    match open::options().read(true).open(path) {
+        // A file may be writable and yet not readable.
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => Ok(Vec::new()),
+        file => open::up_to(file?, CHUNK_BYTES),
+    }
+}
+
 /// How a file was saved, as far as its first chunk shows.
-#[derive(Default)]
 struct Habits {
     bom: bool,
     crlf: bool,
@@ -91,19 +101,15 @@ struct Habits {
 }
 
 impl Habits {
-    fn of(path: &Path, encoding: &'static Encoding) -> io::Result<Self> {
-        let head = match open::options().read(true).open(path) {
-            // A file may be writable and yet not readable.
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => return Ok(Self::default()),
-            file => open::up_to(file?, CHUNK_BYTES)?,
-        };
-        let (head, malformed) = encoding.decode_without_bom_handling(&head);
-        Ok(Self {
-            bom: head.starts_with(BOM),
+    fn of(head: &[u8], old: &'static Encoding, new: &'static Encoding) -> Self {
+        let (head, malformed) = old.decode_without_bom_handling(head);
+        let marked = head.starts_with(BOM);
+        Self {
+            bom: if text::is_utf16(new) { marked || head.is_empty() } else { marked && old == new },
             crlf: head.contains('\n') && !text::has_bare_lf(&head),
             // The chunk may end in the middle of a character.
-            other_encoding: malformed
-                && head.trim_end_matches(REPLACEMENT_CHARACTER).contains(REPLACEMENT_CHARACTER),
-        })
+            other_encoding: old != new
+                || malformed && head.trim_end_matches(REPLACEMENT_CHARACTER).contains(REPLACEMENT_CHARACTER),
+        }
     }
 }

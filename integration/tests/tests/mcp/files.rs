@@ -59,12 +59,13 @@ fn the_hosts_edits_are_seen_and_a_shadowed_one_is_named(w: &Desk) {
 
 #[apply(user_only)]
 fn an_image_is_image_content(w: &Desk) {
-    w.write("a.png", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR");
+    let png = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
+    w.host(&format!("echo {png} | base64 -d > a.png")).ok();
     let answer =
         w.serve("").request("tools/call", json!({"name": "file_read", "arguments": {"path": "a.png"}}));
     assert_eq!(
         answer["result"]["content"][0],
-        json!({"type": "image", "mimeType": "image/png", "data": "iVBORw0KGgoAAAANSUhEUg=="})
+        json!({"type": "image", "mimeType": "image/png", "data": png})
     );
     assert_eq!(answer["result"].get("structuredContent"), None);
 }

@@ -11,8 +11,9 @@ use aio_tests::*;
 
 use crate::client::Desk;
 
-/// The start of a PNG file, in base64.
-const PICTURE: &str = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAAB";
+/// A PNG of one pixel, in base64.
+const PICTURE: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
 
 /// Puts the SDKs' `python` and `node` first on the `PATH`, and their packages in reach of `$SCRATCH`.
 fn lend_sdks(w: &Desk) {

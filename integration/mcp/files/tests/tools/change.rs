@@ -21,6 +21,45 @@ fn a_write_keeps_the_bom_and_line_endings() {
 }
 
 #[test]
+fn a_write_keeps_the_encoding_that_the_bom_names() {
+    let big_endian = |text: &str| text.encode_utf16().flat_map(u16::to_be_bytes).collect();
+    for encode in [utf16, big_endian] {
+        let folder = Folder::with(encode("\u{feff}a\r\n"));
+        folder.ok::<Write>(json!({"path": "f", "content": "x\n"}));
+        folder.ok::<Write>(json!({"path": "f", "content": "y\n", "append": true}));
+        assert_eq!(folder.get("f"), encode("\u{feff}x\r\ny\r\n"));
+        folder.refuses::<Write>(
+            json!({"path": "f", "content": "z", "append": true, "encoding": "latin1"}),
+            "mix",
+        );
+        folder.ok::<Write>(json!({"path": "f", "content": "z\n", "encoding": "utf-8"}));
+        assert_eq!(folder.get("f"), b"z\r\n");
+    }
+}
+
+#[test]
+fn an_encoding_may_be_spelled_as_in_python() {
+    for (encoding, content, bytes) in [
+        ("latin-1", "é", &b"\xe9"[..]),
+        ("ISO8859_15", "€", b"\xa4"),
+        ("cp936", "中文\n", GBK),
+        ("cp932", "あ", b"\x82\xa0"),
+        ("euc_jp", "あ", b"\xa4\xa2"),
+        ("utf8", "a", b"a"),
+        ("utf_8", "a", b"a"),
+        ("utf-8-sig", "a", b"\xef\xbb\xbfa"),
+        ("utf-16-le", "a", b"\xff\xfea\0"),
+        ("UTF_16_BE", "a", b"\xfe\xff\0a"),
+    ] {
+        let folder = Folder::new();
+        folder.ok::<Write>(json!({"path": "f", "content": content, "encoding": encoding}));
+        assert_eq!(folder.get("f"), bytes, "{encoding}");
+        let page = folder.ok::<Read>(json!({"path": "f", "encoding": encoding}));
+        assert!(page["content"].as_str().unwrap().ends_with(content));
+    }
+}
+
+#[test]
 fn a_write_replaces_the_file_in_one_step_and_keeps_its_mode() {
     let folder = Folder::with("old");
     fs::set_permissions(folder.path("f"), fs::Permissions::from_mode(0o751)).unwrap();

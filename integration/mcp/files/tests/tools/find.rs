@@ -41,6 +41,55 @@ fn a_listing_is_sorted_and_leaves_out_what_git_does() {
 }
 
 #[test]
+fn a_glob_with_one_obvious_meaning_has_it() {
+    let folder = project();
+    for name in ["app/[id]/p.tsx", "app/[user-id]/q.js", "home/x,y", "target/sub/u.log"] {
+        folder.put(name, "needle\n");
+    }
+    let (absolute, linked) = (folder.path("src/*.rs"), folder.path("link/*.rs"));
+    for (glob, expected) in [
+        (absolute.to_str().unwrap(), "src/b.rs"),
+        ("~/*", "home/x,y"),
+        ("*.tsx,*.js", "app/[id]/p.tsx app/[user-id]/q.js"),
+        ("*.{tsx,log}, ./a.rs", "a.rs app/[id]/p.tsx src/keep.log"),
+        ("x,y", "home/x,y"),
+        ("*.rs,!deep", "a.rs src/b.rs"),
+        ("!src,!app,!home,!link,!.*", "a.rs"),
+        ("deep/", "src/deep/c.rs"),
+        ("app/[id]/*", "app/[id]/p.tsx"),
+        (r"app/\[id\]/*", "app/[id]/p.tsx"),
+        ("**/[user-id]/*", "app/[user-id]/q.js"),
+        ("[ab].rs", "a.rs src/b.rs"),
+        ("target/**/*.*", "target/sub/u.log target/t.rs"),
+    ] {
+        let listed = folder.ok::<List>(json!({"glob": glob}));
+        let found = folder.ok::<Search>(json!({"glob": glob, "pattern": "needle"}));
+        assert_eq!([paths(&listed["entries"]), paths(&found["matches"])], [expected; 2], "{glob}");
+        assert!(listed["note"].is_null() && found["note"].is_null(), "{glob}");
+    }
+    assert_eq!(paths(&folder.ok::<List>(json!({"path": "link", "glob": linked}))["entries"]), "link/b.rs");
+}
+
+#[test]
+fn a_glob_that_matches_no_file_says_why() {
+    let folder = project();
+    let search = |glob: &str| folder.ok::<Search>(json!({"pattern": "absent", "glob": glob}));
+    for (result, words) in [
+        (search("/elsewhere/*.rs"), "inside `path`"),
+        (search("deep/*.rs"), "`**/`"),
+        (search("src"), "only folders"),
+        (search("t.*"), "`all`"),
+        (search(".RS"), "whole name"),
+        (search("!*"), "`!`"),
+        (folder.ok::<List>(json!({"glob": "c.rs", "depth": 1})), "`depth`"),
+    ] {
+        let note = result["note"].as_str().unwrap();
+        assert!(note.contains("matched no file") && note.contains(words), "{note}");
+    }
+    assert_eq!(search("*.rs"), json!({"matches": []}));
+}
+
+#[test]
 fn an_inner_repository_has_its_own_rules() {
     let folder = project();
     folder.put("inner/.git", "gitdir: elsewhere");

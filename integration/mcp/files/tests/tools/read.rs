@@ -1,5 +1,7 @@
 //! `file_read`.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::*;
 
 /// Follows the pages to the end, and returns them joined.
@@ -35,7 +37,25 @@ fn a_range_says_whether_more_follows() {
     assert_eq!(range(2, 1), json!({"content": "b\n", "size": 6, "next_offset": 3}));
     assert_eq!(range(2, 2), json!({"content": "b\nc\n", "size": 6, "total_lines": 3}));
     assert!(range(u64::MAX, u64::MAX)["note"].as_str().unwrap().contains("past"));
-    folder.refuses::<Read>(json!({"path": "f", "offset": 0}), "counts from 1");
+}
+
+#[test]
+fn zero_is_refused_only_where_the_schema_says_so() {
+    fn check<T: FileTool>(name: &str, minimum: u64) {
+        assert_eq!(json!(schemars::schema_for!(T))["properties"][name]["minimum"], minimum, "{name}");
+        assert_eq!(
+            Folder::with("a").call::<T>(json!({"path": "f", name: 0})).is_ok(),
+            minimum == 0,
+            "{name}"
+        );
+    }
+    check::<Read>("offset", 0);
+    check::<Read>("limit", 1);
+    check::<Read>("column", 1);
+    check::<List>("offset", 0);
+    check::<List>("depth", 1);
+    let page = Folder::with("a\nb\n").ok::<Read>(json!({"path": "f", "offset": 0, "limit": 1}));
+    assert_eq!(page, json!({"content": "a\n", "size": 4, "next_offset": 2}));
 }
 
 #[test]
@@ -50,7 +70,7 @@ fn pages_lose_nothing_and_stay_small() {
 #[test]
 fn a_limit_allows_a_long_page() {
     let page = Folder::with("123456789\n".repeat(40_000)).ok::<Read>(json!({"path": "f", "limit": 40_000}));
-    assert!((250_000..257_000).contains(&page.to_string().len()));
+    assert!((47_000..48_200).contains(&page.to_string().len()));
     assert!(page["next_offset"].is_u64() && page["next_column"].is_null());
 }
 
@@ -74,10 +94,38 @@ fn the_lines_around_a_damaged_one_can_be_read() {
 }
 
 #[test]
-fn an_image_comes_whole_unless_it_is_too_large() {
+fn an_image_that_is_cut_off_is_an_ordinary_binary() {
+    let decode = |data: &str| BASE64_STANDARD.decode(data).unwrap();
+    for (mime_type, bytes) in [
+        (
+            "image/png",
+            decode(
+                "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==",
+            ),
+        ),
+        // Only the markers: a header with a thumbnail's start and end, a scan, and the end.
+        ("image/jpeg", b"\xff\xd8\xff\xe1\0\x06\xff\xd8\xff\xd9\xff\xda\0\x02\x12\xff\0\xff\xd9".to_vec()),
+        ("image/gif", decode("R0lGODlhAQABAIAAAAAAAP///yH5BAEAAAAALAAAAAABAAEAAAIBRAA7")),
+        ("image/webp", decode("UklGRhoAAABXRUJQVlA4TA0AAAAvAAAAEAcQERGIiP4HAA==")),
+    ] {
+        let read = |bytes: &[u8]| Folder::with(bytes).ok::<Read>(json!({"path": "f"}));
+        for whole in [bytes.clone(), [&bytes[..], b"\0\n"].concat()] {
+            assert_eq!(
+                read(&whole)["image"],
+                json!({"mime_type": mime_type, "data": BASE64_STANDARD.encode(&whole)})
+            );
+        }
+        for length in 12..bytes.len() {
+            let page = read(&bytes[..length]);
+            assert!(page["image"].is_null() && page["hex"].is_string(), "{mime_type} {length}");
+            assert!(page["note"].as_str().unwrap().contains("cut off"));
+        }
+    }
+}
+
+#[test]
+fn an_image_that_is_too_large_gets_a_note() {
     let mut png = b"\x89PNG\r\n\x1a\n".to_vec();
-    let page = Folder::with(&png).ok::<Read>(json!({"path": "f"}));
-    assert_eq!(page["image"], json!({"mime_type": "image/png", "data": "iVBORw0KGgo="}));
     png.resize(3_700_001, 0);
     let page = Folder::with(&png).ok::<Read>(json!({"path": "f"}));
     assert!(page["image"].is_null() && page["note"].as_str().unwrap().contains("scale it down"));

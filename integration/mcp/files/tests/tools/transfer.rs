@@ -53,3 +53,11 @@ fn a_download_ends_with_the_sum() {
     folder.refuses::<Transfer>(download(u64::MAX, 1), "cannot download");
     folder.refuses::<Transfer>(download(0, (4 << 20) + 1), "4 MiB");
 }
+
+#[test]
+fn a_download_fits_a_long_page_unless_more_is_asked_for() {
+    let folder = Folder::with(vec![0; 5 << 20]);
+    let piece = folder.ok::<Transfer>(json!({"direction": "download", "path": "f"}));
+    assert!(piece.to_string().len() < 48_200 && piece["next_offset"] == 36_000);
+    assert_eq!(folder.ok::<Transfer>(download(0, 4 << 20))["next_offset"], 4 << 20);
+}
