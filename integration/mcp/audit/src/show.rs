@@ -24,7 +24,7 @@ const SHOWN_BYTES: usize = 200;
 #[derive(clap::Args)]
 pub struct TraceArgs {
     /// Only the records of these tools, such as 'shell_*' (repeatable)
-    #[arg(long, alias = "tool", value_name = "PATTERN")]
+    #[arg(long, alias = "tool", value_name = "PATTERN", value_parser = pattern)]
     filter: Vec<String>,
     /// Only this kind of record
     #[arg(long, value_parser = ["call", "result", "network", "job", "server", "policy"])]
@@ -177,4 +177,8 @@ impl TraceArgs {
         let rest = if shown.len() < details.len() { "... (--json has all)" } else { "" };
         writeln!(out, "{}{duration} {}{rest}", escaped(&heading), escaped(shown))
     }
+}
+
+fn pattern(text: &str) -> Result<String, &'static str> {
+    if text.matches('*').count() > 1 { Err("a pattern takes one * at most") } else { Ok(text.into()) }
 }

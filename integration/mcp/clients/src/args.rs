@@ -22,7 +22,7 @@ pub struct InstallArgs {
     pub(crate) dry_run: bool,
     /// Options for the sandbox, as aio-run takes them
     #[arg(last = true, value_name = "AIO_RUN_OPTIONS")]
-    pub(crate) options: Vec<String>,
+    pub options: Vec<String>,
 }
 
 #[derive(Args, Debug)]

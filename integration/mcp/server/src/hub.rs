@@ -8,6 +8,7 @@ use std::time::Instant;
 use aio_audit::Log;
 use aio_rules::Policy;
 use aio_sys::{Error, Result};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::SetOnce;
@@ -20,7 +21,7 @@ use crate::protocol::links::Links;
 use crate::sandbox::{Sandbox, Up};
 use crate::shell::{Job, Shell};
 use crate::tools::{self, Tool};
-use crate::{lock, say};
+use crate::{lock, say, spawn};
 
 pub type Fields = Map<String, Value>;
 
@@ -33,6 +34,8 @@ pub struct Hub {
     pub links: Links,
     /// The sandbox's first start.
     pub opened: SetOnce<Arc<Up>>,
+    opening: tokio::sync::Mutex<()>,
+    pub writes_through: bool,
     pub id: String,
     last_call: Mutex<Instant>,
     log: Log,
@@ -103,7 +106,7 @@ impl Call {
 }
 
 impl Hub {
-    pub fn new(sandbox: Sandbox, policy: Watched) -> Result<&'static Self> {
+    pub fn new(sandbox: Sandbox, policy: Watched, writes_through: bool) -> Result<&'static Self> {
         Ok(Box::leak(Box::new(Self {
             log: Log::open(&sandbox.caller.state)?,
             connections: Connections::new(&sandbox)?,
@@ -113,10 +116,39 @@ impl Hub {
             files: Files::default(),
             links: Links::default(),
             opened: SetOnce::new(),
+            opening: Default::default(),
+            writes_through,
             id: crate::ids::short(),
             last_call: Instant::now().into(),
             tools: OnceLock::new(),
         })))
+    }
+
+    /// Starts the sandbox for the first time, unless that has succeeded already.
+    pub async fn open(&'static self) -> Result<Arc<Up>> {
+        let _turn = if self.opened.initialized() { None } else { Some(self.opening.lock().await) };
+        if let Some(up) = self.opened.get() {
+            return Ok(up.clone());
+        }
+        let opened = tokio::task::spawn_blocking(|| self.open_now()).await;
+        opened.unwrap_or_else(|_| Err(Error::new("the server is shutting down")))
+    }
+
+    fn open_now(&'static self) -> Result<Arc<Up>> {
+        let up = self.sandbox.open()?;
+        self.policy.check_outside(&up.description.writable)?;
+        // Each job takes a few. The sandbox has kept the caller's limit.
+        let most = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        self.files.start(self)?;
+        spawn(|| self.shell.spares.keep_filled(&self.sandbox))?;
+        spawn(|| self.connections.follow(self))?;
+        self.record_object("server", None, &json!({"message": "started", "pid": std::process::id()}));
+        if up.description.workspace == "none" {
+            self.sandbox.note("The sandbox has no project, so none of the user's files are here.");
+        }
+        let _ = self.opened.set(up.clone());
+        Ok(up)
     }
 
     pub fn last_call(&self) -> Instant {
@@ -181,8 +213,11 @@ impl Hub {
             result: Option<Value>,
         }
         // Until then, the secrets are unknown.
-        let first = self.opened.wait().await;
-        let (started, up) = (Instant::now(), self.sandbox.known().unwrap_or_else(|| first.clone()));
+        let first = self.open().await.map_err(|error| {
+            self.record_object("server", Some(&call.ids), &json!({"message": error.to_string()}));
+            Failure::Refused(format!("The sandbox could not start, which only the user can mend: {error}"))
+        })?;
+        let (started, up) = (Instant::now(), self.sandbox.known().unwrap_or(first));
         let (tool, shown) = self.mask(|mask| (mask.text(name), mask.object(&arguments)));
         let write_verdict = |verdict, rule, reason: Option<&str>| {
             let reason = reason.map(|reason| self.mask(|mask| mask.text(reason)));
@@ -199,7 +234,7 @@ impl Hub {
         let verdict = self.judge(&up, name, arguments);
         if !verdict.allowed {
             write_verdict("denied", Some(&verdict.rule), Some(&verdict.reason))?;
-            return Err(Failure::Refused(format!("Denied by the policy: {}", verdict.reason)));
+            return Err(Failure::Refused(verdict.reason));
         }
         write_verdict("allowed", Some(&verdict.rule), None)?;
 

@@ -26,7 +26,9 @@ use clap::Parser;
 fn main() -> ExitCode {
     let done = match Args::parse().action {
         Action::Serve(args) => serve::run(&args),
-        Action::Install(args) => aio_clients::install(args),
+        Action::Install(args) => {
+            sandbox::check_options(&args.options).and_then(|()| aio_clients::install(args))
+        }
         Action::Uninstall(args) => aio_clients::uninstall(args),
         Action::Call(args) => call::run(&args),
         Action::Trace(args) => aio_audit::trace(&args),

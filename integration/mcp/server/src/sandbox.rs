@@ -65,9 +65,30 @@ pub fn locate(target: &Target) -> Result<(&'static Caller, String)> {
     let caller: &Caller = Box::leak(Box::new(Caller::detect()?));
     let of_project = || {
         let root = Project::find(caller).map_or_else(|_| caller.cwd.clone(), |project| project.root);
-        format!("mcp-{}", ChangeSet::of(caller, &root).name)
+        format!(
+            "mcp-{}{}",
+            ChangeSet::of(caller, &root).name,
+            if writes_through(target) { "-write" } else { "" }
+        )
     };
     Ok((caller, named::Sandbox::named(caller, &target.sandbox.clone().unwrap_or_else(of_project))?.name))
+}
+
+/// Such a server has a sandbox of its own, so that none that is meant for review ever resumes it.
+pub fn writes_through(target: &Target) -> bool {
+    target.options.windows(2).any(|pair| pair == ["--workspace", "write"])
+        || target.options.contains(&"--workspace=write".into())
+}
+
+fn aio_run_path() -> Result<PathBuf> {
+    companion("aio-run").ok_or_else(|| Error::new("aio-run is neither beside aio-mcp nor on PATH"))
+}
+
+/// Only their spelling, since what they name may depend on the project.
+pub fn check_options(options: &[impl AsRef<OsStr>]) -> Result<()> {
+    let flags = options.iter().take_while(|word| word.as_ref() != "--");
+    output_of(Command::new(aio_run_path()?).args(["start", "name", "--dry-run"]).args(flags).arg("--help"))
+        .map(drop)
 }
 
 pub fn folder_of(caller: &Caller, name: &str) -> Result<PathBuf> {
@@ -90,9 +111,7 @@ fn output_of(aio_run: &mut Command) -> Result<Vec<u8>> {
 impl Sandbox {
     /// With `keeps_settings`, a sandbox that exists is changed only by options that are given.
     pub fn new(caller: &'static Caller, name: &str, target: &Target, keeps_settings: bool) -> Result<Self> {
-        let Some(aio_run) = companion("aio-run") else {
-            fail!("aio-run is neither beside aio-mcp nor on PATH")
-        };
+        let aio_run = aio_run_path()?;
         let folder = folder_of(caller, name)?;
         let users =
             File::create(folder.join(USERS)).context(|| format!("cannot write to {}", escaped(&folder)))?;
@@ -129,7 +148,7 @@ impl Sandbox {
                 let is_alone =
                     || (0..20).any(|_| self.users.try_lock().inspect_err(|_| sleep(LET_GO / 20)).is_ok());
                 if !self.is_ours.load(Ordering::Relaxed) || !is_alone() {
-                    return Err(error.with_remedy("or give the same options, or name another with --sandbox"));
+                    return Err(error);
                 }
                 self.aio_run(["stop", self.name()]).and_then(|_| self.take_settings())?;
                 self.set_in_use(true)?;

@@ -6,8 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
 use aio_rules::Source;
-use aio_sys::{Context, Error, Result};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use aio_sys::{Context, Result};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -16,8 +15,8 @@ use crate::call::{Door, READY};
 use crate::hub::Hub;
 use crate::policy::Watched;
 use crate::protocol::{http, lines};
-use crate::sandbox::{Sandbox, locate};
-use crate::{say, spawn};
+use crate::sandbox::{Sandbox, check_options, locate, writes_through};
+use crate::say;
 
 /// How often the policy's file is looked at while no call does.
 const TICK: Duration = Duration::from_secs(1);
@@ -51,7 +50,11 @@ pub fn run(args: &ServeArgs) -> Result<()> {
     let source = Source::choose(args.target.policy.as_deref())?;
     let (caller, name) = locate(&args.target)?;
     let door = Door::of(caller, &name, &source)?;
-    let hub = Hub::new(Sandbox::new(caller, &name, &args.target, args.for_calls)?, Watched::load(source)?)?;
+    let hub = Hub::new(
+        Sandbox::new(caller, &name, &args.target, args.for_calls)?,
+        Watched::load(source)?,
+        writes_through(&args.target),
+    )?;
     let listener = args.http.map(http::Listener::bind).transpose()?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1024).build();
@@ -68,8 +71,7 @@ pub fn run(args: &ServeArgs) -> Result<()> {
                 None => {
                     serve_streams(hub).await?;
                     // A start that fails is reported, however soon the input ends.
-                    hub.opened.wait().await;
-                    Ok(())
+                    hub.open().await.map(drop)
                 }
             }
         };
@@ -80,9 +82,16 @@ pub fn run(args: &ServeArgs) -> Result<()> {
             }
         };
         let opening = async {
-            tokio::task::spawn_blocking(|| open(hub))
-                .await
-                .map_err(|_| Error::new("cannot start the sandbox"))??;
+            if let Err(error) = hub.open().await {
+                // Such a client hides standard error, so its calls say why instead, and each tries again.
+                let is_mendable =
+                    args.http.is_none() && !args.for_calls && check_options(&args.target.options).is_ok();
+                if !is_mendable {
+                    return Err(error);
+                }
+                say(error);
+                hub.opened.wait().await;
+            }
             let doors = door.listen()?;
             if args.for_calls {
                 say(READY);
@@ -104,20 +113,6 @@ pub fn run(args: &ServeArgs) -> Result<()> {
     runtime.block_on(wind_down(hub));
     runtime.shutdown_background();
     served
-}
-
-fn open(hub: &'static Hub) -> Result<()> {
-    let up = hub.sandbox.open()?;
-    hub.policy.check_outside(&up.description.writable)?;
-    // Each job takes a few. The sandbox has kept the caller's limit.
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    hub.files.start(hub)?;
-    spawn(|| hub.shell.spares.keep_filled(&hub.sandbox))?;
-    spawn(|| hub.connections.follow(hub))?;
-    hub.record_object("server", None, &json!({"message": "started", "pid": std::process::id()}));
-    let _ = hub.opened.set(up);
-    Ok(())
 }
 
 async fn serve_streams(hub: &'static Hub) -> Result<()> {

@@ -50,7 +50,10 @@ fn a_sandbox_that_is_named_is_shared_and_left_running(w: &Desk) {
     assert_eq!(client.output("echo $A /tmp/*"), "a /tmp/there");
     client.job.finish().ok();
     w.host(STATES).prints("running");
-    w.host("aio-mcp serve --sandbox box -- --pids 99 < <(sleep 5 2>&-)").fails().says("other settings");
+    let mut client = w.serve("--sandbox box -- --pids 99");
+    client.fails("file_list", json!({}), "running with other settings (the options)");
+    w.host("aio-run stop box").ok();
+    assert_eq!(client.call("sandbox_context", json!({}))["limits"]["processes"], 99);
 }
 
 #[apply(both)]
@@ -63,7 +66,7 @@ fn new_options_take_effect_and_keep_the_files(w: &Desk) {
     }
     for (flags, cause) in [
         ("--user 5", "another user"),
-        ("--workspace write", "--workspace"),
+        ("--workspace read", "--workspace"),
         ("--bogus", "--bogus"),
         ("--allow @nope", "@nope"),
     ] {
@@ -128,4 +131,22 @@ fn servers_that_start_together_share_one_sandbox(w: &Desk) {
         client.initialize("2025-11-25");
         assert_eq!(client.output("echo >> /tmp/all; wc -l < /tmp/all"), format!("{count}"));
     }
+}
+
+#[apply(user_only)]
+fn a_server_that_writes_through_never_shares_the_sandbox_for_review(w: &Desk) {
+    let (mut reviewed, mut direct) = (w.serve(""), w.serve("-- --workspace write"));
+    reviewed.run("touch pending");
+    direct.run("touch written");
+    says(&direct.run("git config a.b c")["notes"], "git's config");
+    says(&direct.call("sandbox_checkpoint", json!({"tag": "a"}))["notes"], "does not hold the project");
+    w.host(r#"aio-mcp call shell_execute '{"command": "touch called"}' > /dev/null; ls"#)
+        .prints("README\nsrc\nwritten");
+}
+
+#[apply(user_only)]
+fn a_misspelt_option_is_refused_at_once(w: &Desk) {
+    w.host("aio-mcp install claude -- --alow @pip").refused(1, "--alow");
+    w.host("aio-mcp install claude -- --memory lots").refused(1, "lots");
+    w.host("test ! -e ~/.claude.json; aio-mcp serve -- --alow @pip < <(sleep 100 2>&-)").refused(1, "--alow");
 }

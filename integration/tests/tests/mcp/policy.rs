@@ -23,15 +23,15 @@ fn by_default_only_publishing_is_refused(w: &Desk) {
 fn the_file_is_followed_and_a_broken_edit_changes_nothing(w: &Desk) {
     w.write("../policy.json", r#"{"default": "deny", "rules": [{"action": "allow", "tool": "sandbox_*"}]}"#);
     let (mut client, read) = (w.serve("--policy ../policy.json"), json!({"path": "src/../README"}));
-    client.fails("file_read", read.clone(), "Denied by the policy");
+    client.fails("file_read", read.clone(), "by the policy");
     w.host("echo '{\"default\": \"allow\",' > ../policy.json").ok();
-    client.fails("file_read", read.clone(), "Denied by the policy");
+    client.fails("file_read", read.clone(), "by the policy");
     says(&client.call("sandbox_context", json!({}))["policy"]["problem"], "policy.json");
     w.write(
         "../policy.json",
         r#"{"rules": [{"action": "deny", "tool": "file_*", "when": {"path": {"glob": "README"}}}]}"#,
     );
-    client.fails("file_read", read, "Denied by the policy");
+    client.fails("file_read", read, "by the policy");
     client.call("file_read", json!({"path": "src/main.txt"}));
     let before = w.records("--event policy").len();
     client.job.signal(Signal::HUP);
@@ -44,7 +44,7 @@ fn guarded_runs_only_what_is_listed(w: &Desk) {
     let mut client = w.serve("--policy guarded");
     assert_eq!(client.output("git status -s; cat README | wc -l"), "1");
     for command in ["python3 -c 1", "find . -exec ls {} +", "$(echo ls)", "cat <(ls)"] {
-        client.fails("shell_execute", json!({"command": command}), "Denied by the policy");
+        client.fails("shell_execute", json!({"command": command}), "by the policy");
     }
 }
 

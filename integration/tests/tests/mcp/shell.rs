@@ -218,6 +218,7 @@ fn nothing_but_the_command_and_the_carried_state_shapes_a_shell(w: &Desk) {
     client.call("shell_execute", json!({"command": "cd ..; cd src", "cwd": "src"}));
     client.call("shell_execute", json!({"command": "cd /", "cwd": "src"}));
     (0..4).for_each(|_| assert_eq!(client.output("ls"), "README\nsrc"));
+    says(&client.run("git commit --allow-empty")["stderr"], "empty commit message");
     client.run("export PATH=/nowhere");
     let job = client.call("shell_execute", json!({"command": "echo $PATH", "background": true}));
     client.awaits(&job, "/nowhere");

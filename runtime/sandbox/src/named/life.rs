@@ -131,9 +131,12 @@ impl Locked<'_> {
         settings.complete(run, Image::open(self.caller, &policy.image, true)?.as_ref())?;
         settings.image.clone_from(&old.image);
         if self.is_running()? {
-            let error = Error::new(format!("the sandbox {} is running with other settings", self.name))
-                .with_remedy(format!("run \"aio-run stop {}\" first", self.name));
-            return if settings.is_like(&old, &policy) { Ok(None) } else { Err(error) };
+            let Some(what) = settings.difference(&old, &policy) else { return Ok(None) };
+            return Err(Error::new(format!(
+                "the sandbox {} is running with other settings ({what})",
+                self.name
+            ))
+            .with_remedy(format!("run \"aio-run stop {}\" first", self.name)));
         }
         old.check_links(self, old_policy, &policy)?;
         if policy.net == old_policy.net {
@@ -143,7 +146,11 @@ impl Locked<'_> {
         match () {
             () if settings.user != old.user => refuse("user"),
             () if settings.project != old.project => refuse("project"),
-            () if hides_work => refuse("--workspace mode"),
+            () if hides_work => Err(Error::new(format!(
+                "{}: that --workspace mode would hide its pending changes",
+                self.cannot("update")
+            ))
+            .with_remedy("apply or discard them first")),
             () => self.put_back(&settings).map(|()| Some(old)),
         }
     }

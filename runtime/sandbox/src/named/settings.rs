@@ -105,25 +105,22 @@ impl Settings {
         Ok(())
     }
 
-    /// Of the variables, only those that the user has named count, since the others differ between terminals.
-    pub(super) fn is_like(&self, other: &Self, policy: &Policy) -> bool {
-        let is_named = |pair: &&OsString| {
-            let name = pair.as_bytes().split(|byte| *byte == b'=').next().unwrap_or_default();
-            policy.env[policy.default_env_count..].iter().any(|variable| matches(&variable.name, name))
-        };
-        let [own, others] = [self, other].map(|one| {
-            let variables = BTreeSet::from_iter(one.environment.iter().filter(is_named));
-            (
-                &one.arguments,
-                &one.profile,
-                &one.project_profile,
-                &one.seccomp,
-                &one.project,
-                &one.shared,
-                variables,
-            )
-        });
-        own == others
+    /// What differs. Of the variables, only those that the user has named count, since terminals differ in the others.
+    pub(super) fn difference(&self, other: &Self, policy: &Policy) -> Option<String> {
+        let [own, others] = [self, other].map(|one| BTreeSet::from_iter(&one.environment));
+        let names = own
+            .symmetric_difference(&others)
+            .filter_map(|pair| pair.as_bytes().split(|byte| *byte == b'=').next());
+        let given = &policy.env[policy.default_env_count..];
+        let mut names = names.filter(|name| given.iter().any(|variable| matches(&variable.name, name)));
+        let parts = [
+            ("the options", self.arguments == other.arguments),
+            ("aio.toml or its trust", self.project_profile == other.project_profile),
+            ("the profile", self.profile == other.profile && self.seccomp == other.seccomp),
+            ("the folders", self.project == other.project && self.shared == other.shared),
+        ];
+        let part = parts.into_iter().find(|(_, is_same)| !is_same).map(|(part, _)| part.into());
+        part.or_else(|| names.next().map(|name| format!("the value of {}", name.escape_ascii())))
     }
 
     /// A path that both policies name must lead where it did. `old` is the policy of these settings.

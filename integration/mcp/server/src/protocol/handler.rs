@@ -19,11 +19,12 @@ use crate::ids::{self, Ids};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const INSTRUCTIONS: &str = "These tools act inside a sandbox that has the user's project and tools, so commands need no \
-    permission. Use them for all shell and file work: changes to the project usually stay in the sandbox, where no other \
-    tool sees them, until the user runs `aio-run diff` and `aio-run apply`. Say so when you finish. \
-    If you were not given the project's CLAUDE.md or AGENTS.md, read it with file_read first. The network reaches \
-    only what the user has allowed. When a result's `notes` name something that was denied, pass the remedy on to the \
-    user instead of working around it.";
+    permission. Use them for all shell and file work. If you were not given the project's CLAUDE.md or AGENTS.md, read it \
+    with file_read first. The network reaches only what the user has allowed. When a result's `notes` name something that \
+    was denied, pass the remedy on to the user instead of working around it. Files outside the project never reach the user. ";
+const ON_REVIEW: &str = "Changes to the project usually stay in the sandbox, where no other tool sees them, until the user \
+    runs `aio-run diff` and `aio-run apply`. Say so when you finish.";
+const ON_WRITE: &str = "Changes to the project reach the user's own files at once.";
 
 pub struct Handler {
     hub: &'static Hub,
@@ -49,7 +50,9 @@ impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
         ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
             .with_server_info(Implementation::new("aio-mcp", env!("CARGO_PKG_VERSION")))
-            .with_instructions(INSTRUCTIONS)
+            .with_instructions(
+                [INSTRUCTIONS, if self.hub.writes_through { ON_WRITE } else { ON_REVIEW }].concat(),
+            )
     }
 
     async fn list_tools(

@@ -78,6 +78,10 @@ impl Shell {
         lock(&self.state).cwd.clone().unwrap_or_else(|| up.description.cwd.clone())
     }
 
+    pub fn reset(&self) {
+        *lock(&self.state) = State::default();
+    }
+
     pub fn variable_names(&self) -> Vec<String> {
         lock(&self.state)
             .variables
@@ -183,6 +187,12 @@ impl Shell {
         let mut report = Report::of(&job, View::HeadAndTail, budget);
         if report.job.is_none() {
             lock(&self.jobs).remove(&job.id);
+        }
+        let is_read_only = ["Device or resource busy", "Read-only file system"]
+            .iter()
+            .any(|words| report.stderr.contains(words));
+        if is_read_only && hub.writes_through {
+            report.notes.push("Possible cause: files that make the host run code, such as git's config and hooks, are read-only here.".into());
         }
         let mut dumps = dumps.as_slice();
         let base = Dump::take(&mut dumps);

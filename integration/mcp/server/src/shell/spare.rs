@@ -75,6 +75,9 @@ pub fn start_shell(
     // The server keeps the time.
     job.time_limit_ms = Some(u64::MAX);
     job.is_tied = true;
+    // Nobody would quit them.
+    let editor = terminal.is_none().then_some("GIT_EDITOR=true");
+    job.env.splice(..0, ["GIT_PAGER=cat", "PAGER=cat"].into_iter().chain(editor).map(Into::into));
     let mut start = |shell: &[&str], descriptor| {
         job.argv = shell.iter().map(Into::into).chain([OsString::from_vec(arguments(descriptor))]).collect();
         line.start(&job, streams, terminal).map(|started| (started, descriptor))

@@ -306,7 +306,11 @@ impl ServerTool for Checkpoint {
     type Output = Self;
 
     fn run(self, hub: &'static Hub, _: &Call) -> Result<Self> {
-        hub.sandbox.up()?;
+        if hub.sandbox.up()?.description.workspace == "write" {
+            hub.sandbox.note(
+                "A checkpoint does not hold the project, whose files are the host's own. Use git for that.",
+            );
+        }
         hub.sandbox.aio_run(["snapshot", "--", hub.sandbox.name(), &self.tag]).map(|_| self)
     }
 }
@@ -321,7 +325,8 @@ impl ServerTool for Restore {
 
     fn run(self, hub: &'static Hub, _: &Call) -> Result<Self> {
         hub.sandbox.restore(&self.tag)?;
-        hub.sandbox.note("The sandbox was restarted: its jobs have ended, and /tmp is empty.");
+        hub.shell.reset();
+        hub.sandbox.note("The sandbox was restarted: its jobs have ended, /tmp is empty, and the shell has its first folder and variables.");
         if hub.sandbox.up()?.description.workspace == "write" {
             hub.sandbox.note("The project was not restored, since its files are the host's own.");
         }

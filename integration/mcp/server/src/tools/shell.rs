@@ -42,7 +42,7 @@ struct Execute {
     background: Option<bool>,
     /// Give it a terminal, for programs that prompt. Implies background.
     terminal: Option<bool>,
-    /// Bytes of output to return. Default 10000.
+    /// Bytes of output to return. Default 10000. Many clients drop a result above 50000.
     #[schemars(range(min = 100, max = 1_048_576))]
     max_output: Option<usize>,
 }
@@ -65,7 +65,7 @@ struct Output {
     /// Seconds to wait for new output or the job's end. Default 0.
     #[schemars(range(min = 0, max = 600))]
     wait: Option<f64>,
-    /// Bytes of output to return. Default 10000.
+    /// Bytes of output to return. Default 10000. Many clients drop a result above 50000.
     #[schemars(range(min = 100, max = 1_048_576))]
     max_output: Option<usize>,
 }

@@ -59,7 +59,7 @@ fn converse(w: &Desk, script: &str) {
 
     reply(&mut model, "end_turn", &json!([{"type": "text", "text": "It is drawn."}]));
     agent.finish().ok().shows("It is drawn.").quietly();
-    w.host("test ! -e dot.png; aio-run apply >&2; base64 dot.png").prints(PICTURE);
+    w.host("test ! -e dot.png; aio-run apply >&2; base64 -w0 dot.png").prints(PICTURE);
 }
 
 fn request(model: &mut Job) -> Value {
