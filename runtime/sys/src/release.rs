@@ -38,6 +38,15 @@ pub fn close_in_background(fds: Vec<OwnedFd>) {
     drop((fds, queue, sender));
 }
 
+/// Gives the heap's free pages back to the kernel.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call touches only free blocks, under the allocator's own locks.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// How long a wait lasts before it counts as idle.
 const IDLE_AFTER: Duration = Duration::from_millis(20);
 

@@ -25,6 +25,8 @@ const HINT_BYTES: usize = 16 << 10;
 pub enum Ask {
     /// Start a keeper on the channel that this carries, and look at the host anew. The answer is `Done`.
     Exec,
+    /// The same without the look, for a caller that asks for a `Refresh` of its own.
+    Spawn,
     /// The job has ended. The answer is its [`Aftermath`].
     Ended {
         outcome: Outcome,

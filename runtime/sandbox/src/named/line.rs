@@ -49,7 +49,7 @@ impl<'a> Sandbox<'a> {
 }
 
 impl Line<'_> {
-    /// Returns the job once it runs, and its keeper if it asks for that.
+    /// Returns the job once it runs, and its keeper if it asks for that. It takes no [glance](Self::glance).
     pub fn start(
         &self,
         job: &Job,
@@ -58,7 +58,7 @@ impl Line<'_> {
     ) -> Result<(RunningJob, Option<Pid>)> {
         // A pause would miss a process that is yet to be born.
         let _locked = self.sandbox.lock_with(File::lock_shared)?;
-        let keeper = Keeper::order(|channel| self.control.tell(&Ask::Exec, Some(channel)))?;
+        let keeper = Keeper::order(|channel| self.control.tell(&Ask::Spawn, Some(channel)))?;
         let sent = job.send(keeper, streams, terminal);
         let running = self.control.await_done().and(sent)?;
         let keeper = running.await_start()?.and_then(|keeper| pidfd::pid_of(keeper.as_fd()));

@@ -265,6 +265,11 @@ impl Server<'_> {
                 client.before_job = self.counts();
                 return self.admit(channel.as_fd()).map(|()| Some(Answer::Done));
             }
+            (Ask::Spawn, Some(channel)) => {
+                client.before_job = self.counts();
+                self.running.serve(channel.as_fd())?;
+                return Ok(Some(Answer::Done));
+            }
             (Ask::Ended { outcome, command }, _) => {
                 return Ok(Some(Answer::Aftermath(self.aftermath(&outcome, &command, client.before_job)?)));
             }
@@ -288,7 +293,9 @@ impl Server<'_> {
                 return self.network.change(&rules, added, &host_ports).map(|()| Some(Answer::Done));
             }
             (Ask::Stop(grace), _) => self.stop(grace)?,
-            (Ask::Exec | Ask::Drain, None) => aio_sys::fail!("the supervisor has run out of descriptors"),
+            (Ask::Exec | Ask::Spawn | Ask::Drain, None) => {
+                aio_sys::fail!("the supervisor has run out of descriptors")
+            }
         }
         Ok(None)
     }

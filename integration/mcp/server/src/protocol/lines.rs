@@ -3,6 +3,8 @@
 //! The SDK's own transport passes over malformed lines in silence, and takes requests without bound.
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, Condvar, Mutex, PoisonError, mpsc};
 use std::time::Duration;
 
@@ -25,12 +27,16 @@ use crate::{lock, spawn};
 /// Of requests that have not been answered, and answers that have not been taken. Reading waits beyond either.
 const MAX_OPEN: usize = 512;
 const MAX_OPEN_BYTES: usize = 32 << 20;
+/// After this long without an answer, the memory of a burst is given back.
+const QUIET: Duration = Duration::from_millis(20);
 
 #[derive(Default)]
 struct Load {
     /// How many messages, and their bytes.
     open: Mutex<(usize, usize)>,
     eased: Condvar,
+    /// It has been heavy since the heap was last trimmed.
+    was_heavy: AtomicBool,
 }
 
 /// Counts one message for as long as it lives.
@@ -64,7 +70,8 @@ pub async fn serve(
         own.load.wait_while(patience, |count, _| count > 0);
         drop(ended);
     })?;
-    spawn(move || drop(written.send(write(output, &lines))))?;
+    let load = outgoing.load.clone();
+    spawn(move || drop(written.send(write(output, &lines, &load))))?;
     // A client that leaves before its first request is no failure.
     if let Ok(service) = Handler::new(hub).serve(Lines { incoming, outgoing }).await {
         let _ = has_ended.await;
@@ -78,6 +85,7 @@ impl Load {
     fn add(self: &Arc<Self>, bytes: usize) -> Weight {
         let mut open = lock(&self.open);
         *open = (open.0 + 1, open.1 + bytes);
+        self.was_heavy.fetch_or(is_full(open.0 * 8, open.1 * 32), Ordering::Relaxed);
         Weight(self.clone(), bytes)
     }
 
@@ -131,16 +139,28 @@ impl Transport<RoleServer> for Lines {
     }
 }
 
-fn write(output: impl Write, lines: &mpsc::Receiver<(Vec<u8>, Weight)>) -> io::Result<()> {
+fn write(output: impl Write, lines: &mpsc::Receiver<(Vec<u8>, Weight)>, load: &Load) -> io::Result<()> {
     let mut output = BufWriter::with_capacity(64 << 10, output);
-    while let Ok(first) = lines.recv() {
+    loop {
+        let first = match lines.recv_timeout(if load.was_heavy.load(Ordering::Relaxed) {
+            QUIET
+        } else {
+            Duration::MAX
+        }) {
+            Ok(first) => first,
+            Err(RecvTimeoutError::Disconnected) => return Ok(()),
+            Err(RecvTimeoutError::Timeout) => {
+                load.was_heavy.store(false, Ordering::Relaxed);
+                aio_sys::release::trim_heap();
+                continue;
+            }
+        };
         [first]
             .into_iter()
             .chain(lines.try_iter())
             .try_for_each(|(line, _weight)| output.write_all(&line))?;
         output.flush()?;
     }
-    Ok(())
 }
 
 fn read(

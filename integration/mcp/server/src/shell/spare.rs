@@ -133,6 +133,8 @@ impl Pool {
             .extract_if(.., |spare| spare.started.running.has_event())
             .for_each(|spare| spare.claim(sandbox));
         let oldest = (!ready.is_empty()).then(|| ready.remove(0));
+        // Commands are coming faster than shells.
+        ready.is_empty().then(|| self.refill());
         drop(ready);
         oldest.map_or_else(|| Spare::start(sandbox), Ok)
     }
