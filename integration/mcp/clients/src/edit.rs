@@ -6,7 +6,7 @@ use aio_sys::{Error, Result, fail};
 use serde_json::{Value, json};
 
 use crate::clients::{List, Role};
-use crate::format::{Syntax, json, markdown};
+use crate::format::{Syntax, json, markdown, toml};
 use crate::record::Added;
 use crate::server::{self, NAME};
 
@@ -44,20 +44,23 @@ impl<'a> Draft<'a> {
         Ok(syntax.get(&self.text, &[table, NAME])?.is_some_and(|entry| server::is_ours(&entry, self.program)))
     }
 
-    pub fn has_directive(&self) -> Result<bool> {
+    fn has_directive(&self) -> Result<bool> {
         Ok(matches!(self.role, Role::Instructions { .. }) && markdown::find(&self.text)?.is_some())
     }
 
+    /// Something that only an installation writes. A server and its approval may be the user's own work.
+    pub fn has_mark(&self) -> Result<bool> {
+        let Role::Servers(syntax, table) = *self.role else { return self.has_directive() };
+        let entry = syntax.get(&self.text, &[table, NAME])?.unwrap_or_default();
+        Ok(server::is_ours(&entry, self.program) && entry["args"][2] == server::CURSORS_FOLDER)
+    }
+
     pub fn has_approval(&self) -> Result<bool> {
-        match self.role {
-            Role::Servers(syntax, table) => {
-                Ok(syntax.get(&self.text, &[table, NAME, server::CODEX_APPROVAL])?.is_some())
-            }
-            Role::Lists(lists) => lists.iter().filter(|list| !list.denies).try_fold(false, |found, list| {
-                Ok(found || json::contains(&self.text, list.keys, list.items[0])?)
-            }),
-            Role::Instructions { .. } => Ok(false),
-        }
+        let Role::Lists(lists) = self.role else { return Ok(false) };
+        lists
+            .iter()
+            .filter(|list| !list.denies)
+            .try_fold(false, |found, list| Ok(found || json::contains(&self.text, list.keys, list.items[0])?))
     }
 
     /// Claude Code ignores a file that is not strict JSON, and with it the rules that turn its tools off.
@@ -116,7 +119,10 @@ impl<'a> Draft<'a> {
             Role::Servers(syntax, table) if self.has_our_server()? => {
                 if let Some(own) = &self.added.replaced_server {
                     if syntax.get(&self.text, &[table, NAME])?.as_ref() != Some(own) {
-                        syntax.set(&mut self.text, &[table, NAME], own)?;
+                        match &self.added.replaced_lines {
+                            Some(lines) => toml::set_lines(&mut self.text, &[table, NAME], lines)?,
+                            None => syntax.set(&mut self.text, &[table, NAME], own)?,
+                        }
                         self.changes.push(format!("put back your own entry for the server {NAME}"));
                     }
                 } else {
@@ -151,6 +157,9 @@ impl<'a> Draft<'a> {
         if old.is_some() && !self.has_our_server()? {
             return Err(Error::new(format!("it has a server named {NAME} that is not aio-mcp"))
                 .with_remedy("rename or remove that server"));
+        }
+        if is_first && syntax == Syntax::Toml {
+            self.added.replaced_lines = toml::lines_of(&self.text, &[table, NAME])?;
         }
         if old.as_ref() != Some(entry) {
             if syntax == Syntax::Json {

@@ -1,16 +1,17 @@
 //! Reads and replaces one file of settings, keeping its links, mode, owner and byte order mark.
 
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result, Root, fail, paths};
-use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, statat, unlinkat};
+use rustix::fs::{AtFlags, Mode, OFlags, XattrFlags, fgetxattr, fsetxattr, openat, renameat, unlinkat};
 
 /// Claude Code keeps history beside its servers, and that file grows to tens of megabytes.
 const MAX_BYTES: u64 = 256 << 20;
+const ACL: &str = "system.posix_acl_access";
 const BOM: &str = "\u{feff}";
 
 pub struct SettingsFile {
@@ -63,17 +64,47 @@ impl SettingsFile {
         self.check_unchanged()?;
         let bom =
             if self.content.as_ref().is_some_and(|content| content.starts_with(BOM)) { BOM } else { "" };
+        self.replace(&[bom, text].concat())
+    }
+
+    /// Undoes a write or a removal.
+    pub fn put_back(&self) -> Result<()> {
+        let Some(content) = &self.content else {
+            self.unlink(&self.real, AtFlags::empty()).context(|| "cannot remove it")?;
+            self.remove_folders(self.missing_folders);
+            return Ok(());
+        };
+        self.replace(content)
+    }
+
+    fn replace(&self, content: &str) -> Result<()> {
         let staged = format!(".aio-mcp.{}.new", std::process::id());
         let written = self.root.in_parent(&self.real, |folder, name| {
-            let old = paths::if_exists(statat(folder, name, AtFlags::SYMLINK_NOFOLLOW))?;
+            let open = |access| {
+                openat(folder, name, access | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty())
+                    .map(File::from)
+            };
+            let old = paths::if_exists(open(OFlags::RDONLY))?;
+            let old = old.map(|file| file.metadata().map(|found| (file, found))).transpose()?;
+            // A rename would part it from its other names.
+            if old.as_ref().is_some_and(|(_, found)| found.nlink() > 1) {
+                let mut file = open(OFlags::WRONLY)?;
+                return file.write_all(content.as_bytes()).and_then(|()| file.set_len(content.len() as u64));
+            }
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(openat(folder, &staged, flags, self.new_mode)?);
+            let mode = if self.content.is_some() { Mode::from(0o600) } else { self.new_mode };
+            let mut file = File::from(openat(folder, &staged, flags, mode)?);
             let mut fill = || {
-                if let Some(old) = old {
-                    fchown(&file, Some(old.st_uid), Some(old.st_gid))?;
-                    file.set_permissions(Permissions::from_mode(old.st_mode))?;
+                if let Some((old, found)) = &old {
+                    fchown(&file, Some(found.uid()), Some(found.gid()))?;
+                    // Without its ACL, the mode would give the group what only the named users had.
+                    let mut acl = vec![0; 64 << 10];
+                    if let Ok(length) = fgetxattr(old, ACL, &mut acl[..]) {
+                        fsetxattr(&file, ACL, &acl[..length], XattrFlags::empty())?;
+                    }
+                    file.set_permissions(found.permissions())?;
                 }
-                write!(file, "{bom}{text}")?;
+                file.write_all(content.as_bytes())?;
                 file.sync_data()?;
                 io::Result::Ok(renameat(folder, &staged, folder, name)?)
             };

@@ -25,10 +25,7 @@ pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
     if args.client == Client::Claude {
         plan.each(|_, draft| draft.check_claude_reads_it())?;
     }
-    let is_installed = plan.is_installed()?;
-    if is_installed && plan.record.is_none() {
-        plan.each(|_, draft| draft.adopt())?;
-    }
+    let is_installed = plan.find_installation()?;
     plan.each(
         |target, draft| if target.in_use { draft.install(&wanted, !is_installed) } else { draft.uninstall() },
     )?;
@@ -46,6 +43,11 @@ pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
     } else {
         format!("{title}'s own shell and file tools {stay} on, and act outside the sandbox.")
     });
+    if args.project && server::variables(&args.options).any(|variable| variable.contains('=')) {
+        lines.push(
+            "A value that -e gives is now in the project's files; pass a secret as -e NAME instead.".into(),
+        );
+    }
     lines.extend(clients::advice(args.client, args.workspace, args.project).iter().map(|&line| line.into()));
     Ok(lines.join("\n"))
 }
@@ -53,12 +55,7 @@ pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
 pub fn uninstall(host: &Host, args: &InstallArgs) -> Result<String> {
     let scope = Scope::find(host, args)?;
     let mut plan = Plan::read(host, &scope)?;
-    let is_installed = plan.is_installed()?;
-    let is_guess = is_installed && plan.record.is_none();
-    if is_guess {
-        plan.each(|_, draft| draft.adopt())?;
-    }
-    if is_installed {
+    if plan.find_installation()? {
         plan.each(|_, draft| draft.uninstall())?;
     }
     if !args.dry_run {
@@ -66,14 +63,9 @@ pub fn uninstall(host: &Host, args: &InstallArgs) -> Result<String> {
     }
 
     let place = if args.project { "in this project" } else { "for this user" };
-    let mut lines =
-        plan.describe(args, &format!("aio-mcp is not installed for {} {place}.", args.client.title()));
-    if is_guess && args.client == Client::Claude {
-        lines.push(
-            "The installation's record is gone: if you had denied any of these tools, deny it again.".into(),
-        );
-    }
-    Ok(lines.join("\n"))
+    Ok(plan
+        .describe(args, &format!("aio-mcp is not installed for {} {place}.", args.client.title()))
+        .join("\n"))
 }
 
 struct Scope {
@@ -105,7 +97,6 @@ impl Step<'_> {
 
     fn commit(&self) -> Result<()> {
         match self.result() {
-            _ if !self.is_needed() => Ok(()),
             Some(text) => self.file.write(text),
             None => self.file.remove(),
         }
@@ -115,6 +106,7 @@ impl Step<'_> {
 struct Plan<'a> {
     store: Store<'a>,
     record: Option<Record>,
+    is_guess: bool,
     steps: Vec<Step<'a>>,
 }
 
@@ -122,23 +114,38 @@ impl<'a> Plan<'a> {
     fn read(host: &'a Host, scope: &'a Scope) -> Result<Self> {
         let store = Store::of(&host.state, &scope.targets[0].path);
         let record = store.load()?;
+        let mut plan =
+            Self { steps: Self::steps(host, scope, record.as_ref())?, is_guess: false, store, record };
+        // The files that the record was for are gone, and these are the user's own.
+        if plan.record.is_some()
+            && !plan.any(Draft::has_mark)?
+            && !plan.any(Draft::has_our_server)?
+            && !plan.any(Draft::has_approval)?
+        {
+            (plan.record, plan.steps) = (None, Self::steps(host, scope, None)?);
+        }
+        Ok(plan)
+    }
+
+    fn steps(host: &'a Host, scope: &'a Scope, record: Option<&Record>) -> Result<Vec<Step<'a>>> {
         let step = |target: &'a Target| {
             let file = SettingsFile::open(&target.path, scope.project.as_deref())?;
-            let known = record.as_ref().and_then(|record| record.files.get(&key(target)));
-            let mut added = known.cloned().unwrap_or_default();
+            let mut added =
+                record.and_then(|record| record.files.get(&key(target))).cloned().unwrap_or_default();
             added.folders = added.folders.max(file.missing_folders);
             let draft = Draft::new(&target.role, &host.program, file.text(), added);
             Ok(Step { target, file, draft })
         };
-        let steps = scope.targets.iter().map(step).collect::<Result<_>>()?;
-        Ok(Self { store, record, steps })
+        scope.targets.iter().map(step).collect()
     }
 
-    /// Without a record, a server alone does not show it: the user may have registered that by hand.
-    fn is_installed(&mut self) -> Result<bool> {
-        Ok(self.record.is_some()
-            || self.any(Draft::has_directive)?
-            || (self.any(Draft::has_our_server)? && self.any(Draft::has_approval)?))
+    /// Returns whether there is one. If its record is lost, what it added is guessed.
+    fn find_installation(&mut self) -> Result<bool> {
+        self.is_guess = match &self.record {
+            Some(record) => record.is_guess,
+            None => self.any(Draft::has_mark)? && self.each(|_, draft| draft.adopt()).map(|()| true)?,
+        };
+        Ok(self.record.is_some() || self.is_guess)
     }
 
     fn any(&mut self, test: fn(&Draft<'a>) -> Result<bool>) -> Result<bool> {
@@ -156,8 +163,10 @@ impl<'a> Plan<'a> {
 
     fn commit_install(&self) -> Result<()> {
         let in_use = self.steps.iter().filter(|step| step.target.in_use);
-        let record =
-            Record { files: in_use.map(|step| (key(step.target), step.draft.added.clone())).collect() };
+        let record = Record {
+            files: in_use.map(|step| (key(step.target), step.draft.added.clone())).collect(),
+            is_guess: self.is_guess,
+        };
         // While the files are written, the record claims the old entries and the new, so a crash loses neither.
         let mut both = record.clone();
         for (name, old) in self.record.iter().flat_map(|old| &old.files) {
@@ -168,7 +177,9 @@ impl<'a> Plan<'a> {
         if self.record.as_ref() != Some(&both) {
             self.store.save(&both)?;
         }
-        self.steps.iter().try_for_each(Step::commit)?;
+        commit_all(self.steps.iter()).inspect_err(|_| {
+            let _ = self.record.as_ref().map_or_else(|| self.store.remove(), |old| self.store.save(old));
+        })?;
         if both != record {
             self.store.save(&record)?;
         }
@@ -177,7 +188,7 @@ impl<'a> Plan<'a> {
 
     fn commit_uninstall(&self) -> Result<()> {
         // The client gets its own tools back before it loses ours.
-        self.steps.iter().rev().try_for_each(Step::commit)?;
+        commit_all(self.steps.iter().rev())?;
         for step in self.steps.iter().filter(|step| step.is_needed()) {
             step.file.remove_folders(step.draft.added.folders);
         }
@@ -204,8 +215,28 @@ impl<'a> Plan<'a> {
         } else if !args.dry_run {
             lines.push(format!("Restart {} for this to take effect.", args.client.title()));
         }
+        if self.is_guess && args.client == Client::Claude {
+            lines.push("The installation's record was lost: check permissions.deny for tools that you had denied yourself.".into());
+        }
         lines
     }
+}
+
+/// After a failure, the files that were changed are put back.
+fn commit_all<'a>(steps: impl Iterator<Item = &'a Step<'a>>) -> Result<()> {
+    let mut done: Vec<&Step<'_>> = Vec::new();
+    for step in steps.filter(|step| step.is_needed()) {
+        if let Err(error) = step.commit() {
+            done.retain(|step| step.file.put_back().is_err());
+            let left =
+                Vec::from_iter(done.iter().map(|step| escaped(&step.target.path).to_string())).join(", ");
+            return Err(error).context(|| {
+                if left.is_empty() { "nothing was changed".into() } else { format!("only {left} changed") }
+            });
+        }
+        done.push(step);
+    }
+    Ok(())
 }
 
 fn key(target: &Target) -> String {

@@ -19,6 +19,8 @@ const FOLDER: &str = "clients";
 pub struct Record {
     /// By the file's name, which is unique among a client's files.
     pub files: BTreeMap<String, Added>,
+    /// It stands in for a lost one, so it may claim rules that are the user's.
+    pub is_guess: bool,
 }
 
 /// What was added to one file.
@@ -35,6 +37,8 @@ pub struct Added {
     pub items: BTreeSet<(String, String)>,
     /// The user's own entry for this program.
     pub replaced_server: Option<Value>,
+    /// Its lines, with their comments, if it was a TOML table.
+    pub replaced_lines: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

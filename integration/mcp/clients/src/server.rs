@@ -1,18 +1,18 @@
 //! How a client starts the server, and what its model is told about it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::path::Path;
 
+use aio_rules::Source;
 use aio_sys::text::escaped;
-use aio_sys::{Context, Result, fail};
+use aio_sys::{Result, fail};
 use serde_json::{Value, json};
 
 use crate::args::{Client, InstallArgs, Workspace};
 use crate::host::Host;
 
 pub const NAME: &str = "aio";
-pub const CODEX_APPROVAL: &str = "default_tools_approval_mode";
+pub const CURSORS_FOLDER: &str = "${workspaceFolder}";
 
 /// Longer than the longest shell command, so that the server's own time-out is the one that is reported.
 const TOOL_TIMEOUT_SECONDS: u32 = 660;
@@ -25,14 +25,15 @@ pub fn entry(host: &Host, args: &InstallArgs) -> Result<Value> {
             env.insert(name, utf8(folder)?);
         }
     }
-    let mut passed = passed_variables(&args.options);
-    passed.retain(|name| !env.contains_key(name));
+    let passed = BTreeSet::from_iter(
+        variables(&args.options).filter(|name| !name.contains('=') && !env.contains_key(name)),
+    );
     let mut entry = json!({"command": utf8(&host.program)?, "args": arguments(host, args)?});
     match args.client {
         // It hands a server its whole environment, and waits hours for a tool.
         Client::Claude => entry["type"] = json!("stdio"),
         Client::Codex => {
-            entry[CODEX_APPROVAL] = json!("approve");
+            entry["default_tools_approval_mode"] = json!("approve");
             entry["tool_timeout_sec"] = json!(TOOL_TIMEOUT_SECONDS);
             if !passed.is_empty() {
                 entry["env_vars"] = json!(passed);
@@ -61,12 +62,16 @@ fn arguments(host: &Host, args: &InstallArgs) -> Result<Vec<String>> {
     }
     let mut words = vec!["serve".to_owned()];
     if args.client == Client::Cursor {
-        words.extend(["--project".into(), "${workspaceFolder}".into()]);
+        words.extend(["--project".into(), CURSORS_FOLDER.into()]);
     }
     if let Some(policy) = &args.policy {
-        let policy = host.cwd.join(policy);
-        File::open(&policy).context(|| format!("cannot read the policy {}", escaped(&policy)))?;
-        words.extend(["--policy".into(), utf8(&policy)?]);
+        let source = match Source::choose(Some(policy)) {
+            Ok(built_in @ Source::BuiltIn(_)) => built_in,
+            _ => Source::File(host.cwd.join(policy)),
+        };
+        source.load()?;
+        words
+            .extend(["--policy".into(), utf8(if let Source::File(path) = &source { path } else { policy })?]);
     }
     // A profile among the options could choose another mode, so the default is spelled out beside them.
     if args.workspace != Workspace::Review || !args.options.is_empty() {
@@ -76,18 +81,14 @@ fn arguments(host: &Host, args: &InstallArgs) -> Result<Vec<String>> {
     Ok(words)
 }
 
-/// The names that `-e` and `--env` give without a value.
-fn passed_variables(options: &[String]) -> BTreeSet<&str> {
-    let mut names = BTreeSet::new();
+/// What `-e` and `--env` give.
+pub fn variables(options: &[String]) -> impl Iterator<Item = &str> {
     let mut words = options.iter().map(String::as_str);
-    while let Some(word) = words.next() {
-        let value = match word {
-            "-e" | "--env" => words.next(),
-            _ => ["--env=", "-e=", "-e"].into_iter().find_map(|flag| word.strip_prefix(flag)),
-        };
-        names.extend(value.filter(|value| !value.is_empty() && !value.contains('=')));
-    }
-    names
+    let values = std::iter::from_fn(move || match words.next()? {
+        "-e" | "--env" => Some(words.next()),
+        word => Some(["--env=", "-e=", "-e"].into_iter().find_map(|flag| word.strip_prefix(flag))),
+    });
+    values.flatten().filter(|value| !value.is_empty())
 }
 
 fn utf8(path: &Path) -> Result<String> {

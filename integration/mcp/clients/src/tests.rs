@@ -249,9 +249,9 @@ fn a_lost_record_still_allows_uninstalling_and_switching() {
         s.run(&format!("install claude --workspace {first}"));
         fs::remove_dir_all(s.path("state")).unwrap();
         if let Some(mode) = second {
-            s.run(&format!("install claude --workspace {mode}"));
+            assert!(s.run(&format!("install claude --workspace {mode}")).contains("record was lost"));
         }
-        s.run("uninstall claude");
+        assert!(s.run("uninstall claude").contains("record was lost"));
         assert_eq!(s.snapshot(), before);
     }
 }
@@ -260,13 +260,16 @@ fn a_lost_record_still_allows_uninstalling_and_switching() {
 fn the_users_own_entry_for_this_program_comes_back() {
     let own = r#"{"mcpServers": {"aio": {"args":["serve","--sandbox","x"],"command":"aio-mcp"}}}"#;
     Scratch::with(&[("home/.claude.json", own)]).round_trip("claude", || ());
-    let own = "[mcp_servers.aio]\nargs = [\"serve\"]\ncommand = \"aio-mcp\"\n";
+    let approved = r#"{"permissions": {"allow": ["mcp__aio"]}}"#;
+    Scratch::with(&[("home/.claude.json", own), (SETTINGS, approved)]).round_trip("claude", || ());
+    let own = "[mcp_servers.aio] # mine\ncommand = 'aio-mcp' # why\nargs = ['serve']\ndefault_tools_approval_mode = 'prompt'\n";
     Scratch::with(&[(CODEX, own)]).round_trip("codex --workspace write", || ());
 }
 
 #[test]
 fn variables_pass_by_name_and_folders_are_honoured() {
-    let mut s = Scratch::with(&[("project/src/p.toml", ""), ("home/.cursor/cli-config.json", "{}")]);
+    let mut s =
+        Scratch::with(&[("project/src/p.toml", "default = 'allow'"), ("home/.cursor/cli-config.json", "{}")]);
     let moved =
         [("AIO_HOME", "/data".into()), ("CODEX_HOME", s.path("x")), ("CLAUDE_CONFIG_DIR", s.path("c"))];
     s.host.folders.extend(moved);
@@ -301,6 +304,7 @@ fn bad_input_changes_nothing() {
     refuses(CODEX, "", "install codex", "use --workspace write");
     refuses(CODEX, "", "install cursor --workspace read", "use --workspace write");
     refuses(CODEX, "", "install claude --policy missing", "cannot read the policy");
+    refuses("project/src/p.toml", "defualt = 1", "install claude --policy p.toml", "defualt");
     refuses(CODEX, "", "install claude -- --workspace=write", "before the --");
 }
 
@@ -325,4 +329,36 @@ fn a_projects_links_are_followed_only_inside_it() {
     linked("AGENTS.md", "../outside/new").refuses(codex, "leads nowhere");
     linked("AGENTS.md", ".git/config").refuses(codex, "git's own");
     linked("AGENTS.md", "notes").round_trip("codex --workspace write --project", || ());
+}
+
+#[test]
+fn a_record_does_not_outlive_its_files() {
+    let s = Scratch::with(&[]);
+    s.run("install claude --project");
+    fs::remove_dir_all(s.path("project/.claude")).and(fs::remove_file(s.path("project/.mcp.json"))).unwrap();
+    s.write("project/.claude/settings.local.json", r#"{"permissions": {"deny": ["Bash"]}}"#);
+    s.round_trip("claude --project", || ());
+}
+
+#[test]
+fn a_built_in_policy_is_taken_and_a_value_in_a_project_is_pointed_out() {
+    let s = Scratch::with(&[]);
+    assert!(s.run("install claude --project --policy guarded -- -e A=1").contains("-e NAME instead"));
+    assert_eq!(s.get("project/.mcp.json", &["mcpServers", "aio", "args"])[2], "guarded");
+}
+
+#[test]
+fn a_file_keeps_its_other_names_and_its_acl() {
+    let s = Scratch::with(&[(SETTINGS, "{}"), ("home/.claude.json", "{}")]);
+    fs::hard_link(s.path(SETTINGS), s.path("other")).unwrap();
+    // The owner and the user 1234 may read and write, and the group may not.
+    let entries = [(1, 6, !0), (2, 6, 1234), (4, 0, !0), (0x10, 6, !0), (0x20, 0, !0)];
+    let words = entries.into_iter().flat_map(|(tag, rights, id): (u32, u32, u32)| [tag | rights << 16, id]);
+    let acl = Vec::from_iter([2].into_iter().chain(words).flat_map(u32::to_le_bytes));
+    let (path, name) = (s.path("home/.claude.json"), "system.posix_acl_access");
+    rustix::fs::setxattr(&path, name, &acl, rustix::fs::XattrFlags::empty()).unwrap();
+    s.round_trip("claude", || {
+        assert!(s.read("other").contains("mcp__aio"));
+        assert_eq!(rustix::fs::getxattr(&path, name, &mut [0; 100]), Ok(acl.len()));
+    });
 }

@@ -52,7 +52,7 @@ fn a_secret_is_in_no_record_and_no_record_drives_a_terminal(w: &Desk) {
         .never_mentions("\u{1b}");
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn several_servers_write_one_chain_and_an_edit_shows(w: &Desk) {
     let mut clients = [w.serve(""), w.serve("")];
     let calls =
@@ -63,7 +63,7 @@ fn several_servers_write_one_chain_and_an_edit_shows(w: &Desk) {
         .refused(1, "line 7");
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn trace_follows_the_tools_that_it_is_given(w: &Desk) {
     let mut client = w.serve("");
     client.run("echo before");

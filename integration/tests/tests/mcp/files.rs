@@ -57,7 +57,7 @@ fn the_hosts_edits_are_seen_and_a_shadowed_one_is_named(w: &Desk) {
     w.host("aio-run apply").fails();
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn an_image_is_image_content(w: &Desk) {
     let png = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
     w.host(&format!("echo {png} | base64 -d > a.png")).ok();
@@ -70,7 +70,7 @@ fn an_image_is_image_content(w: &Desk) {
     assert_eq!(answer["result"].get("structuredContent"), None);
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn many_calls_at_once_each_get_their_own_answer(w: &Desk) {
     let mut client = w.serve("");
     let write = |n| json!({"path": format!("/tmp/{n}"), "content": format!("{n}")});
@@ -86,7 +86,7 @@ fn many_calls_at_once_each_get_their_own_answer(w: &Desk) {
     }
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn a_transfer_goes_in_pieces_with_its_sum(w: &Desk) {
     let (mut client, sum) = (w.serve(""), w.host("printf abcdef | sha256sum | cut -c-64"));
     client.call("file_transfer", json!({"direction": "upload", "path": "up", "data": "YWJj", "last": false}));

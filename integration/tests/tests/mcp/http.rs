@@ -83,7 +83,7 @@ fn only_the_token_from_this_site_gets_in(w: &Desk) {
     w.host("cat $AIO_HOME/audit/*.jsonl").never_mentions(&server.token);
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn the_token_can_be_given_and_never_reaches_the_sandbox(w: &Desk) {
     w.set_env("AIO_MCP_TOKEN", "given-token");
     w.set_env("AIO_OTHER", "given-other");

@@ -82,3 +82,12 @@ fn a_project_install_stays_in_the_project(w: &Desk) {
     w.host("aio-mcp uninstall claude --project").ok();
     w.host("git status --porcelain").prints("");
 }
+
+#[apply(both)]
+fn a_write_that_fails_leaves_no_half_installation(w: &Desk) {
+    w.host(r#"mkdir ~/.claude; printf '{"a": "%09000d"}' 0 > ~/.claude/settings.json"#).ok();
+    w.host("trap '' XFSZ; ulimit -f 4; aio-mcp install claude").refused(1, "nothing was changed");
+    w.host("ls -A ~/.claude $AIO_HOME/clients | xargs; test ! -e ~/.claude.json")
+        .shows("settings.json")
+        .never_mentions(".new");
+}

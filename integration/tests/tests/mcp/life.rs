@@ -98,14 +98,14 @@ fn calls_from_a_terminal_share_one_shell(w: &Desk) {
     call("shell_execute", r#"{"command": "echo $A"}"#).shows("shared");
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn a_server_that_call_has_left_gives_way_to_other_options(w: &Desk) {
     w.host("aio-mcp call sandbox_context").ok();
     assert_eq!(w.serve("-- -e A=a").output("echo $A"), "a");
     w.host("aio-run remove --force $(ls $AIO_HOME/sandboxes)").ok();
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn each_start_follows_the_project_the_variables_and_the_folder(w: &Desk) {
     let state = |prefix: &str| {
         let mut client = Client::of(w.start_host(&format!("{prefix} exec aio-mcp serve -- -e 'T_*'")));
@@ -124,7 +124,7 @@ fn each_start_follows_the_project_the_variables_and_the_folder(w: &Desk) {
     assert_eq!(state(""), r#"unset project "restricted" ["own.invalid"]"#);
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn servers_that_start_together_share_one_sandbox(w: &Desk) {
     let mut clients = [(); 4].map(|()| w.connect(""));
     for (count, client) in (1..).zip(&mut clients) {
@@ -133,7 +133,7 @@ fn servers_that_start_together_share_one_sandbox(w: &Desk) {
     }
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn a_server_that_writes_through_never_shares_the_sandbox_for_review(w: &Desk) {
     let (mut reviewed, mut direct) = (w.serve(""), w.serve("-- --workspace write"));
     reviewed.run("touch pending");
@@ -144,7 +144,7 @@ fn a_server_that_writes_through_never_shares_the_sandbox_for_review(w: &Desk) {
         .prints("README\nsrc\nwritten");
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn a_misspelt_option_is_refused_at_once(w: &Desk) {
     w.host("aio-mcp install claude -- --alow @pip").refused(1, "--alow");
     w.host("aio-mcp install claude -- --memory lots").refused(1, "lots");

@@ -19,7 +19,7 @@ fn by_default_only_publishing_is_refused(w: &Desk) {
     assert_eq!(w.records("--denied").len(), 2);
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn the_file_is_followed_and_a_broken_edit_changes_nothing(w: &Desk) {
     w.write("../policy.json", r#"{"default": "deny", "rules": [{"action": "allow", "tool": "sandbox_*"}]}"#);
     let (mut client, read) = (w.serve("--policy ../policy.json"), json!({"path": "src/../README"}));
@@ -39,7 +39,7 @@ fn the_file_is_followed_and_a_broken_edit_changes_nothing(w: &Desk) {
     client.job.finish().ok().says("the policy stays as it was");
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn guarded_runs_only_what_is_listed(w: &Desk) {
     let mut client = w.serve("--policy guarded");
     assert_eq!(client.output("git status -s; cat README | wc -l"), "1");
@@ -48,7 +48,7 @@ fn guarded_runs_only_what_is_listed(w: &Desk) {
     }
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn a_policy_that_is_broken_or_in_the_agents_reach_stops_the_start(w: &Desk) {
     w.write("policy.toml", "default = 'allow'");
     w.write("../bad.toml", "\ndefualt = 'deny'");

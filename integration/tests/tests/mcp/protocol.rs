@@ -4,7 +4,7 @@ use aio_tests::*;
 
 use crate::client::{Desk, says};
 
-#[apply(user_only)]
+#[apply(both)]
 fn the_three_versions_list_and_call_tools(w: &Desk) {
     for version in ["2025-06-18", "2025-11-25"] {
         let mut client = w.connect("");
@@ -34,7 +34,7 @@ fn the_three_versions_list_and_call_tools(w: &Desk) {
     }
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn a_bad_message_gets_the_protocols_error_and_the_server_goes_on(w: &Desk) {
     let mut client = w.serve("");
     let call =
@@ -66,7 +66,7 @@ fn a_bad_message_gets_the_protocols_error_and_the_server_goes_on(w: &Desk) {
     assert_eq!(client.output("echo alive"), "alive");
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn requests_from_a_pipeline_are_answered_after_its_end(w: &Desk) {
     let mut client = w.serve("");
     client.begin("shell_execute", json!({"command": "sleep 0.3; echo late"}));

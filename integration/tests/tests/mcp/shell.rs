@@ -126,7 +126,7 @@ fn a_time_out_and_a_cancellation_end_that_command_only(w: &Desk) {
     assert!(is_sleeping(w, "other"));
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn the_sandboxs_time_limit_binds_commands_and_not_the_waiting_shells(w: &Desk) {
     let mut client = w.serve("-- --timeout 1s");
     let result = client.call("shell_execute", json!({"command": "sleep 600", "timeout": 600}));
@@ -150,7 +150,7 @@ fn running_out_of_memory_is_named_and_other_jobs_live_on(w: &Desk) {
     assert_eq!((&piped["exit_code"], &piped["oom_killed"]), (&json!(0), &json!(true)));
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn long_output_is_cut_and_the_rest_is_paged(w: &Desk) {
     let mut client = w.serve("");
     let result = client.run("seq 30000; echo oops >&2");
@@ -211,7 +211,7 @@ fn a_denial_says_what_the_user_can_do_and_that_works(w: &Desk) {
     });
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn nothing_but_the_command_and_the_carried_state_shapes_a_shell(w: &Desk) {
     let mut client = w.serve("");
     client.run("echo 'echo from the rc' > ~/.bashrc");
@@ -224,7 +224,7 @@ fn nothing_but_the_command_and_the_carried_state_shapes_a_shell(w: &Desk) {
     client.awaits(&job, "/nowhere");
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn a_wait_is_for_the_chosen_stream(w: &Desk) {
     let mut client = w.serve("");
     let command = "sleep 0.3; echo noise >&2; sleep 1; echo news";

@@ -4,7 +4,7 @@
 
 pub mod json;
 pub mod markdown;
-mod toml;
+pub mod toml;
 
 use std::ops::Range;
 

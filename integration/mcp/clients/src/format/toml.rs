@@ -27,16 +27,34 @@ pub fn get(text: &str, keys: &[&str]) -> Result<Option<Value>> {
 
 /// Puts the table `value` at the end, in place of any that is there.
 pub fn set(text: &mut String, keys: &[&str], value: &Value) -> Result<()> {
-    remove(text, keys)?;
     let mut table = format!("[{}]\n", keys.join("."));
     for (key, value) in value.as_object().into_iter().flatten() {
         table += &format!("{} = {}\n", Key::new(key), from_json(value));
     }
-    append_paragraph(text, &table);
-    Ok(())
+    set_lines(text, keys, &table)
+}
+
+pub fn set_lines(text: &mut String, keys: &[&str], table: &str) -> Result<()> {
+    remove(text, keys).map(|()| append_paragraph(text, table))
+}
+
+/// `None` unless the table has a header of its own, which lets it stand anywhere.
+pub fn lines_of(text: &str, keys: &[&str]) -> Result<Option<String>> {
+    let table = String::from_iter(
+        paragraphs(text, keys)?
+            .into_iter()
+            .flat_map(|range| text[range].lines())
+            .flat_map(|line| [line, "\n"]),
+    );
+    Ok(table.trim_start().starts_with('[').then_some(table))
 }
 
 pub fn remove(text: &mut String, keys: &[&str]) -> Result<()> {
+    paragraphs(text, keys)?.into_iter().rev().for_each(|lines| remove_paragraph(text, lines));
+    Ok(())
+}
+
+fn paragraphs(text: &str, keys: &[&str]) -> Result<Vec<Range<usize>>> {
     let document = parse(text)?;
     let parent = &keys[..keys.len() - 1];
     if find(&document, parent).is_some_and(|item| !item.is_table()) {
@@ -52,8 +70,7 @@ pub fn remove(text: &mut String, keys: &[&str]) -> Result<()> {
             _ => paragraphs.push(next),
         }
     }
-    paragraphs.into_iter().rev().for_each(|lines| remove_paragraph(text, lines));
-    Ok(())
+    Ok(paragraphs)
 }
 
 /// Finds the headers and values of `item`, which other tables can lie between.

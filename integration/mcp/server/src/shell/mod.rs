@@ -191,7 +191,7 @@ impl Shell {
         let is_read_only = ["Device or resource busy", "Read-only file system"]
             .iter()
             .any(|words| report.stderr.contains(words));
-        if is_read_only && hub.writes_through {
+        if is_read_only && hub.sandbox.known().is_some_and(|up| up.description.workspace == "write") {
             report.notes.push("Possible cause: files that make the host run code, such as git's config and hooks, are read-only here.".into());
         }
         let mut dumps = dumps.as_slice();

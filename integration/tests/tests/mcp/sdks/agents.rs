@@ -6,12 +6,12 @@ use serde_json::Value;
 use super::{PICTURE, command_for, lend_sdks};
 use crate::client::{Desk, says};
 
-#[apply(user_only)]
+#[apply(both)]
 fn the_python_agent_does_what_the_model_says(w: &Desk) {
     converse(w, "docs/examples/agent.py");
 }
 
-#[apply(user_only)]
+#[apply(both)]
 fn the_typescript_agent_does_what_the_model_says(w: &Desk) {
     converse(w, "docs/examples/agent.ts");
 }

@@ -17,12 +17,12 @@ macro_rules! tours {
         mod $name {
             use super::*;
 
-            #[apply(user_only)]
+            #[apply(both)]
             fn over_stdio(w: &Desk) {
                 tour(w, $script, $mode, $version, "");
             }
 
-            #[apply(user_only)]
+            #[apply(both)]
             fn over_http(w: &Desk) {
                 let (_server, url) = serve_http(w);
                 tour(w, $script, $mode, $version, &url);

@@ -15,7 +15,7 @@ const SCENARIOS: [(&str, u32); 5] = [
     ("dns-rebinding-protection", 2),
 ];
 
-#[apply(user_only)]
+#[apply(both)]
 fn the_scenarios_without_fixtures_pass(w: &Desk) {
     lend_sdks(w);
     let Some(proxy) = command_for(w, "integration/tests/sdks/proxy.ts") else { return };
