@@ -8,6 +8,8 @@ import { pipeline } from "node:stream";
 const server = createServer((asked, answer) => {
   const headers = { ...asked.headers, authorization: `Bearer ${process.env.AIO_MCP_TOKEN}` };
   const onward = request(process.argv[2], { method: asked.method, headers }, (reply) => {
+    // Piping to a client that has left throws.
+    if (answer.destroyed) return void reply.destroy();
     answer.writeHead(reply.statusCode ?? 502, reply.headers).flushHeaders();
     pipeline(reply, answer, () => {});
   });
