@@ -80,6 +80,20 @@ fn whatever_a_command_does_to_its_shell_the_next_one_works(w: &Desk) {
 }
 
 #[apply(both)]
+fn a_command_that_its_shell_never_read_goes_to_another(w: &Desk) {
+    // One shell loses its input before the command comes, and one is killed as it comes.
+    w.write(
+        "spoil.sh",
+        "if mkdir /tmp/1; then exec sleep 1 <&-; elif mkdir /tmp/2; then read -rn1; kill -9 $$; fi 2>/dev/null",
+    );
+    let mut client = w.serve("-- -e BASH_ENV=/sandbox/workspace/spoil.sh");
+    for count in ["1", "2", "3", "4"] {
+        assert_eq!(client.output("echo >> /tmp/ran; wc -l < /tmp/ran"), count);
+    }
+    client.output("test -d /tmp/2");
+}
+
+#[apply(both)]
 fn a_child_that_is_left_behind_can_be_read_and_killed(w: &Desk) {
     let mut client = w.serve("");
     let result = client.run(&format!(

@@ -79,6 +79,8 @@ pub struct Pump {
     /// Standard output, standard error, and the shell's dumps.
     sources: [Option<OwnedFd>; 3],
     pub dumps: Vec<u8>,
+    /// The shell has ended without having read its command.
+    pub is_unread: bool,
 }
 
 impl Pump {
@@ -111,7 +113,7 @@ impl Pump {
             link: Some(link.clone()).into(),
             input: input.into(),
         });
-        Ok(Self { job, link, sources, dumps: Vec::new() })
+        Ok(Self { job, link, sources, dumps: Vec::new(), is_unread: false })
     }
 
     /// Returns the command's outcome, and on the next call `None` once all that it left behind has ended. A first
@@ -155,7 +157,11 @@ impl Pump {
                 self.dumps.extend(&chunk[..chunk.len().min(MAX_DUMP_BYTES - self.dumps.len())])
             }
             Some(Ok(1..)) => self.job.update(|progress| progress.outputs[at].append(chunk, spool)),
-            _ => self.sources[at] = None,
+            // A socket that is closed with input in it resets its peer.
+            end => {
+                (self.sources[at], self.is_unread) =
+                    (None, self.is_unread || end == Some(Err(Errno::CONNRESET)))
+            }
         }
         !chunk.is_empty()
     }

@@ -160,6 +160,23 @@ impl Shell {
         command: &Command<'_>,
         budget: usize,
     ) -> Result<Report> {
+        // A waiting shell can be killed, and its keeper tell of that only after it has been taken.
+        for _ in 0..=spare::READY + 1 {
+            if let Some(report) = self.run_in_spare(hub, call, command, budget)? {
+                return Ok(report);
+            }
+        }
+        fail!("the command did not run, as each shell was killed before it could read it")
+    }
+
+    /// `None` means that the command has not run.
+    fn run_in_spare(
+        &self,
+        hub: &'static Hub,
+        call: &Call,
+        command: &Command<'_>,
+        budget: usize,
+    ) -> Result<Option<Report>> {
         let starting = Starting::new(self);
         let (order, cwd, start) = self.prepare(hub, call, command)?;
         let spare = self.spares.take(&hub.sandbox)?;
@@ -169,7 +186,9 @@ impl Shell {
         if call.is_cancelled() {
             fail!("the call was cancelled");
         }
-        spare.order(&start, &cwd, command.text)?;
+        if !spare.order(&start, &cwd, command.text) {
+            return Ok(None);
+        }
         let mut pump = Pump::new(order, spare.started, Some(spare.socket.into()))?;
         let job = pump.job.clone();
         self.register(&job, notes);
@@ -177,6 +196,13 @@ impl Shell {
         call.adopt(&job);
         let lingers = conclude(hub, &mut pump, glance);
         self.spares.refill();
+        let was_ended = |now: &job::Progress| {
+            now.was_killed || now.end.is_some_and(|end| end.timed_out || end.oom_killed)
+        };
+        if pump.is_unread && !was_ended(&job.progress()) {
+            lock(&self.jobs).remove(&job.id);
+            return Ok(None);
+        }
 
         let dumps = std::mem::take(&mut pump.dumps);
         if lingers {
@@ -204,7 +230,7 @@ impl Shell {
             report.cwd = (end.cwd != cwd && end.cwd.is_absolute()).then(|| end.cwd.to_string_lossy().into());
             lock(&self.state).merge(base.variables, (start, &cwd), end);
         }
-        Ok(report)
+        Ok(Some(report))
     }
 
     fn no_folder(&self, cwd: &Path, command: &Command<'_>) -> Error {

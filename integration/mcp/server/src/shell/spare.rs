@@ -19,7 +19,7 @@ use super::state::{State, path_word, quoted};
 use crate::lock;
 use crate::sandbox::Sandbox;
 
-const READY: usize = 2;
+pub const READY: usize = 2;
 /// What a shell says in place of its last dump when it cannot enter the folder.
 pub const NO_FOLDER: &[u8] = b"no folder";
 
@@ -107,7 +107,8 @@ impl Spare {
         lock(&sandbox.idle).retain(|keeper| Some(*keeper) != self.started.keeper);
     }
 
-    pub fn order(&self, state: &State, cwd: &Path, command: &str) -> Result<()> {
+    /// Returns whether the shell was still there to take it.
+    pub fn order(&self, state: &State, cwd: &Path, command: &str) -> bool {
         let refuse = format!(
             "|| {{ __aio_ended=1; printf '{}' >&{}; exit 1; }};",
             NO_FOLDER.escape_ascii(),
@@ -122,7 +123,7 @@ impl Spare {
             &quoted(command.as_bytes()),
             b"\n",
         ];
-        (&self.socket).write_all(&line.concat()).context(|| "cannot hand the command to its shell")
+        (&self.socket).write_all(&line.concat()).is_ok()
     }
 }
 
