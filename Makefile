@@ -36,6 +36,7 @@ test: tested
 	@integration/setup.sh engines "$(TARGET)/engines"
 	@integration/setup.sh registry "$(TARGET)/registry"
 	@integration/setup.sh sdks "$(SDKS)"
+	@integration/setup.sh editor "$(TARGET)/editor"
 	@integration/setup.sh debian "$(DEBIAN)"
 	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
 	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) cargo test --profile tested --workspace --exclude aio-fuzz --locked

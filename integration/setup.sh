@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build | test | engines FOLDER | registry FOLDER | sdks FOLDER | debian FILE
-#   | guest | lint | fuzz | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
+# Usage: setup.sh build | test | engines FOLDER | registry FOLDER | sdks FOLDER | editor FOLDER
+#   | debian FILE | guest | lint | fuzz | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -64,6 +64,12 @@ rust() {
   fi
 }
 
+# Makes an environment of conda-forge's packages, and leaves nothing in the home.
+conda() {
+  HOME=$1.home MAMBA_ROOT_PREFIX=$1.home micromamba create -y -q -p "$1" --override-channels -c conda-forge "${@:2}"
+  rm -rf "$1.home"
+}
+
 # The first release that runs TypeScript unasked is 22.18. The conformance suite needs 22 as well.
 recent_node() {
   if "$1/bin/node" --version >/dev/null 2>&1; then return; fi
@@ -73,8 +79,7 @@ recent_node() {
     ln -s "$(node -p process.execPath)" "$1/bin/node"
   elif command -v micromamba >/dev/null; then
     echo "Installing Node.js into $1" >&2
-    HOME=$1.home MAMBA_ROOT_PREFIX=$1.home micromamba create -y -q -p "$1" --override-channels -c conda-forge nodejs=24.16
-    rm -rf "$1.home"
+    conda "$1" nodejs=24.16
   fi
 }
 
@@ -99,6 +104,23 @@ sdks() {
     cp "$lists/package-lock.json" "$folder/node_modules/installed.json"
   fi
   recent_node "$folder/node"
+}
+
+# The note of the version is made last. An environment holds its own path, so it cannot be moved into place.
+editor() {
+  local folder wanted=code-server=4.114.0
+  folder=$(realpath -m "$1")
+  if [ "$(cat "$folder/installed" 2>/dev/null)" = "$wanted" ]; then return; fi
+  if ! command -v micromamba >/dev/null; then
+    echo "There is no micromamba to install code-server with, so the editor's tests will be skipped" >&2
+    return
+  fi
+  echo "Installing code-server into $folder" >&2
+  umask 022
+  rm -rf "$folder"
+  conda "$folder" "$wanted"
+  chmod -R a+rX "$folder"
+  echo "$wanted" >"$folder/installed"
 }
 
 # Ubuntu gives user namespaces only to programs that have an AppArmor profile.
@@ -152,6 +174,7 @@ sdks)
   program npm nodejs npm
   sdks "$2"
   ;;
+editor) editor "$2" ;;
 lint)
   "$0" build
   program shellcheck shellcheck
