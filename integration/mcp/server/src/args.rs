@@ -4,7 +4,9 @@ use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-/// Give an agent a sandboxed shell and files, under one policy and one audit log
+use aio_profiles::{Size, Timeout};
+
+/// Give an agent a sandboxed shell, files, browser and editor, under one policy and one audit log
 #[derive(clap::Parser)]
 #[command(name = "aio-mcp", version)]
 pub struct Args {
@@ -31,6 +33,9 @@ pub enum Action {
     /// Run the file tools, inside a sandbox
     #[command(hide = true)]
     Inside,
+    /// Make a socket inside a sandbox, and hand it to the server
+    #[command(hide = true)]
+    Socket { order: String },
 }
 
 #[derive(clap::Args)]
@@ -42,7 +47,22 @@ pub struct ServeArgs {
     #[arg(long, hide = true, conflicts_with = "http")]
     pub for_calls: bool,
     #[command(flatten)]
+    pub components: ComponentArgs,
+    #[command(flatten)]
     pub target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct ComponentArgs {
+    /// The browser's memory limit
+    #[arg(long, value_name = "SIZE", default_value = "2G")]
+    pub browser_memory: Size,
+    /// The editor's memory limit
+    #[arg(long, value_name = "SIZE", default_value = "4G")]
+    pub editor_memory: Size,
+    /// Stop the browser and the editor when they have been idle this long
+    #[arg(long, value_name = "TIME", default_value = "15m")]
+    pub idle_stop: Timeout,
 }
 
 #[derive(clap::Args)]

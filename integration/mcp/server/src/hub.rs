@@ -1,7 +1,6 @@
 //! The one way in for every call: its arguments are checked, the policy judges it, the log takes it, and it runs.
 
 use std::path::Path;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -13,7 +12,11 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use tokio::sync::SetOnce;
 
+use crate::args::ComponentArgs;
+use crate::browser::Browser;
+use crate::component::Component;
 use crate::connections::Connections;
+use crate::editor::Editor;
 use crate::files::Files;
 use crate::ids::Ids;
 use crate::policy::Watched;
@@ -21,7 +24,7 @@ use crate::protocol::links::Links;
 use crate::sandbox::{Sandbox, Up};
 use crate::shell::{Job, Shell};
 use crate::tools::{self, Tool};
-use crate::{lock, say, spawn};
+use crate::{blocking, lock, say, spawn};
 
 pub type Fields = Map<String, Value>;
 
@@ -30,6 +33,8 @@ pub struct Hub {
     pub policy: Watched,
     pub shell: Shell,
     pub files: Files,
+    pub browser: Component<Browser>,
+    pub editor: Component<Editor>,
     pub connections: Connections,
     pub links: Links,
     /// The sandbox's first start.
@@ -47,7 +52,9 @@ pub struct Call {
     pub ids: Ids,
     /// The server's address as an HTTP client has named it.
     pub origin: Option<String>,
-    is_cancelled: AtomicBool,
+    cancellation: SetOnce<()>,
+    /// For its result.
+    notes: Mutex<Vec<String>>,
     /// The job that it waits for, and whether that is its own.
     job: Mutex<Option<(Arc<Job>, bool)>>,
 }
@@ -71,7 +78,13 @@ struct Record<'a, T> {
 
 impl Call {
     pub fn new(ids: Ids, origin: Option<String>) -> Arc<Self> {
-        Arc::new(Self { ids, origin, is_cancelled: false.into(), job: Mutex::default() })
+        Arc::new(Self {
+            ids,
+            origin,
+            cancellation: SetOnce::new(),
+            notes: Mutex::default(),
+            job: Mutex::default(),
+        })
     }
 
     /// Cancelling the call kills `job` from now on.
@@ -92,7 +105,7 @@ impl Call {
     }
 
     pub fn cancel(&self) {
-        self.is_cancelled.store(true, Ordering::SeqCst);
+        let _ = self.cancellation.set(());
         match lock(&self.job).clone() {
             Some((job, true)) => job.kill(),
             Some((job, false)) => job.update(|_| ()),
@@ -101,12 +114,26 @@ impl Call {
     }
 
     pub fn is_cancelled(&self) -> bool {
-        self.is_cancelled.load(Ordering::SeqCst)
+        self.cancellation.initialized()
+    }
+
+    pub async fn cancelled(&self) {
+        self.cancellation.wait().await;
+    }
+
+    /// Adds to the result's `notes`, or to the error's text.
+    pub fn note(&self, text: impl Into<String>) {
+        lock(&self.notes).push(text.into());
     }
 }
 
 impl Hub {
-    pub fn new(sandbox: Sandbox, policy: Watched, writes_through: bool) -> Result<&'static Self> {
+    pub fn new(
+        sandbox: Sandbox,
+        policy: Watched,
+        writes_through: bool,
+        limits: &ComponentArgs,
+    ) -> Result<&'static Self> {
         Ok(Box::leak(Box::new(Self {
             log: Log::open(&sandbox.caller.state)?,
             connections: Connections::new(&sandbox)?,
@@ -114,6 +141,8 @@ impl Hub {
             policy,
             shell: Shell::default(),
             files: Files::default(),
+            browser: Component::new(limits.browser_memory, limits.idle_stop),
+            editor: Component::new(limits.editor_memory, limits.idle_stop),
             links: Links::default(),
             opened: SetOnce::new(),
             opening: Default::default(),
@@ -130,8 +159,7 @@ impl Hub {
         if let Some(up) = self.opened.get() {
             return Ok(up.clone());
         }
-        let opened = tokio::task::spawn_blocking(|| self.open_now()).await;
-        opened.unwrap_or_else(|_| Err(Error::new("the server is shutting down")))
+        blocking(|| self.open_now()).await
     }
 
     fn open_now(&'static self) -> Result<Arc<Up>> {
@@ -238,7 +266,7 @@ impl Hub {
         }
         write_verdict("allowed", Some(&verdict.rule), None)?;
 
-        let outcome = self.with_notes(work.await);
+        let outcome = self.with_notes(call, work.await);
         *lock(&self.last_call) = Instant::now();
         *lock(&call.job) = None;
         let ended = self.mask(|mask| Ended {
@@ -252,7 +280,23 @@ impl Hub {
         outcome.map_err(Failure::Refused)
     }
 
-    fn judge(&self, up: &Up, tool: &str, mut arguments: Fields) -> aio_rules::Verdict {
+    /// For work that amounts to a call of another tool, as saving in the editor does to `file_write`. Whatever
+    /// denies that call denies this work too, except `default = "deny"`. A refusal is logged.
+    pub fn permit(&self, ids: &Ids, tool: &str, arguments: Value) -> Result<()> {
+        let (Some(up), Some(fields)) = (self.sandbox.known(), arguments.as_object()) else {
+            return Err(Error::new("the sandbox has not started"));
+        };
+        let verdict = self.judge(&up, tool, fields.clone());
+        if verdict.allowed || verdict.rule == "default" {
+            return Ok(());
+        }
+        let (rule, reason) = (verdict.rule, verdict.reason);
+        let record = json!({"tool": tool, "verdict": "denied", "rule": rule, "reason": reason, "arguments": arguments});
+        self.record_object("call", Some(ids), &record);
+        Err(Error::new(reason))
+    }
+
+    pub fn judge(&self, up: &Up, tool: &str, mut arguments: Fields) -> aio_rules::Verdict {
         let job = arguments.get("job").and_then(Value::as_u64).filter(|_| tool == "shell_input");
         if let Some(job) = job.and_then(|id| self.shell.job(id).ok()) {
             arguments.insert("job_command".into(), job.command.clone().into());
@@ -262,8 +306,9 @@ impl Hub {
         self.policy(false).judge(&aio_rules::Call { tool, arguments: &arguments, cwd, home, project })
     }
 
-    fn with_notes(&self, outcome: Result<Fields, Error>) -> Result<Fields, String> {
-        let notes = self.sandbox.take_notes();
+    fn with_notes(&self, call: &Call, outcome: Result<Fields, Error>) -> Result<Fields, String> {
+        let mut notes = self.sandbox.take_notes();
+        notes.append(&mut lock(&call.notes));
         let mut fields =
             outcome.map_err(|error| [notes.as_slice(), &[error.to_string()]].concat().join("\n"))?;
         if !notes.is_empty()

@@ -1,18 +1,25 @@
-//! `aio-mcp`: serves a sandbox's shell and files to agents.
+//! `aio-mcp`: serves a sandbox's shell, files, browser and editor to agents.
 //!
-//! Only `protocol` and the `hub` are asynchronous. Whatever waits for the sandbox has a thread of its own.
+//! One thread runs all that is asynchronous. Whatever blocks on the sandbox has a thread of its own.
 
 mod args;
+mod browser;
 mod call;
+mod component;
 mod connections;
+mod editor;
+mod events;
 mod files;
 mod hub;
 mod ids;
+mod look;
 mod policy;
 mod protocol;
+mod proxy;
 mod sandbox;
 mod serve;
 mod shell;
+mod sockets;
 mod tools;
 
 use std::fmt::Display;
@@ -35,6 +42,7 @@ fn main() -> ExitCode {
         Action::Audit(args) => aio_audit::audit(&args),
         Action::Config(args) => aio_rules::config(args),
         Action::Inside => files::worker::run(),
+        Action::Socket { order } => sockets::hand_out(&order),
     };
     done.inspect_err(|error| say(error)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }
@@ -50,4 +58,12 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 fn spawn(job: impl FnOnce() + Send + 'static) -> aio_sys::Result<()> {
     aio_sys::Context::context(std::thread::Builder::new().spawn(job), || "cannot start a thread").map(drop)
+}
+
+/// Runs `job` on a thread that may wait.
+async fn blocking<T: Send + 'static>(
+    job: impl FnOnce() -> aio_sys::Result<T> + Send + 'static,
+) -> aio_sys::Result<T> {
+    let done = tokio::task::spawn_blocking(job).await;
+    done.unwrap_or_else(|_| Err(aio_sys::Error::new("the server is shutting down")))
 }

@@ -54,6 +54,7 @@ pub fn run(args: &ServeArgs) -> Result<()> {
         Sandbox::new(caller, &name, &args.target, args.for_calls)?,
         Watched::load(source)?,
         writes_through(&args.target),
+        &args.components,
     )?;
     let listener = args.http.map(http::Listener::bind).transpose()?;
     let runtime =

@@ -1,7 +1,12 @@
 //! `aio-mcp`, as clients and users see it.
 
 mod audit;
+mod browser;
 mod client;
+mod console;
+mod devtools;
+mod editor;
+mod events;
 mod files;
 mod http;
 mod install;
@@ -11,3 +16,5 @@ mod protocol;
 mod sandbox;
 mod sdks;
 mod shell;
+mod site;
+mod socket;

@@ -16,7 +16,7 @@ const PICTURE: &str =
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg==";
 
 /// Puts the SDKs' `python` and `node` first on the `PATH`, and their packages in reach of `$SCRATCH`.
-fn lend_sdks(w: &Desk) {
+pub fn lend_sdks(w: &Desk) {
     let folder = beside_programs("sdks");
     assert!(folder.is_dir(), "run \"integration/setup.sh sdks {}\"", folder.display());
     let folder = folder.display();
@@ -31,7 +31,7 @@ fn lend_sdks(w: &Desk) {
 }
 
 /// Copies a script of the repository, and returns the command that runs it, unless the test must be skipped.
-fn command_for(w: &Desk, script: &str) -> Option<String> {
+pub fn command_for(w: &Desk, script: &str) -> Option<String> {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(script);
     let copy = w.path(source.file_name().unwrap().to_str().unwrap());
     w.write(&copy, fs::read(source).unwrap());
@@ -46,7 +46,7 @@ fn command_for(w: &Desk, script: &str) -> Option<String> {
 }
 
 /// Returns the server and its URL. Later commands have its token in `AIO_MCP_TOKEN`.
-fn serve_http(w: &Desk) -> (Job, String) {
+pub fn serve_http(w: &Desk) -> (Job, String) {
     w.set_env("AIO_MCP_TOKEN", w.marker());
     let mut server = w.start_host("exec aio-mcp serve --http 0 2>&1");
     let url = server.awaits("listening on ").line();

@@ -86,7 +86,7 @@ fn carry_out(Request { tool, arguments, cwd, home, .. }: Request) -> Result<Box<
     run(&arguments, &Place { cwd, home })
 }
 
-fn outdated() -> Error {
+pub fn outdated() -> Error {
     Error::new("the sandbox was started with another release of aio-mcp")
         .with_remedy("the user can run \"aio-run stop\" on it")
 }

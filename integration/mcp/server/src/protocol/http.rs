@@ -17,7 +17,7 @@ use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use sha2::{Digest, Sha256};
 
 use super::handler::Handler;
-use super::{MAX_MESSAGE_BYTES, links};
+use super::{MAX_MESSAGE_BYTES, devtools, links};
 use crate::hub::Hub;
 use crate::sandbox::TOKEN_VARIABLE;
 use crate::{ids, say};
@@ -64,6 +64,7 @@ impl Listener {
         let routes = Router::new()
             .route_service("/mcp", service)
             .route_layer(from_fn(confirm_session_end))
+            .merge(devtools::routes())
             .route_layer(from_fn_with_state(self.token, check_token))
             .route(links::ROUTE, get(links::download).put(links::upload))
             .route_layer(from_fn_with_state(self.is_local, check_site))

@@ -1,5 +1,6 @@
 //! The Model Context Protocol, over lines and over HTTP.
 
+pub mod devtools;
 mod handler;
 pub mod http;
 pub mod lines;

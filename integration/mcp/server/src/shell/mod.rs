@@ -21,9 +21,9 @@ use aio_sandbox::named::Glance;
 use aio_sys::paths::normalize;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Kind, Result, fail};
-pub use job::Job;
-use job::{End, Order, Pump, outcome_of};
-pub use report::{Report, View};
+use job::{End, Order, Pump};
+pub use job::{Job, outcome_of};
+pub use report::{Report, View, denial_notes};
 use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::termios::Winsize;
 use serde_json::json;
@@ -320,7 +320,7 @@ impl Shell {
     /// Adds what the sandbox has denied so far to a job that still runs.
     pub fn note_denials(&self, hub: &Hub, job: &Job) {
         let Some(link) = job.link() else { return };
-        let notes = report::denial_notes(
+        let notes = denial_notes(
             &link.aftermath(&outcome_of(Status::Exited(0)), ""),
             hub.sandbox.name(),
             self.was_alone(job),
@@ -356,7 +356,7 @@ fn record_end(hub: &Hub, pump: &Pump, outcome: Option<aio_launch::Outcome>) -> b
         let lost = (is_lost && !oom_killed)
             .then(|| "The command was killed, as the sandbox or its parent there ended.".into());
         let notes = [
-            report::denial_notes(&aftermath, hub.sandbox.name(), was_alone),
+            denial_notes(&aftermath, hub.sandbox.name(), was_alone),
             report::memory_note(&aftermath, oom_killed).into_iter().collect(),
             report::end_notes(job, &aftermath, timed_out),
         ];
@@ -370,7 +370,7 @@ fn linger(hub: &Hub, mut pump: Pump) {
     pump.follow(None, &hub.sandbox.folder);
     let aftermath = pump.link.aftermath(&outcome_of(Status::Killed(libc::SIGKILL)), "");
     let was_alone = hub.shell.was_alone(&pump.job);
-    let notes = report::denial_notes(&aftermath, hub.sandbox.name(), was_alone)
+    let notes = denial_notes(&aftermath, hub.sandbox.name(), was_alone)
         .into_iter()
         .chain(report::memory_note(&aftermath, was_alone));
     pump.job.update(|progress| notes.for_each(|note| progress.note(note)));

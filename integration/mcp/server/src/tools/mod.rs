@@ -1,5 +1,7 @@
 //! The tools: what a client lists, and how each one's arguments become work.
 
+mod browser;
+mod editor;
 mod files;
 mod sandbox;
 mod shell;
@@ -16,10 +18,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::sandbox::listening_ports;
+use crate::blocking;
 use crate::hub::{Call, Fields, Hub};
 
 /// What fits a result in every client.
-const PAGE_BYTES: usize = 10_000;
+pub const PAGE_BYTES: usize = 10_000;
 
 /// It does nothing until it is awaited.
 pub type Work = Pin<Box<dyn Future<Output = Result<Fields>> + Send>>;
@@ -57,8 +61,41 @@ trait ServerTool: DeserializeOwned + JsonSchema + Send + 'static {
     fn run(self, hub: &'static Hub, call: &Call) -> Result<Self::Output>;
 }
 
+/// A tool that a component carries out. Its work never blocks, and is dropped when the call is cancelled.
+trait ComponentTool: DeserializeOwned + JsonSchema + Send + 'static {
+    const NAME: &str;
+    const TITLE: &str;
+    const DESCRIPTION: &str;
+    const EFFECT: Effect;
+    type Output: Serialize + JsonSchema;
+
+    /// What the arguments' types cannot say.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+
+    fn run(self, hub: &'static Hub, call: &Arc<Call>) -> impl Future<Output = Result<Self::Output>> + Send;
+}
+
 pub fn all() -> Vec<Tool> {
-    shell::all().into_iter().chain(files::all()).chain(sandbox::all()).collect()
+    let own = shell::all().into_iter().chain(files::all()).chain(sandbox::all());
+    own.chain(browser::all()).chain(editor::all()).collect()
+}
+
+fn of_component<T: ComponentTool>() -> Tool {
+    Tool {
+        listing: listing::<T, T::Output>(T::NAME, T::TITLE, T::DESCRIPTION, T::EFFECT),
+        prepare: |hub, call, arguments| {
+            let (tool, call) = (parse::<T>(T::NAME, arguments)?, call.clone());
+            tool.check().map_err(|why| format!("{}: {why}", T::NAME))?;
+            Ok(Box::pin(async move {
+                tokio::select! {
+                    done = tool.run(hub, &call) => done.and_then(fields_of),
+                    () = call.cancelled() => Err(Error::new("the call was cancelled")),
+                }
+            }))
+        },
+    }
 }
 
 fn of<T: ServerTool>() -> Tool {
@@ -67,11 +104,7 @@ fn of<T: ServerTool>() -> Tool {
         prepare: |hub, call, arguments| {
             let (tool, call) = (parse::<T>(T::NAME, arguments)?, call.clone());
             tool.check().map_err(|why| format!("{}: {why}", T::NAME))?;
-            Ok(Box::pin(async move {
-                let done =
-                    tokio::task::spawn_blocking(move || tool.run(hub, &call).and_then(fields_of)).await;
-                done.unwrap_or_else(|_| Err(Error::new("the server is shutting down")))
-            }))
+            Ok(Box::pin(blocking(move || tool.run(hub, &call).and_then(fields_of))))
         },
     }
 }
@@ -160,6 +193,10 @@ mod tests {
         let known = aio_rules::TOOLS.iter().map(|(name, arguments)| {
             (name.to_string(), arguments.iter().map(|name| name.to_string()).collect())
         });
-        assert_eq!(BTreeSet::from_iter(super::all().iter().map(of_tool)), known.collect());
+        let mut tools = super::all();
+        tools.retain(|tool| {
+            !["browser_", "vscode_"].iter().any(|family| tool.listing.name.starts_with(family))
+        });
+        assert_eq!(BTreeSet::from_iter(tools.iter().map(of_tool)), known.collect());
     }
 }

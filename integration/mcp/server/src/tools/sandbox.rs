@@ -181,7 +181,7 @@ fn summary(hub: &Hub, mut words: Vec<OsString>) -> Result<Summary> {
         .map_err(|_| Error::new("aio-run is of another release than aio-mcp"))
 }
 
-fn listening_ports(init: i32) -> BTreeSet<u16> {
+pub fn listening_ports(init: i32) -> BTreeSet<u16> {
     const LISTEN: &str = "0A";
     let tables = ["tcp", "tcp6"]
         .map(|table| std::fs::read_to_string(format!("/proc/{init}/net/{table}")).unwrap_or_default());

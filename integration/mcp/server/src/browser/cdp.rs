@@ -1,0 +1,165 @@
+//! The Chrome DevTools Protocol over a browser's pipe. The browser is the sandbox's, so all that it says is hostile.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+
+use aio_sys::{Error, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use serde_json::value::RawValue;
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
+use tokio::sync::{mpsc, oneshot};
+
+use crate::lock;
+
+/// A longer message ends the connection.
+const MAX_MESSAGE_BYTES: u64 = 256 << 20;
+/// The session of the browser as a whole.
+pub const BROWSER: &str = "";
+
+/// Gets the `result` or the `error`. It is dropped if the browser ends first.
+type OnReply = Box<dyn FnOnce(Result<&RawValue, &RawValue>) + Send>;
+/// Gets an event's method and parameters.
+type OnEvent = Arc<dyn Fn(&str, &RawValue) + Send + Sync>;
+
+pub struct Cdp {
+    outgoing: mpsc::UnboundedSender<Vec<u8>>,
+    last_id: AtomicU64,
+    /// `None` once the browser has ended.
+    pending: Mutex<Option<HashMap<u64, OnReply>>>,
+    listeners: Mutex<HashMap<String, OnEvent>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Incoming<'a> {
+    id: Option<u64>,
+    #[serde(default)]
+    session_id: &'a str,
+    method: Option<&'a str>,
+    params: Option<&'a RawValue>,
+    result: Option<&'a RawValue>,
+    error: Option<&'a RawValue>,
+}
+
+/// Forgets a request that nobody waits for any more.
+struct Awaited<'a>(&'a Cdp, u64);
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        lock(&self.0.pending).as_mut().map(|pending| pending.remove(&self.1));
+    }
+}
+
+impl Cdp {
+    pub fn over(socket: UnixStream) -> Arc<Self> {
+        let ((input, output), (outgoing, queue)) = (socket.into_split(), mpsc::unbounded_channel());
+        let pending = Some(HashMap::new()).into();
+        let cdp = Arc::new(Self { outgoing, last_id: 0.into(), pending, listeners: Mutex::default() });
+        tokio::spawn(write(output, queue));
+        tokio::spawn(cdp.clone().read(input));
+        cdp
+    }
+
+    /// Sends a command. `on_reply` runs in its turn among the events, and must not wait.
+    pub fn request(&self, session: &str, method: &str, params: &impl Serialize, on_reply: OnReply) -> u64 {
+        #[derive(Serialize)]
+        #[serde(rename_all = "camelCase")]
+        struct Outgoing<'a, T> {
+            id: u64,
+            #[serde(skip_serializing_if = "str::is_empty")]
+            session_id: &'a str,
+            method: &'a str,
+            params: T,
+        }
+        let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
+        if let Ok(mut message) = serde_json::to_vec(&Outgoing { id, session_id: session, method, params }) {
+            message.push(0);
+            lock(&self.pending).as_mut().map(|pending| pending.insert(id, on_reply));
+            let _ = self.outgoing.send(message);
+        }
+        id
+    }
+
+    /// Sends a command whose answer does not matter.
+    pub fn tell(&self, session: &str, method: &str, params: Value) {
+        drop(Awaited(self, self.request(session, method, &params, Box::new(|_| ()))));
+    }
+
+    /// Sends a command at once, so that several can be under way. A page that hangs never answers.
+    pub fn send<'a>(
+        &'a self,
+        session: &str,
+        method: &str,
+        params: Value,
+    ) -> impl Future<Output = Result<Value>> + use<'a> {
+        let (answer, answered) = oneshot::channel();
+        let on_reply = |reply: Result<&RawValue, &RawValue>| {
+            let parsed = serde_json::from_str::<Value>(reply.unwrap_or_else(|error| error).get());
+            let _ = answer.send(match (reply, parsed) {
+                (Ok(_), Ok(result)) => Ok(result),
+                (Err(_), Ok(error)) => Err(format!("{:.300}", error["message"].as_str().unwrap_or_default())),
+                (_, Err(error)) => Err(format!("the browser's answer cannot be read: {error}")),
+            });
+        };
+        let awaited = Awaited(self, self.request(session, method, &params, Box::new(on_reply)));
+        async move {
+            let _awaited = awaited;
+            answered.await.unwrap_or_else(|_| Err("the browser has ended".into())).map_err(Error::new)
+        }
+    }
+
+    /// `on_event` gets all of a session's events in their order, and must not wait. A session has one listener.
+    pub fn listen(&self, session: &str, on_event: impl Fn(&str, &RawValue) + Send + Sync + 'static) {
+        if !self.has_ended() {
+            lock(&self.listeners).insert(session.into(), Arc::new(on_event));
+        }
+    }
+
+    pub fn forget(&self, session: &str) {
+        let _listener = lock(&self.listeners).remove(session);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        lock(&self.pending).is_none()
+    }
+
+    async fn read(self: Arc<Self>, input: OwnedReadHalf) {
+        let mut input = BufReader::with_capacity(64 << 10, input);
+        loop {
+            let mut text = Vec::new();
+            let _ = (&mut input).take(MAX_MESSAGE_BYTES).read_until(0, &mut text).await;
+            if text.pop() != Some(0) {
+                break;
+            }
+            if let Ok(message) = serde_json::from_slice(&text) {
+                self.hand_out(&message);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+        let _dropped = (lock(&self.pending).take(), std::mem::take(&mut *lock(&self.listeners)));
+    }
+
+    fn hand_out(&self, message: &Incoming<'_>) {
+        if let Some(id) = message.id {
+            let on_reply = lock(&self.pending).as_mut().and_then(|pending| pending.remove(&id));
+            let reply = message.result.ok_or(message.error.unwrap_or(RawValue::NULL));
+            on_reply.into_iter().for_each(|on_reply| on_reply(reply));
+        } else if let Some(method) = message.method {
+            let on_event = lock(&self.listeners).get(message.session_id).cloned();
+            on_event.inspect(|on_event| on_event(method, message.params.unwrap_or(RawValue::NULL)));
+        }
+    }
+}
+
+async fn write(mut output: OwnedWriteHalf, mut queue: mpsc::UnboundedReceiver<Vec<u8>>) {
+    let mut messages = Vec::new();
+    while queue.recv_many(&mut messages, 64).await > 0 {
+        if output.write_all(&std::mem::take(&mut messages).concat()).await.is_err() {
+            return;
+        }
+    }
+}

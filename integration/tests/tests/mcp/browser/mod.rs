@@ -1,0 +1,1 @@
+//! The browser's tools, on real pages.

@@ -1,0 +1,1 @@
+//! The web console, as a person uses it.

@@ -1,0 +1,1 @@
+//! Playwright and Puppeteer, driving the agent's browser.

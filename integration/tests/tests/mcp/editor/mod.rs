@@ -1,0 +1,1 @@
+//! The editor's tools, in a real VS Code.

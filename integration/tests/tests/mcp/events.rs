@@ -1,0 +1,1 @@
+//! Events, as clients and the log get them.

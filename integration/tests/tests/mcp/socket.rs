@@ -1,0 +1,1 @@
+//! The tools' socket inside the sandbox, and `mcp-cli`.
