@@ -5,7 +5,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use aio_packages::{Name, Version};
 use aio_sys::{Error, Result, text};
 
+use crate::Source;
+use crate::bundle::PROGRAM_FOLDERS;
 use crate::rules::{RULES, matches};
+use crate::script::Shebang;
 use crate::tree::{Node, Tree, is_shared_library};
 
 const MAX_LINE: usize = 200;
@@ -80,6 +83,19 @@ pub fn needed_by(name: &str, mut depends: Vec<String>) -> Vec<String> {
     let unwanted = || RULES.plumbing.iter().chain(RULES.for_package(name).flat_map(|rule| &rule.skip));
     depends.retain(|name| !unwanted().any(|pattern| matches(pattern, name)));
     depends
+}
+
+/// The packages of interpreters that the programs use, and that the source lets them take for granted.
+pub fn missing_interpreters(source: Source, parts: &[Part]) -> Result<Vec<String>> {
+    let mut missing = BTreeSet::new();
+    for part in parts.iter().filter(|part| part.role == Role::Own) {
+        for (path, _) in PROGRAM_FOLDERS.iter().flat_map(|folder| part.files.below(folder)) {
+            let head = part.files.file(path).map(|(_, node)| node.head()).transpose()?.unwrap_or_default();
+            let package = Shebang::parse(&head).and_then(|line| RULES.interpreter(source, line.name()));
+            missing.extend(package.filter(|&name| parts.iter().all(|part| part.name != name)));
+        }
+    }
+    Ok(missing.into_iter().map(Into::into).collect())
 }
 
 pub fn check_name(name: &str) -> Result<()> {

@@ -14,7 +14,7 @@ use memchr::memmem;
 use crate::bundle::{Bundle, LIBRARY_FOLDER, Linking};
 use crate::elf::{self, Changes};
 use crate::rules::matches;
-use crate::script::Shebang;
+use crate::script::{self, Shebang};
 use crate::shim::{self, Entry, Kind};
 use crate::tree::{self, Node, joined, parent, relative};
 use crate::{Source, bytecode};
@@ -155,7 +155,7 @@ impl Relocation<'_> {
             return if is_libc { Ok(None) } else { self.linked(node.content()?, linking).map(Some) };
         }
         let head = if node.is_executable() { node.head()? } else { Vec::new() };
-        Shebang::parse(&head).map(|line| Ok(self.script(node.content()?, &line))).transpose()
+        Shebang::parse(&head).map(|line| Ok(self.script(path, node.content()?, &line))).transpose()
     }
 
     fn linked(&self, mut content: Vec<u8>, linking: &Linking) -> Result<Vec<u8>> {
@@ -174,7 +174,10 @@ impl Relocation<'_> {
         )
     }
 
-    fn script(&self, mut content: Vec<u8>, line: &Shebang<'_>) -> Vec<u8> {
+    fn script(&self, path: &str, mut content: Vec<u8>, line: &Shebang<'_>) -> Vec<u8> {
+        if let Some(names) = self.bundle.started.get(path) {
+            content = script::anchored(content, self.prefix, parent(path) == "bin", names);
+        }
         if let Some(interpreter) = line.find(&self.bundle.tree, &self.bundle.offer.origins) {
             return line.redirected(&content, &joined(self.prefix, &interpreter));
         }

@@ -21,8 +21,8 @@ pub struct Rules {
     pub plumbing: Vec<String>,
     pub self_updating: Vec<String>,
     pub implied: Vec<String>,
-    pub interpreters: BTreeMap<String, String>,
     pub glibc: Vec<String>,
+    interpreters: BTreeMap<String, BTreeMap<String, String>>,
     aliases: BTreeMap<String, BTreeMap<String, String>>,
     package: Vec<PackageRule>,
     pub content: Vec<ContentRule>,
@@ -46,10 +46,12 @@ pub struct ContentRule {
     pub data: Vec<Vec<String>>,
     pub charsets: Vec<String>,
     pub of_glibc: bool,
+    pub files: BTreeMap<String, String>,
     pub links: BTreeMap<String, String>,
     pub programs: BTreeMap<String, String>,
     pub variables: BTreeMap<String, Vec<String>>,
     pub unmapped: Vec<String>,
+    pub pooled: Vec<String>,
     pub edits: Vec<Replacement>,
 }
 
@@ -64,6 +66,10 @@ pub struct Replacement {
 impl Rules {
     pub fn alias(&self, source: Source, name: &str) -> Option<&str> {
         Some(self.aliases.get(&source.to_string())?.get(name)?)
+    }
+
+    pub fn interpreter(&self, source: Source, name: &str) -> Option<&str> {
+        Some(self.interpreters.get(&source.to_string())?.get(name)?)
     }
 
     pub fn for_package(&self, name: &str) -> impl Iterator<Item = &PackageRule> {

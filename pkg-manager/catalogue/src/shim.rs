@@ -61,9 +61,12 @@ pub fn entries(bundle: &Bundle<'_>, prefix: &str) -> Vec<Entry> {
         }
         let programs = PROGRAM_FOLDERS.into_iter().filter(|folder| has(folder));
         let programs = programs.map(|folder| (Kind::Programs, folder));
-        let data = data_places(bundle).into_iter().map(|place| match place.starts_with("etc/") {
-            true => (Kind::ImageFirst, place),
-            false => (Kind::PackageFirst, place),
+        let is_pooled = |place| bundle.rules.iter().flat_map(|rule| &rule.pooled).any(|one| one == place);
+        let data = data_places(bundle).into_iter().map(|place| {
+            match place.starts_with("etc/") || is_pooled(place) {
+                true => (Kind::ImageFirst, place),
+                false => (Kind::PackageFirst, place),
+            }
         });
         for (kind, place) in data.chain(programs) {
             let system: &[&str] = match place.split('/').next() {

@@ -37,7 +37,7 @@ const PROXY_VARIABLES: [&str; 2] = ["*_proxy", "*_PROXY"];
 
 #[derive(clap::Args)]
 pub struct BuildArgs {
-    /// A TOML file, or a built-in recipe: base or dev
+    /// A TOML file, or a built-in recipe: base, dev or all-in-one
     recipe: PathBuf,
     /// The image's name [default: the recipe's]
     #[arg(short = 't', long, visible_alias = "tag", value_name = "NAME")]

@@ -13,9 +13,10 @@ use aio_sys::{Context, Errno, Error, Result, Root, fail};
 use rustix::fs::OFlags;
 use serde::Deserialize;
 
-const BUILT_IN: [(&str, &str); 2] = [
+const BUILT_IN: [(&str, &str); 3] = [
     ("base", include_str!("../../../recipes/base.toml")),
     ("dev", include_str!("../../../recipes/dev.toml")),
+    ("all-in-one", include_str!("../../../recipes/all-in-one.toml")),
 ];
 
 const COVERED: [&str; 6] = ["dev", "proc", "run", "sandbox", "sys", "tmp"];

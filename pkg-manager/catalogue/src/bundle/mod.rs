@@ -10,7 +10,7 @@ pub use libraries::{LIBRARY_FOLDER, Linking};
 
 use crate::offer::{Offer, Role};
 use crate::rules::{ContentRule, RULES, matches, selects};
-use crate::script::Shebang;
+use crate::script::{self, Shebang};
 use crate::sources::dpkg;
 use crate::tree::{Node, Tree, base_name, is_shared_library, parent};
 use crate::{Source, elf, machine};
@@ -41,6 +41,8 @@ pub struct Bundle<'a> {
     pub libraries: BTreeSet<String>,
     /// By the place of each file that the loader links.
     pub linking: BTreeMap<String, Linking>,
+    /// By the place of each of conda's shell scripts, the names of the bundled programs that it starts.
+    pub started: BTreeMap<String, BTreeSet<String>>,
     /// Those that apply.
     pub rules: Vec<&'static ContentRule>,
     /// The files of all parts, and the part that each is from.
@@ -100,6 +102,7 @@ impl<'a> Bundle<'a> {
             programs: BTreeMap::new(),
             libraries: BTreeSet::new(),
             linking: BTreeMap::new(),
+            started: BTreeMap::new(),
             rules: Vec::new(),
             taken: BTreeMap::new(),
             queue: VecDeque::new(),
@@ -173,14 +176,32 @@ impl<'a> Bundle<'a> {
             return self.link(path, origin, &node);
         }
         // An interpreter is large, so only a program brings it in, and no sample or helper does.
-        if let Some(line) = Shebang::parse(&head).filter(|_| self.is_own_program(path))
-            && let Some(interpreter) = line.find(&self.stock, &self.offer.origins)
-        {
+        let Some(line) = Shebang::parse(&head).filter(|_| self.is_own_program(path)) else { return Ok(()) };
+        if let Some(interpreter) = line.find(&self.stock, &self.offer.origins) {
             for path in [self.stock.resolve(&interpreter), Some(interpreter)].into_iter().flatten() {
                 self.take_owner(&path, Extent::Whole);
             }
         }
+        if self.source == Source::Conda {
+            self.take_started(path, &node.content()?);
+        }
         Ok(())
+    }
+
+    /// conda's scripts expect an activated environment, where the dependencies' programs come first on PATH.
+    fn take_started(&mut self, path: &str, content: &[u8]) {
+        for (_, name) in script::commands(content) {
+            self.started.entry(path.into()).or_default();
+            let program = format!("bin/{name}");
+            if let Some((real, node)) = self.stock.file(&program).filter(|(_, node)| node.is_executable()) {
+                let node = node.clone();
+                let is_native = node.head().is_ok_and(|head| elf::is_native(&head));
+                self.add(&real, &real, node);
+                self.add(&program, &program, Node::Link(real.clone()));
+                self.take_owner(&real, if is_native { Extent::Companions } else { Extent::Whole });
+                self.started.entry(path.into()).or_default().insert(name.into());
+            }
+        }
     }
 
     fn is_own_program(&self, path: &str) -> bool {
@@ -210,6 +231,9 @@ impl<'a> Bundle<'a> {
             }
             if !rule.charsets.is_empty() {
                 self.add_charsets(rule)?;
+            }
+            for (path, text) in &rule.files {
+                self.tree.add(path, Node::Made { content: text.clone().into(), executable: false });
             }
             for (path, target) in &rule.links {
                 if self.tree.resolve(target).is_some() && self.tree.resolve(path).is_none() {

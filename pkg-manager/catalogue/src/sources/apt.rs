@@ -11,9 +11,8 @@ use aio_sys::{Context, Error, Result, fail, text};
 
 use super::debian::{self, Packages, Record};
 use crate::bundle::PROGRAM_FOLDERS;
-use crate::offer::{Answer, Part, Role};
+use crate::offer::{self, Answer, Part};
 use crate::rules::RULES;
-use crate::script::Shebang;
 use crate::tool::{self, Finished};
 use crate::tree::{self, Node, Tree, place};
 use crate::{Request, Source, machine};
@@ -164,7 +163,7 @@ impl Apt<'_> {
 
         let mut supplies = RULES.implied.clone();
         let mut parts = self.fetch(root, &supplies, Vec::new())?;
-        let interpreters = missing_interpreters(&parts)?;
+        let interpreters = offer::missing_interpreters(Source::Apt, &parts)?;
         if !interpreters.is_empty() {
             supplies.extend(interpreters);
             parts = self.fetch(root, &supplies, parts)?;
@@ -302,17 +301,4 @@ fn checksum(file: &Path) -> Result<String> {
     let mut reader = Hashing::new(tree::open(file)?);
     io::copy(&mut reader, &mut io::sink()).context(|| format!("cannot read {}", file.display()))?;
     Ok(reader.finish().0.hex())
-}
-
-/// The packages of interpreters that the programs use, and that Debian lets them take for granted.
-fn missing_interpreters(parts: &[Part]) -> Result<Vec<String>> {
-    let mut missing = Vec::new();
-    for part in parts.iter().filter(|part| part.role == Role::Own) {
-        for (path, _) in PROGRAM_FOLDERS.iter().flat_map(|folder| part.files.below(folder)) {
-            let head = part.files.file(path).map(|(_, node)| node.head()).transpose()?.unwrap_or_default();
-            let package = Shebang::parse(&head).and_then(|line| RULES.interpreters.get(line.name()));
-            missing.extend(package.filter(|&name| parts.iter().all(|part| part.name != *name)).cloned());
-        }
-    }
-    Ok(missing)
 }

@@ -77,7 +77,24 @@ pub fn ask(request: &Request<'_>) -> Result<Answer> {
     let _lock = tool::lock(&cache, request.say)?;
     let name = RULES.alias(Source::Conda, request.name).unwrap_or(request.name);
     (request.say)(&format!("asking conda-forge for {name}"));
-    let packages = match download(name, request, &cache)? {
+    let answer = fetch(name, &[], request, &cache)?;
+    let Answer::Has(first) = &answer else { return Ok(answer) };
+    let interpreters = offer::missing_interpreters(Source::Conda, &first.parts)?;
+    if interpreters.is_empty() {
+        return Ok(answer);
+    }
+    let again = fetch(name, &interpreters, request, &cache)?;
+    let Answer::Lacks(reason) = &again else { return Ok(again) };
+    (request.say)(&format!(
+        "some scripts of {name} will need the image's {}: {reason}",
+        interpreters.join(" and ")
+    ));
+    Ok(answer)
+}
+
+/// The offer of `name`, with the `supplies` that it may turn out to need.
+fn fetch(name: &str, supplies: &[String], request: &Request<'_>, cache: &Path) -> Result<Answer> {
+    let packages = match download(name, supplies, request, cache)? {
         Ok(packages) => packages,
         Err(reason) => return Ok(Answer::Lacks(reason)),
     };
@@ -91,8 +108,8 @@ pub fn ask(request: &Request<'_>) -> Result<Answer> {
         packages.get("python").map(|python| python.version.split('.').take(2).collect::<Vec<_>>().join("."));
     let linker = Linker { prefix: format!("{PREFIX}/{}", request.name), python, scratch: request.scratch };
     let (mut parts, mut summary) = (Vec::new(), String::new());
-    for part in offer::closure(&[name.into()], depends) {
-        let file = &packages[&part].file;
+    for part in offer::closure(&[&[name.into()], supplies].concat(), depends) {
+        let Some(Package { file, .. }) = packages.get(&part) else { continue };
         let folder = find(
             &cache.join("pkgs"),
             file.trim_end_matches(".conda").trim_end_matches(".tar.bz2"),
@@ -115,6 +132,7 @@ pub fn ask(request: &Request<'_>) -> Result<Answer> {
 /// The packages by name, or why there are none.
 fn download(
     name: &str,
+    supplies: &[String],
     request: &Request<'_>,
     cache: &Path,
 ) -> Result<Result<BTreeMap<String, Package>, String>> {
@@ -132,7 +150,7 @@ fn download(
     command.env("CONDA_PKGS_DIRS", cache.join("pkgs")).env("XDG_CACHE_HOME", cache.join("cache"));
     // Python's own `venv` brings pip. The package's folder is read-only, so one there could install nothing.
     command.env("MAMBA_ADD_PIP_AS_PYTHON_DEPENDENCY", "false");
-    command.arg(request.version.map_or(name.into(), |version| format!("{name}={version}")));
+    command.arg(request.version.map_or(name.into(), |version| format!("{name}={version}"))).args(supplies);
     command.env("HOME", stand_in_home(request.scratch).context(|| "cannot make a home for micromamba")?);
     let finished = tool::run(&mut command, request.scratch)?;
     let outcome: Outcome = serde_json::from_slice(&finished.output).unwrap_or_default();
@@ -155,6 +173,9 @@ fn download(
 /// A home with the user's settings. In the real one, micromamba would list an environment that never exists.
 fn stand_in_home(scratch: &Path) -> io::Result<PathBuf> {
     let home = scratch.join("home");
+    if home.exists() {
+        return Ok(home);
+    }
     fs::create_dir_all(home.join(".conda"))?;
     if let Some(real) = env::home_dir() {
         for name in SETTINGS.into_iter().filter(|name| real.join(name).exists()) {
