@@ -35,6 +35,7 @@ pub struct Hub {
     pub files: Files,
     pub browser: Component<Browser>,
     pub editor: Component<Editor>,
+    pub editor_work: Mutex<crate::editor::Work>,
     pub connections: Connections,
     pub links: Links,
     /// The sandbox's first start.
@@ -143,6 +144,7 @@ impl Hub {
             files: Files::default(),
             browser: Component::new(limits.browser_memory, limits.idle_stop),
             editor: Component::new(limits.editor_memory, limits.idle_stop),
+            editor_work: Mutex::default(),
             links: Links::default(),
             opened: SetOnce::new(),
             opening: Default::default(),

@@ -1,1 +1,28 @@
-//! The editor's tools, in a real VS Code.
+//! VS Code in the sandbox. One start takes seconds, so each test checks many things.
+
+mod tools;
+
+use aio_tests::*;
+
+use crate::client::Desk;
+
+/// Returns the `aio-run` options that put code-server on the sandbox's `PATH`, unless the test must be skipped.
+/// They go after `--`.
+pub fn lend_editor(w: &Desk) -> Option<String> {
+    let folder = beside_programs("editor");
+    if !folder.join("bin/code-server").exists() {
+        skip("it needs code-server, which \"make test\" installs where there is micromamba");
+        return None;
+    }
+    if w.host("command -v chromium-headless-shell chromium").stdout.is_empty() {
+        skip("it needs chromium-headless-shell");
+        return None;
+    }
+    let (mut source, inside) = (folder.display().to_string(), w.path("editor"));
+    if rustix::process::geteuid().is_root() {
+        // The way to the folder may be closed to the account.
+        w.admin(&format!("mkdir '{inside}'; mount --bind -o ro '{source}' '{inside}'"));
+        source = inside.clone();
+    }
+    Some(format!("-v '{source}:{inside}' -e PATH=/usr/local/bin:/usr/bin:/bin:/sandbox/bin:{inside}/bin"))
+}

@@ -1,0 +1,155 @@
+//! One call's use of the editor: its turn, its window, its look at the host, and the policy on files.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use aio_sys::{Error, Result};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::timeout;
+
+use super::Editor;
+use super::window::Window;
+use super::work::MAX_PATH_BYTES;
+use crate::component::InUse;
+use crate::hub::{Call, Hub};
+use crate::lock;
+use crate::look::Look;
+use crate::tools::PAGE_BYTES;
+
+/// For a step that waits for neither a person nor a language server.
+const STEP_LIMIT: Duration = Duration::from_secs(60);
+
+pub struct Session<'a> {
+    pub hub: &'static Hub,
+    call: &'a Call,
+    editor: InUse<Editor>,
+    window: Arc<Window>,
+    _held: (Look, OwnedMutexGuard<()>, OwnedMutexGuard<()>),
+}
+
+#[derive(Clone, Copy)]
+pub enum Access<'a> {
+    Read,
+    /// With the text that is written, if there is any.
+    Write(Option<&'a str>),
+}
+
+#[derive(Deserialize)]
+struct Located {
+    path: String,
+    real: String,
+}
+
+impl<'a> Session<'a> {
+    /// Calls take turns, in the order of their arrival.
+    pub async fn begin(hub: &'static Hub, call: &'a Call) -> Result<Self> {
+        let editor = Editor::of(hub).await?;
+        let turn = editor.calls.clone().lock_owned().await;
+        let (window, stage) = loop {
+            let window = tokio::select! {
+                found = editor.windows.find(hub, &editor.server) => found?,
+                why = editor.server.process.ended() => {
+                    let ended = Error::new(format!("the editor has ended, as {why}"));
+                    return Err(ended.with_remedy("the next call starts it again"));
+                }
+            };
+            let stage = editor.windows.stage.clone().lock_owned().await;
+            if editor.windows.is_current(&window) {
+                break (window, stage);
+            }
+        };
+        let look = Look::take(hub, call).await?;
+        let session = Self { hub, call, editor, window, _held: (look, stage, turn) };
+        session.within(STEP_LIMIT, session.window.catch_up(hub)).await?.ok_or_else(too_slow)?;
+        lock(&hub.editor_work).view = lock(&session.window.view).clone();
+        Ok(session)
+    }
+
+    async fn within<T>(&self, limit: Duration, work: impl Future<Output = T>) -> Result<Option<T>> {
+        tokio::select! {
+            biased;
+            done = timeout(limit, work) => Ok(done.ok()),
+            () = self.editor.windows.lost(&self.window) => Err(Window::gone()),
+        }
+    }
+
+    /// Nothing if the time runs out.
+    pub async fn ask_within<T: DeserializeOwned>(
+        &self,
+        limit: Duration,
+        method: &str,
+        params: impl Serialize,
+        most_bytes: usize,
+    ) -> Result<Option<T>> {
+        self.within(limit, self.window.ask(method, params, most_bytes)).await?.transpose()
+    }
+
+    pub async fn ask<T: DeserializeOwned>(&self, method: &str, params: impl Serialize) -> Result<T> {
+        self.ask_within(STEP_LIMIT, method, params, PAGE_BYTES + 3 * MAX_PATH_BYTES)
+            .await?
+            .ok_or_else(too_slow)
+    }
+
+    pub fn has_person(&self) -> bool {
+        self.window.is_persons()
+    }
+
+    pub fn active_file(&self) -> Option<String> {
+        lock(&self.window.view).active.as_ref().map(|active| active.path.clone())
+    }
+
+    /// Cancels what the server's own window is asking, since nobody can answer it.
+    pub fn dismiss(&self) {
+        self.editor.windows.headless().filter(|_| !self.has_person()).inspect(|own| own.press_escape());
+    }
+
+    /// From now on, saves in this window are this call's: those of `path`, or else all.
+    pub fn claim_saves(&self, path: Option<&str>) {
+        *lock(&self.window.saver) = Some((self.call.ids.clone(), path.map(Into::into)));
+    }
+
+    /// The editor's name for a file, or for the active one, if the policy allows `access` to it.
+    pub async fn file(&self, path: Option<&str>, access: Access<'_>) -> Result<String> {
+        let given = path.map(|path| self.absolute(path)).transpose()?;
+        let Located { path, real } = self.ask("locate", json!({"path": given})).await?;
+        let mut names = Vec::from_iter(given.iter().chain([&path, &real]));
+        names.dedup();
+        names.into_iter().try_for_each(|name| self.permit(name, access))?;
+        Ok(path)
+    }
+
+    pub fn permit(&self, path: &str, access: Access<'_>) -> Result<()> {
+        let (tool, arguments) = match access {
+            Access::Read => ("file_read", json!({"path": path})),
+            Access::Write(None) => ("file_write", json!({"path": path})),
+            Access::Write(Some(content)) => ("file_write", json!({"path": path, "content": content})),
+        };
+        self.hub.permit(&self.call.ids, tool, arguments)
+    }
+
+    fn absolute(&self, path: &str) -> Result<String> {
+        if path.starts_with("untitled:") {
+            return Ok(path.into());
+        }
+        let up = self.hub.sandbox.known().ok_or_else(|| Error::new("the sandbox has not started"))?;
+        let whole = match Path::new(path).strip_prefix("~") {
+            Ok(rest) => up.description.home.join(rest),
+            Err(_) => self.hub.shell.cwd(&up).join(path),
+        };
+        whole.into_os_string().into_string().map_err(|_| Error::new("the editor takes only paths in UTF-8"))
+    }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        *lock(&self.window.saver) = None;
+    }
+}
+
+fn too_slow() -> Error {
+    Error::new(format!("the editor did not answer within {} s", STEP_LIMIT.as_secs()))
+}

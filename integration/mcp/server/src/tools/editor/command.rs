@@ -1,0 +1,143 @@
+//! The tool that runs a command of VS Code, under the policy on the shell and on files.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use aio_sys::{Error, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::editor::commands::{self, Reach, Writes};
+use crate::editor::{Access, Cursor, MAX_PATH_BYTES, Session};
+use crate::hub::{Call, Hub};
+use crate::lock;
+use crate::tools::{ComponentTool, Effect, PAGE_BYTES};
+
+const DEFAULT_SECONDS: f64 = 15.0;
+const MAX_SECONDS: f64 = 600.0;
+const MAX_NAME_BYTES: usize = 200;
+const MAX_ARGS_BYTES: usize = 1 << 20;
+const MAX_FILES: usize = 100;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Run {
+    /// Its id, such as editor.action.formatDocument or undo.
+    command: String,
+    /// "file:///PATH" becomes a Uri, and {"line", "character"}, counted from 0, a Position.
+    #[serde(default)]
+    #[schemars(extend("items" = {}))]
+    args: Vec<Value>,
+    /// In seconds. Default: 15.
+    timeout: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Ran {
+    /// What the command has returned.
+    #[serde(default)]
+    result: Value,
+    /// The result is only the start of its JSON, as text.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    truncated: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    active: Option<Cursor>,
+}
+
+impl ComponentTool for Run {
+    const NAME: &str = "vscode_run_command";
+    const TITLE: &str = "Run a command of VS Code";
+    const DESCRIPTION: &str = "Run a VS Code command by its id, such as formatting, organizing imports or undo. Most \
+        act on the active file. To run programs, use shell_execute.";
+    const EFFECT: Effect = Effect::Anything;
+    type Output = Ran;
+
+    fn check(&self) -> Result<(), String> {
+        if self.command.is_empty() || self.command.len() > MAX_NAME_BYTES {
+            Err(format!("command must have 1 to {MAX_NAME_BYTES} bytes"))
+        } else if self.timeout.is_some_and(|seconds| seconds <= 0.0 || seconds > MAX_SECONDS) {
+            Err(format!("timeout must be above 0 and at most {MAX_SECONDS}"))
+        } else if json!(self.args).to_string().len() > MAX_ARGS_BYTES {
+            Err("args are over 1M".into())
+        } else if commands::files_in(&self.args).len() > MAX_FILES {
+            Err(format!("args name more than {MAX_FILES} files"))
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Ran> {
+        self.permit_programs(hub, call)?;
+        let session = Session::begin(hub, call).await?;
+        let saves = self.permit_files(&session).await?;
+        session.claim_saves(None);
+        let seconds = self.timeout.unwrap_or(DEFAULT_SECONDS);
+        let params = json!({"command": self.command, "args": self.args, "saves": saves, "bytes": PAGE_BYTES});
+        let most_bytes = PAGE_BYTES + 2 * MAX_PATH_BYTES;
+        let ran =
+            session.ask_within::<Ran>(Duration::from_secs_f64(seconds), "run", params, most_bytes).await?;
+        let Some(ran) = ran else {
+            let late = Error::new(format!("{} did not end within {seconds} s", self.command));
+            session.dismiss();
+            return Err(late.with_remedy(if session.has_person() {
+                "it goes on, and may be waiting for the person at the editor to answer"
+            } else {
+                "if it was asking a person, the question is cancelled, so give the answer in args; if it is slow, raise timeout"
+            }));
+        };
+        lock(&hub.editor_work).last_named = ran.active.as_ref().map(|active| active.path.clone());
+        Ok(ran)
+    }
+}
+
+impl Run {
+    fn permit_programs(&self, hub: &Hub, call: &Call) -> Result<()> {
+        let policy = hub.policy(false).describe();
+        let why = match commands::reach(&self.command, &self.args) {
+            Reach::Shell(text) => return hub.permit(&call.ids, "shell_execute", json!({"command": text})),
+            Reach::Unseen if restricts_commands(&policy) => "can run programs that the policy cannot see",
+            Reach::Unknown if policy["unlisted_commands"] == "deny" => "is not known to run no programs",
+            _ => return Ok(()),
+        };
+        let reason = format!(
+            "Refused by the policy (commands): it restricts commands, and {} {why}. Use shell_execute to run a program.",
+            self.command
+        );
+        let record = json!({"tool": Self::NAME, "verdict": "denied", "rule": "commands", "reason": reason, "arguments": {"command": self.command}});
+        hub.record_object("call", Some(&call.ids), &record);
+        Err(Error::new(reason))
+    }
+
+    /// Returns the files that it will save.
+    async fn permit_files(&self, session: &Session<'_>) -> Result<Vec<String>> {
+        let writes = commands::writes(&self.command);
+        let mut touched = Vec::new();
+        for path in commands::files_in(&self.args) {
+            touched.push(session.file(Some(path), Access::Read).await?);
+        }
+        let unsaved = Vec::from_iter(lock(&session.hub.editor_work).unsaved().cloned());
+        match writes {
+            Writes::Nothing => touched.clear(),
+            Writes::Active | Writes::SavesActive => touched.extend(session.active_file()),
+            Writes::SavesAll => touched.extend(unsaved.iter().cloned()),
+        }
+        for path in &touched {
+            session.file(Some(path), Access::Write(None)).await?;
+            // Its text could be copied into another file.
+            if writes == Writes::Active {
+                session.file(Some(path), Access::Read).await?;
+            }
+        }
+        touched.retain(|path| writes != Writes::Active && unsaved.contains(path));
+        Ok(touched)
+    }
+}
+
+/// Whether any command could be refused. Any rule might be one on the shell.
+fn restricts_commands(policy: &Value) -> bool {
+    let allows_git = policy["git"].as_object().is_some_and(|switches| switches.values().all(|on| on == true));
+    let denies_none = policy["denied_commands"].as_array().is_none_or(Vec::is_empty);
+    let allows_rest = policy["publish"] == true && policy["unlisted_commands"] == "allow";
+    !(allows_git && denies_none && allows_rest && policy["tool_rules"] == 0)
+}
