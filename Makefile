@@ -10,10 +10,11 @@ SDKS := $(TARGET)/sdks
 DEBIAN := $(TARGET)/debian.tar.gz
 ALLOW := integration/setup.sh allow aio-run-build "$(BIN)/aio-run"
 ALLOWED := integration/setup.sh under aio-run-build
+BESIDE := integration/setup.sh beside
 GUEST := integration/tests/guest/run.sh
 export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 
-.PHONY: build run tested test guest lint fuzz bench install uninstall
+.PHONY: build run tested prepared test guest lint fuzz bench install uninstall
 
 build:
 	@integration/setup.sh build
@@ -27,19 +28,30 @@ run: build
 PROFILE := tested
 TESTED := $(TARGET)/$(PROFILE)
 
+BUILD_TESTED := cargo build --profile $(PROFILE) --workspace --exclude aio-fuzz --locked
+TEST := cargo test --profile tested --workspace --exclude aio-fuzz --locked
+
 tested:
 	@integration/setup.sh build
-	cargo build --profile $(PROFILE) --workspace --exclude aio-fuzz --locked
+	$(BUILD_TESTED)
 
-test: tested
+# All that the tests need and that takes no compiling. A machine that can make the Debian root can make the guest.
+prepared:
+	@integration/setup.sh sdks "$(SDKS)"
 	@integration/setup.sh test
+	@integration/setup.sh browser
 	@integration/setup.sh engines "$(TARGET)/engines"
 	@integration/setup.sh registry "$(TARGET)/registry"
-	@integration/setup.sh sdks "$(SDKS)"
 	@integration/setup.sh editor "$(TARGET)/editor"
 	@integration/setup.sh debian "$(DEBIAN)"
+	@[ ! -f "$(DEBIAN)" ] || [ "$$(uname -m)" != x86_64 ] || integration/setup.sh guest "$(TARGET)/guest"
+
+test:
+	@integration/setup.sh build
+	$(BESIDE) 'make -s prepared' $(BUILD_TESTED)
 	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
-	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) cargo test --profile tested --workspace --exclude aio-fuzz --locked
+	$(BESIDE) '$(ALLOWED) integration/setup.sh all-in-one "$(TESTED)" "$(TARGET)/all-in-one"' $(TEST) --no-run
+	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) $(TEST)
 	AIO_BIN_DIR="$(TESTED)" $(GUEST) lane
 
 # Runs TESTS or COMMAND in the guest, or with neither its lane. See docs/testing.md.
@@ -56,9 +68,9 @@ SCRIPTS := git ls-files -z '*.ts' '*.js' '*.mjs'
 MYPY := "$(SDKS)/python/bin/mypy" --strict --cache-dir "$(SDKS)/python/mypy-cache"
 lint:
 	@integration/setup.sh lint
-	@integration/setup.sh sdks "$(SDKS)"
 	cargo fmt --all --check
 	cargo clippy --profile tested --workspace --all-targets --locked -- -D warnings
+	@integration/setup.sh sdks "$(SDKS)"
 	git ls-files -z .ci/run '*.sh' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
 	git ls-files -z '*.py' | xargs -0 flake8 --max-line-length 120

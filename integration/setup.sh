@@ -1,11 +1,23 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
-# Usage: setup.sh build | test | engines FOLDER | registry FOLDER | sdks FOLDER | editor FOLDER
-#   | debian FILE | guest | lint | fuzz | bench PEERS_FOLDER | allow PROFILE PROGRAM | under PROFILE COMMAND...
+# Usage: setup.sh build | test | browser | engines FOLDER | registry FOLDER | sdks FOLDER | editor FOLDER
+#   | debian FILE | all-in-one PROGRAMS_FOLDER FOLDER | guest [FOLDER] | lint | fuzz | bench PEERS_FOLDER
+#   | allow PROFILE PROGRAM | under PROFILE COMMAND... | beside SET_UP_LINE COMMAND...
 set -euo pipefail
 
 as_root() {
   if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
+}
+
+# apt fails where it should wait for its locks, and "beside" may run two of it.
+in_turn=(flock --close "$0")
+
+update() {
+  as_root "${in_turn[@]}" apt-get update -qq
+}
+
+is_offered() {
+  [ -n "$(apt-cache show "$1" 2>/dev/null)" ]
 }
 
 packages() {
@@ -19,8 +31,8 @@ packages() {
   done
   [ ${#missing[@]} -gt 0 ] || return 0
   echo "Installing ${missing[*]}" >&2
-  as_root apt-get update -qq
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
+  update
+  as_root "${in_turn[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
 # Installs the package only where the program is missing, since many people have their own.
@@ -40,8 +52,8 @@ unpack() {
   fi
   echo "Unpacking ${*:2} into $folder" >&2
   mkdir -p "$folder.new/archives/partial"
-  apt-get update -qq
-  apt-get install -y -qq --download-only --reinstall --no-install-recommends \
+  "${in_turn[@]}" apt-get update -qq
+  "${in_turn[@]}" apt-get install -y -qq --download-only --reinstall --no-install-recommends \
     -o APT::Sandbox::User=root -o Dir::Cache::archives="$folder.new/archives" "${@:2}"
   for archive in "$folder.new"/archives/*.deb; do dpkg-deb --extract "$archive" "$folder.new"; done
   rm -r "$folder.new/archives"
@@ -91,6 +103,8 @@ sdks() {
   # The tests use them as another user, who may not reach a Python in this one's home either.
   umask 022
   mkdir -p "$folder"
+  exec 9<"$folder"
+  flock 9
   if ! cmp -s "$lists/requirements.txt" "$folder/python/requirements.txt"; then
     echo "Installing the Python SDKs into $folder" >&2
     /usr/bin/python3 -m venv --clear "$folder/python"
@@ -123,6 +137,43 @@ editor() {
   echo "$wanted" >"$folder/installed"
 }
 
+# Builds the recipe with the programs under test, and keeps only its root, until those programs change.
+all_in_one() {
+  local programs folder builders
+  programs=$(realpath "$1")
+  folder=$(realpath -m "$2")
+  if ! command -v micromamba >/dev/null || ! is_offered chromium-headless-shell; then
+    echo "No all-in-one image is made: that takes micromamba, and chromium-headless-shell from apt" >&2
+    return
+  fi
+  umask 022
+  mkdir -p "$folder"
+  exec 9<"$folder"
+  flock 9
+  builders=$(cat "$programs"/aio-{image,pkg} | cksum)
+  if [ "$(cat "$folder/built-by" 2>/dev/null)" = "$builders" ]; then return; fi
+  echo "Building the all-in-one image into $folder" >&2
+  rm -rf "$folder"/{built-by,root}
+  scratch=$(mktemp -d /var/tmp/aio-all-in-one.XXXXXX)
+  trap 'chmod -R u+rwX "$scratch"; rm -rf "$scratch"' EXIT
+  export AIO_HOME=$scratch/state
+  "$programs/aio-image" build all-in-one >"$scratch/log" 2>&1 || { tail -n 30 "$scratch/log" >&2 && return 1; }
+  "$programs/aio-image" export all-in-one - | tar -x -C "$scratch"
+  umoci --log error raw unpack --rootless --image "$scratch:latest" "$folder/root"
+  echo "$builders" >"$folder/built-by"
+}
+
+# Runs a line of set-up while a command runs, waits for both, and fails if either does.
+beside() {
+  if [ "$(id -u)" != 0 ] && [ -t 0 ]; then
+    # sudo may ask for a password, and the command's output would bury the question.
+    sh -ec "$1"
+    exec "${@:2}"
+  fi
+  # Unlike a job in the background, a part of a pipeline hears Ctrl-C.
+  { sh -ec "$1" </dev/null 2>&1 | sed -u 's/^/[set-up] /' >&2; } | "${@:2}"
+}
+
 # Ubuntu gives user namespaces only to programs that have an AppArmor profile.
 is_restricted() {
   [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" = 1 ]
@@ -149,11 +200,21 @@ test)
   packages dropbear-bin openssh-client passt python3-pip
   program npm nodejs npm
   ;;
+browser)
+  packages fonts-dejavu-core fonts-liberation fonts-wqy-microhei
+  is_offered chromium-headless-shell || ! command -v apt-get >/dev/null || update
+  if is_offered chromium-headless-shell; then
+    packages chromium-headless-shell
+  else
+    echo "apt has no chromium-headless-shell here, so the browser's tests need a Chromium or Chrome of your own" >&2
+  fi
+  ;;
 guest)
   packages mmdebstrap e2fsprogs binutils uidmap util-linux
   program qemu-system-x86_64 qemu-system-x86
   # The package lists say which of the sources are Debian's own.
-  [ -n "$(apt-get indextargets 'Origin: Debian')" ] || as_root apt-get update -qq
+  [ -n "$(apt-get indextargets 'Origin: Debian')" ] || update
+  [ -z "${2-}" ] || "$(dirname "$0")/tests/guest/build.sh" "$2"
   ;;
 engines)
   # Only root runs their tests.
@@ -165,7 +226,7 @@ engines)
   ;;
 debian)
   packages mmdebstrap uidmap util-linux
-  ! command -v apt-get >/dev/null || [ -n "$(apt-get indextargets 'Origin: Debian')" ] || as_root apt-get update -qq
+  ! command -v apt-get >/dev/null || [ -n "$(apt-get indextargets 'Origin: Debian')" ] || update
   "$(dirname "$0")/debian.sh" archive "$(realpath -m "$2")"
   ;;
 registry) unpack "$2" docker-registry ;;
@@ -175,10 +236,14 @@ sdks)
   sdks "$2"
   ;;
 editor) editor "$2" ;;
+all-in-one) all_in_one "$2" "$3" ;;
+beside) beside "${@:2}" ;;
 lint)
   "$0" build
   program shellcheck shellcheck
   program flake8 flake8
+  # The SDKs take it, and installing it may replace the Python that flake8 runs on.
+  packages python3-venv
   if ! { cargo clippy --version && cargo fmt --version; } >/dev/null 2>&1; then rustup component add clippy rustfmt; fi
   ;;
 bench)

@@ -13,6 +13,7 @@
 //! The programs come from `$AIO_BIN_DIR`, or else from `cargo build --profile tested`.
 
 mod account;
+mod all_in_one;
 mod bundle;
 mod chance;
 mod fixtures;

@@ -1,5 +1,6 @@
 //! Black-box tests of `aio-pkg`, on the host and inside sandboxes.
 
+mod all_in_one;
 mod catalogue;
 mod door;
 mod fixtures;
