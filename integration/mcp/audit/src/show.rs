@@ -27,7 +27,7 @@ pub struct TraceArgs {
     #[arg(long, alias = "tool", value_name = "PATTERN", value_parser = pattern)]
     filter: Vec<String>,
     /// Only this kind of record
-    #[arg(long, value_parser = ["call", "result", "network", "job", "server", "policy"])]
+    #[arg(long, value_parser = ["call", "result", "network", "job", "event", "server", "policy"])]
     event: Option<String>,
     /// Only calls and connections that were denied
     #[arg(long)]
@@ -172,7 +172,7 @@ impl TraceArgs {
         };
         let duration = record["duration_ms"].as_f64().map(|ms| format!(" {ms:.1} ms")).unwrap_or_default();
         let heading = words(&["time", "sandbox", "event", "tool", "kind", "destination", "verdict"]);
-        let details = words(&["message", "arguments", "reason", "error", "result"]);
+        let details = words(&["message", "arguments", "reason", "error", "result", "data"]);
         let shown = &details[..details.floor_char_boundary(SHOWN_BYTES)];
         let rest = if shown.len() < details.len() { "... (--json has all)" } else { "" };
         writeln!(out, "{}{duration} {}{rest}", escaped(&heading), escaped(shown))

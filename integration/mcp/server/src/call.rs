@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::args::{CallArgs, Target};
+use crate::hub::Fields;
 use crate::sandbox::{Sandbox, folder_of, locate};
 use crate::tools;
 
@@ -84,15 +85,8 @@ impl Door {
 }
 
 pub fn run(args: &CallArgs) -> Result<()> {
-    let Some(tool) = &args.tool else { return list() };
-    let text = match args.arguments.as_deref() {
-        Some("-") => io::read_to_string(io::stdin()).context(|| "cannot read the arguments")?,
-        text => text.unwrap_or("{}").into(),
-    };
-    let arguments: Value = serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
-        Error::new(format!("the arguments are not JSON: {error}"))
-            .with_remedy(r#"write them as in '{"command": "ls"}'"#)
-    })?;
+    let Some(tool) = &args.tool else { return list(|_| true) };
+    let arguments = arguments_of(args.arguments.as_deref().unwrap_or("{}"))?;
     let meta = json!({"io.modelcontextprotocol/protocolVersion": PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}});
     let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments, "_meta": meta}});
     let (socket, mut line) = (connect(&args.target)?, String::new());
@@ -113,9 +107,21 @@ pub fn run(args: &CallArgs) -> Result<()> {
     }
 }
 
-fn list() -> Result<()> {
+/// With `-`, they are read from standard input.
+pub fn arguments_of(text: &str) -> Result<Fields> {
+    let text = match text {
+        "-" => io::read_to_string(io::stdin()).context(|| "cannot read the arguments")?,
+        text => text.into(),
+    };
+    serde_json::from_str(text.trim_start_matches('\u{feff}')).map_err(|error| {
+        Error::new(format!("the arguments are not JSON: {error}"))
+            .with_remedy(r#"write them as in '{"command": "ls"}'"#)
+    })
+}
+
+pub fn list(is_listed: fn(&str) -> bool) -> Result<()> {
     print(|out| {
-        tools::all().iter().try_for_each(|tool| {
+        tools::all().iter().filter(|tool| is_listed(&tool.listing.name)).try_for_each(|tool| {
             let names = tool.listing.input_schema["properties"]
                 .as_object()
                 .into_iter()

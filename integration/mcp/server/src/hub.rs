@@ -2,7 +2,7 @@
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
 use aio_audit::Log;
 use aio_rules::Policy;
@@ -17,8 +17,10 @@ use crate::browser::Browser;
 use crate::component::Component;
 use crate::connections::Connections;
 use crate::editor::Editor;
+use crate::events::Events;
 use crate::files::Files;
 use crate::ids::Ids;
+use crate::inside::{self, Inside};
 use crate::policy::Watched;
 use crate::protocol::links::Links;
 use crate::sandbox::{Sandbox, Up};
@@ -36,6 +38,8 @@ pub struct Hub {
     pub browser: Component<Browser>,
     pub editor: Component<Editor>,
     pub editor_work: Mutex<crate::editor::Work>,
+    pub events: Events,
+    pub inside: Inside,
     pub connections: Connections,
     pub links: Links,
     /// The sandbox's first start.
@@ -43,6 +47,7 @@ pub struct Hub {
     opening: tokio::sync::Mutex<()>,
     pub writes_through: bool,
     pub id: String,
+    pub started: SystemTime,
     last_call: Mutex<Instant>,
     log: Log,
     tools: OnceLock<Vec<Tool>>,
@@ -53,6 +58,8 @@ pub struct Call {
     pub ids: Ids,
     /// The server's address as an HTTP client has named it.
     pub origin: Option<String>,
+    /// A program in the sandbox has made it, not the agent.
+    pub is_from_inside: bool,
     cancellation: SetOnce<()>,
     /// For its result.
     notes: Mutex<Vec<String>>,
@@ -79,13 +86,16 @@ struct Record<'a, T> {
 
 impl Call {
     pub fn new(ids: Ids, origin: Option<String>) -> Arc<Self> {
-        Arc::new(Self {
-            ids,
-            origin,
-            cancellation: SetOnce::new(),
-            notes: Mutex::default(),
-            job: Mutex::default(),
-        })
+        Self::of(ids, origin, false)
+    }
+
+    pub fn from_inside(ids: Ids) -> Arc<Self> {
+        Self::of(ids, None, true)
+    }
+
+    fn of(ids: Ids, origin: Option<String>, is_from_inside: bool) -> Arc<Self> {
+        let (notes, job) = Default::default();
+        Arc::new(Self { ids, origin, is_from_inside, cancellation: SetOnce::new(), notes, job })
     }
 
     /// Cancelling the call kills `job` from now on.
@@ -135,6 +145,7 @@ impl Hub {
         writes_through: bool,
         limits: &ComponentArgs,
     ) -> Result<&'static Self> {
+        let id = crate::ids::short();
         Ok(Box::leak(Box::new(Self {
             log: Log::open(&sandbox.caller.state)?,
             connections: Connections::new(&sandbox)?,
@@ -149,7 +160,10 @@ impl Hub {
             opened: SetOnce::new(),
             opening: Default::default(),
             writes_through,
-            id: crate::ids::short(),
+            events: Events::default(),
+            inside: Inside::new(&id),
+            id,
+            started: SystemTime::now(),
             last_call: Instant::now().into(),
             tools: OnceLock::new(),
         })))
@@ -170,9 +184,12 @@ impl Hub {
         // Each job takes a few. The sandbox has kept the caller's limit.
         let most = getrlimit(Resource::Nofile).maximum;
         let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+        let own = up.clone();
+        tokio::task::spawn_blocking(move || self.inside.ensure(self, &own));
         self.files.start(self)?;
-        spawn(|| self.shell.spares.keep_filled(&self.sandbox))?;
+        spawn(|| self.shell.spares.keep_filled(self))?;
         spawn(|| self.connections.follow(self))?;
+        spawn(|| self.events.files.follow(self))?;
         self.record_object("server", None, &json!({"message": "started", "pid": std::process::id()}));
         if up.description.workspace == "none" {
             self.sandbox.note("The sandbox has no project, so none of the user's files are here.");
@@ -225,6 +242,8 @@ impl Hub {
         #[derive(Serialize)]
         struct Judged<'a> {
             tool: &'a str,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            via: Option<&'a str>,
             verdict: &'a str,
             rule: Option<&'a str>,
             #[serde(skip_serializing_if = "Option::is_none")]
@@ -251,11 +270,23 @@ impl Hub {
         let (tool, shown) = self.mask(|mask| (mask.text(name), mask.object(&arguments)));
         let write_verdict = |verdict, rule, reason: Option<&str>| {
             let reason = reason.map(|reason| self.mask(|mask| mask.text(reason)));
-            let judged = Judged { tool: &tool, verdict, rule, reason, arguments: shown };
+            let judged = Judged {
+                tool: &tool,
+                via: call.is_from_inside.then_some("socket"),
+                verdict,
+                rule,
+                reason,
+                arguments: shown,
+            };
             self.record_masked("call", Some(&call.ids), judged)
                 .map_err(|error| Failure::Refused(error.to_string()))
         };
         let found = self.tools().iter().find(|tool| tool.listing.name == name);
+        if found.is_some() && call.is_from_inside && !inside::is_offered(name) {
+            let why = format!("Refused: a program in the sandbox cannot call {name}.");
+            return write_verdict("denied", Some("socket"), Some(&why)).and(Err(Failure::Refused(why)));
+        }
+        let may_write = found.is_some_and(|tool| tool.may_write());
         let found = found.ok_or_else(|| format!("there is no tool called {tool:?}"));
         let work = match found.and_then(|tool| (tool.prepare)(self, call, &arguments)) {
             Ok(work) => work,
@@ -268,7 +299,11 @@ impl Hub {
         }
         write_verdict("allowed", Some(&verdict.rule), None)?;
 
+        may_write.then(|| self.events.files.begin(&call.ids));
         let outcome = self.with_notes(call, work.await);
+        if may_write {
+            self.events.files.end(name, &call.ids, outcome.as_ref().ok());
+        }
         *lock(&self.last_call) = Instant::now();
         *lock(&call.job) = None;
         let ended = self.mask(|mask| Ended {
@@ -298,6 +333,18 @@ impl Hub {
         Err(Error::new(reason))
     }
 
+    /// Whoever may not call `sandbox_context` may not subscribe to what it shows.
+    pub fn judge_events(&self) -> aio_rules::Verdict {
+        let (arguments, root) = (&Fields::new(), Path::new("/"));
+        self.policy(false).judge(&aio_rules::Call {
+            tool: "sandbox_context",
+            arguments,
+            cwd: root,
+            home: root,
+            project: None,
+        })
+    }
+
     pub fn judge(&self, up: &Up, tool: &str, mut arguments: Fields) -> aio_rules::Verdict {
         let job = arguments.get("job").and_then(Value::as_u64).filter(|_| tool == "shell_input");
         if let Some(job) = job.and_then(|id| self.shell.job(id).ok()) {
@@ -309,7 +356,7 @@ impl Hub {
     }
 
     fn with_notes(&self, call: &Call, outcome: Result<Fields, Error>) -> Result<Fields, String> {
-        let mut notes = self.sandbox.take_notes();
+        let mut notes = if call.is_from_inside { Vec::new() } else { self.sandbox.take_notes() };
         notes.append(&mut lock(&call.notes));
         let mut fields =
             outcome.map_err(|error| [notes.as_slice(), &[error.to_string()]].concat().join("\n"))?;

@@ -12,6 +12,7 @@ mod events;
 mod files;
 mod hub;
 mod ids;
+mod inside;
 mod look;
 mod policy;
 mod protocol;
@@ -31,7 +32,18 @@ use args::{Action, Args};
 use clap::Parser;
 
 fn main() -> ExitCode {
-    let done = match Args::parse().action {
+    let done = if program() == inside::cli::NAME { inside::cli::run() } else { act(Args::parse().action) };
+    done.inspect_err(|error| say(error)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+}
+
+/// In a sandbox, `mcp-cli` is a link to this program.
+fn program() -> &'static str {
+    let called = std::env::args_os().next().unwrap_or_default();
+    if std::path::Path::new(&called).ends_with(inside::cli::NAME) { inside::cli::NAME } else { "aio-mcp" }
+}
+
+fn act(action: Action) -> aio_sys::Result<()> {
+    match action {
         Action::Serve(args) => serve::run(&args),
         Action::Install(args) => {
             sandbox::check_options(&args.options).and_then(|()| aio_clients::install(args))
@@ -43,13 +55,12 @@ fn main() -> ExitCode {
         Action::Config(args) => aio_rules::config(args),
         Action::Inside => files::worker::run(),
         Action::Socket { order } => sockets::hand_out(&order),
-    };
-    done.inspect_err(|error| say(error)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    }
 }
 
 /// One line on standard error, which a client may have closed.
 fn say(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("aio-mcp: {message}\n").as_bytes());
+    let _ = std::io::stderr().write_all(format!("{}: {message}\n", program()).as_bytes());
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -203,7 +203,17 @@ impl Sandbox {
     /// Restarts it if it has ended.
     pub fn up(&self) -> Result<Arc<Up>> {
         let _changing = lock(&self.changing);
-        let (known, since) = (self.known(), self.named.started_at());
+        self.follow(self.named.started_at())
+    }
+
+    /// Neither starts it, nor waits for a start.
+    pub fn up_if_running(&self) -> Option<Arc<Up>> {
+        let _changing = self.changing.try_lock().ok()?;
+        self.follow(Some(self.named.started_at()?)).ok()
+    }
+
+    fn follow(&self, since: Option<SystemTime>) -> Result<Arc<Up>> {
+        let known = self.known();
         if let Some(known) = known.clone().filter(|known| Some(known.since) == since) {
             return Ok(known);
         }

@@ -82,6 +82,13 @@ pub fn run(args: &ServeArgs) -> Result<()> {
                 hub.policy(is_asked);
             }
         };
+        tokio::spawn(async {
+            hub.opened.wait().await;
+            loop {
+                tokio::time::sleep(TICK).await;
+                let _ = tokio::task::spawn_blocking(|| hub.inside.tend(hub)).await;
+            }
+        });
         let opening = async {
             if let Err(error) = hub.open().await {
                 // Such a client hides standard error, so its calls say why instead, and each tries again.
@@ -168,6 +175,7 @@ async fn wind_down(hub: &'static Hub) {
     jobs.iter().for_each(|job| job.kill());
     let close = move || {
         jobs.iter().for_each(|job| _ = job.wait_until(TICK, |now| now.is_over));
+        hub.events.files.survey(hub);
         hub.sandbox.close();
     };
     // The calls that were cut short write their records meanwhile.

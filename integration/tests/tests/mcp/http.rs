@@ -68,7 +68,7 @@ fn only_the_token_from_this_site_gets_in(w: &Desk) {
     ] {
         assert_eq!(server.post(&flags, "shell_execute", touch.clone()).0, status, "{flags}");
     }
-    assert_eq!(server.call("shell_execute", json!({"command": "ls /tmp"}))["stdout"], "");
+    assert_eq!(server.call("shell_execute", json!({"command": "ls /tmp"}))["stdout"], "aio-mcp.sock\n");
     assert_eq!(
         server.post(&format!("{bearer} -H 'Origin: {}'", server.origin), "shell_execute", touch).0,
         "200"

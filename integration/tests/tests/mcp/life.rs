@@ -47,7 +47,7 @@ fn a_sandbox_that_has_died_is_restarted_with_its_files(w: &Desk) {
 fn a_sandbox_that_is_named_is_shared_and_left_running(w: &Desk) {
     w.host("aio-run start box -e A=a; aio-run exec box -- touch /tmp/there").ok();
     let mut client = w.serve("--sandbox box");
-    assert_eq!(client.output("echo $A /tmp/*"), "a /tmp/there");
+    assert_eq!(client.output("echo $A /tmp/t*"), "a /tmp/there");
     client.job.finish().ok();
     w.host(STATES).prints("running");
     let mut client = w.serve("--sandbox box -- --pids 99");

@@ -48,7 +48,7 @@ fn parallel_calls_run_at_once_and_never_mix(w: &Desk) {
     let mut client = w.serve("");
     let script = |n| {
         format!(
-            "export V{n}={n}; touch /tmp/{n}; until [ $(ls /tmp | wc -l) = 20 ]; do sleep 0.1; done; echo {n}"
+            "export V{n}={n}; touch /tmp/{n}; until [ $(ls /tmp/[0-9]* | wc -l) = 20 ]; do sleep 0.1; done; echo {n}"
         )
     };
     let calls = Vec::from_iter((0..20).map(|n| client.begin("shell_execute", json!({"command": script(n)}))));

@@ -235,6 +235,12 @@ impl ChangeSet {
         Ok(None)
     }
 
+    /// Where the running sandbox's writes to the project's tree land. It may only be read.
+    pub fn live_upper(&self) -> Option<PathBuf> {
+        let (_lock, head) = self.lock().ok()?.zip(self.head().ok()?)?;
+        Some(self.upper(self.live_slot(&head).ok()??, 0))
+    }
+
     pub(super) fn forget_notes(&self, slot: u32) -> io::Result<()> {
         let notes = [MARKS, JOURNAL].into_iter().filter(|_| self.is_of_sandbox());
         notes.map(|name| self.folder(slot).join(name)).try_for_each(|path| remove_tree(CWD, path))

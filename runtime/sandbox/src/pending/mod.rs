@@ -44,12 +44,14 @@ use aio_sys::{Context, Errno, Result};
 pub use assess::{Change, Scope, UNFINISHED_MODE, is_unfinished};
 pub use clash::{Clash, original_name};
 pub use copy::copy_project;
+pub use layer::is_whiteout;
 pub use look::Mismatches;
 pub(crate) use look::{Look, LookTime, Workload};
 pub use open::{Opened, RunSummary};
 use rustix::fs::{CWD, FlockOperation, flock};
 pub use session::Session;
 use state::Head;
+pub use state::Stamp;
 
 use crate::caller::Caller;
 use crate::paths::{digest, if_exists};

@@ -1,8 +1,8 @@
-//! `aio-pkg`, the local repository and the packages of `--with`, as the sandbox sees them.
+//! `aio-pkg`, `mcp-cli`, the local repository and the packages of `--with`, as the sandbox sees them.
 
 use std::path::{Path, PathBuf};
 
-use aio_launch::plan::{Entry, Source};
+use aio_launch::plan::{Entry, Source, Step};
 use aio_packages::{MOUNT, PREFIX, SOCKET};
 use aio_sys::paths::companion;
 use aio_sys::text::escaped;
@@ -12,12 +12,14 @@ use super::tree::{Tree, mount};
 use crate::named::TOOLS_PROGRAM;
 
 const PROGRAM: &str = "/sandbox/bin/aio-pkg";
+/// The same file as `TOOLS_PROGRAM`, which goes by the name that it is called by.
+const TOOLS_CLIENT: &str = "/sandbox/bin/mcp-cli";
 const LOCAL_BIN: &str = "/usr/local/bin";
 
 /// Each is a bind mount, so that a package that the host adds meanwhile shows at once.
 pub fn add_mounts(tree: &mut Tree<'_>) {
     let (packages, identity) = (tree.inputs.packages, tree.inputs.identity);
-    let tools = tree.inputs.is_named.then(|| companion("aio-mcp")).flatten();
+    let tools = tools_program(tree);
     for (host, target) in [
         (&packages.program, PROGRAM),
         (&tools, TOOLS_PROGRAM),
@@ -29,8 +31,13 @@ pub fn add_mounts(tree: &mut Tree<'_>) {
         let closed = is_roots_program.then(|| rustix::fs::stat(host).ok()).flatten();
         let owner = closed.filter(|stat| stat.st_mode & 0o001 == 0).map(|stat| (stat.st_uid, stat.st_gid));
         let source = Source::Bind(tree.host_path(host, owner.and_then(|owner| identity.as_owner_of(owner))));
-        tree.add(Path::new(target), [mount(target, source, true)]);
+        let link = (target == TOOLS_PROGRAM).then(|| Step::Create(Entry::link(TOOLS_CLIENT, target)));
+        tree.add(Path::new(target), [mount(target, source, true)].into_iter().chain(link));
     }
+}
+
+fn tools_program(tree: &Tree<'_>) -> Option<PathBuf> {
+    tree.inputs.is_named.then(|| companion("aio-mcp")).flatten()
 }
 
 /// The folders that packages go in, and the links in them. Being generated, the folders are the sandbox's
@@ -47,15 +54,17 @@ pub fn entries(
     entries.retain(|entry| entry.path.file_name().is_some());
 
     tree.search_path.push(LOCAL_BIN.into());
-    if packages.program.is_some() {
+    let own = [packages.program.as_ref().map(|_| PROGRAM), tools_program(tree).map(|_| TOOLS_CLIENT)];
+    for program in own.into_iter().flatten().map(Path::new) {
         let is_replaced =
             tree.inputs.policy.tmpfs.iter().any(|tmpfs| Path::new(LOCAL_BIN).starts_with(&tmpfs.path));
-        match local_bin.as_ref().filter(|_| !is_replaced && !tree.is_covered(Path::new(LOCAL_BIN))) {
+        let folder = local_bin.as_ref().filter(|_| !is_replaced && !tree.is_covered(Path::new(LOCAL_BIN)));
+        match folder.zip(program.file_name()).map(|(folder, name)| folder.join(name)) {
             // It may cover the host's, which can be of another release, and never an image's.
-            Some(folder) if tree.inputs.image.is_none() || is_free(&folder.join("aio-pkg")) => {
-                entries.push(Entry::link(folder.join("aio-pkg"), PROGRAM));
+            Some(place) if tree.inputs.image.is_none() || is_free(&place) => {
+                entries.push(Entry::link(place, program));
             }
-            _ => tree.search_path.extend(Path::new(PROGRAM).parent().map(Into::into)),
+            _ => tree.search_path.extend(program.parent().map(Into::into)),
         }
     }
     for package in &packages.linked {

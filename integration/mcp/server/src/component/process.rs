@@ -74,6 +74,7 @@ impl Process {
         let input = input.context(cannot)?;
         let lists = [("AIO_NAMES", program.names), ("AIO_PACKAGES", program.packages)];
         launch.env.extend(lists.map(|(name, words)| format!("{name}={}", words.join(" ")).into()));
+        launch.env.push(hub.inside.variable().into());
         let shell = ["sh", "-c", &[FIND, &launch.script].concat(), "sh"].map(OsString::from);
         let job = Job {
             argv: shell.into_iter().chain(launch.arguments).collect(),

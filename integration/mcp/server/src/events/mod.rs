@@ -1,22 +1,67 @@
-//! What happens in the sandbox without being a call's result.
+//! What happens in the sandbox without being a call's result. Each event goes to the audit log, to
+//! `sandbox_context` and to whoever has subscribed.
 
+pub mod files;
+mod subscription;
+mod survey;
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::SystemTime;
+
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
+pub use subscription::Subscription;
 
 use crate::hub::Hub;
 use crate::ids::Ids;
+use crate::lock;
+
+/// How many are kept for those who have not subscribed.
+const RECENT: usize = 100;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
     PageLoad,
+    /// A page can make any number of these, so only subscribers who ask get them.
     PageConsole,
     Download,
     FileChange,
     JobExit,
     EditorSave,
     Component,
+    /// Tells one subscriber how many it has missed.
+    Lost,
+}
+
+#[derive(Serialize)]
+pub struct Event {
+    pub kind: Kind,
+    pub time: String,
+    #[serde(flatten)]
+    pub ids: Ids,
+    pub data: Value,
+}
+
+#[derive(Default)]
+pub struct Events {
+    pub files: files::Watcher,
+    recent: Mutex<VecDeque<Arc<Event>>>,
+    subscribers: Mutex<Vec<Weak<Subscription>>>,
 }
 
 impl Kind {
+    /// Those that one can subscribe to.
+    pub const ALL: [Self; 7] = [
+        Self::PageLoad,
+        Self::PageConsole,
+        Self::Download,
+        Self::FileChange,
+        Self::JobExit,
+        Self::EditorSave,
+        Self::Component,
+    ];
+
     pub fn name(self) -> &'static str {
         match self {
             Self::PageLoad => "page.load",
@@ -26,15 +71,60 @@ impl Kind {
             Self::JobExit => "job.exit",
             Self::EditorSave => "editor.save",
             Self::Component => "component",
+            Self::Lost => "lost",
         }
+    }
+
+    pub fn usual() -> Vec<Self> {
+        Self::ALL.into_iter().filter(|kind| *kind != Self::PageConsole).collect()
+    }
+}
+
+impl Serialize for Kind {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_str(self.name())
+    }
+}
+
+impl Event {
+    fn new(kind: Kind, ids: Ids, data: Value) -> Arc<Self> {
+        Arc::new(Self {
+            kind,
+            time: humantime::format_rfc3339_millis(SystemTime::now()).to_string(),
+            ids,
+            data,
+        })
+    }
+}
+
+impl Events {
+    /// The oldest first.
+    pub fn recent(&self) -> Vec<Arc<Event>> {
+        lock(&self.recent).iter().cloned().collect()
+    }
+
+    /// It gets the later events of these kinds, until it is dropped.
+    pub fn subscribe(&self, context_id: &str, kinds: Vec<Kind>) -> Arc<Subscription> {
+        let (subscription, mut all) =
+            (Arc::new(Subscription::new(context_id, kinds)), lock(&self.subscribers));
+        all.retain(|subscriber| subscriber.strong_count() > 0);
+        all.push(Arc::downgrade(&subscription));
+        subscription
     }
 }
 
 impl Hub {
     /// `ids` are those of the call that has caused it, if one has. It never waits for a subscriber.
     pub fn publish(&self, kind: Kind, ids: Option<&Ids>, data: Value) {
+        let event = Event::new(kind, ids.cloned().unwrap_or_else(|| Ids::new(self.id.clone(), None)), data);
         if kind != Kind::PageConsole {
-            self.record_object("event", ids, &json!({"kind": kind.name(), "data": data}));
+            self.record_object("event", Some(&event.ids), &json!({"kind": kind, "data": event.data}));
+            let mut recent = lock(&self.events.recent);
+            recent.push_back(event.clone());
+            let surplus = recent.len().saturating_sub(RECENT);
+            recent.drain(..surplus);
         }
+        let subscribers = lock(&self.events.subscribers);
+        subscribers.iter().filter_map(Weak::upgrade).for_each(|subscriber| subscriber.offer(&event));
     }
 }

@@ -1,4 +1,8 @@
 //! Answers one client's requests.
+#![allow(
+    deprecated,
+    reason = "clients before 2026-07-28 get events as log messages, or by `resources/subscribe`"
+)]
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -6,20 +10,25 @@ use std::time::Duration;
 use axum::http::request::Parts;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, CustomRequest, CustomResult,
-    ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ProgressNotificationParam,
-    ServerCapabilities, ServerConfig,
+    ErrorCode, Implementation, ListResourcesResult, ListToolsResult, LoggingLevel, PaginatedRequestParams,
+    ProgressNotificationParam, ReadResourceRequestParams, ReadResourceResponse, ServerCapabilities,
+    ServerConfig, SetLevelRequestParams, SubscribeRequestParams, SubscriptionFilter,
+    UnsubscribeRequestParams,
 };
-use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer, ServerHandler};
+use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
+use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
+use super::notifications::{self, Feed, Feeds};
+use crate::events::Kind;
 use crate::hub::{Call, Failure, Fields, Hub};
 use crate::ids::{self, Ids};
+use crate::lock;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const INSTRUCTIONS: &str = "These tools act inside a sandbox that has the user's project and tools, so commands need no \
-    permission. Use them for all shell and file work. If you were not given the project's CLAUDE.md or AGENTS.md, read it \
+    permission. Use them for all shell and file work. The browser and the editor share the shell's files and localhost. If you were not given the project's CLAUDE.md or AGENTS.md, read it \
     with file_read first. The network reaches only what the user has allowed. When a result's `notes` name something that \
     was denied, pass the remedy on to the user instead of working around it. Files outside the project never reach the user. ";
 const ON_REVIEW: &str = "Changes to the project usually stay in the sandbox, where no other tool sees them, until the user \
@@ -29,11 +38,21 @@ const ON_WRITE: &str = "Changes to the project reach the user's own files at onc
 pub struct Handler {
     hub: &'static Hub,
     context_id: String,
+    feeds: Feeds,
 }
 
 impl Handler {
     pub fn new(hub: &'static Hub) -> Self {
-        Self { hub, context_id: ids::short() }
+        Self { hub, context_id: ids::short(), feeds: Feeds::default() }
+    }
+
+    fn check_events(&self) -> Result<(), ErrorData> {
+        let verdict = self.hub.judge_events();
+        verdict.allowed.then_some(()).ok_or_else(|| ErrorData::invalid_request(verdict.reason, None))
+    }
+
+    fn log_feed(&self, peer: &Peer<RoleServer>, level: LoggingLevel) -> Option<Feed> {
+        self.check_events().ok().and_then(|()| Feed::log(self.hub, &self.context_id, peer, level))
     }
 }
 
@@ -48,7 +67,9 @@ impl Drop for CancelOnDrop {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        let offered =
+            ServerCapabilities::builder().enable_logging().enable_resources().enable_resources_subscribe();
+        ServerConfig::new(offered.enable_tools().build())
             .with_server_info(Implementation::new("aio-mcp", env!("CARGO_PKG_VERSION")))
             .with_instructions(
                 [INSTRUCTIONS, if self.hub.writes_through { ON_WRITE } else { ON_REVIEW }].concat(),
@@ -79,6 +100,7 @@ impl ServerHandler for Handler {
             Ids::new(context_id.clone(), context.meta.get_traceparent()),
             host.map(|host| format!("http://{host}")),
         );
+        let _feed = context.meta.log_level().and_then(|level| self.log_feed(&context.peer, level));
         let (hub, own) = (self.hub, call.clone());
         // It is logged to its end, whatever becomes of the request.
         let mut work = tokio::spawn(async move {
@@ -101,11 +123,68 @@ impl ServerHandler for Handler {
                 }
             }
         };
-        match outcome.unwrap_or_else(|_| Err(Failure::Refused("the server is shutting down".into()))) {
-            Ok(fields) => Ok(result_of(fields).into()),
-            Err(Failure::Refused(why)) => Ok(CallToolResult::error(vec![ContentBlock::text(why)]).into()),
-            Err(Failure::Invalid(why)) => Err(ErrorData::invalid_params(why, None)),
-        }
+        result_of(outcome.unwrap_or_else(|_| Err(Failure::Refused("the server is shutting down".into()))))
+            .map(Into::into)
+    }
+
+    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
+        self.feeds.log.get_or_init(|| self.log_feed(&context.peer, LoggingLevel::Info).into());
+    }
+
+    async fn set_level(
+        &self,
+        request: SetLevelRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        *lock(self.feeds.log.get_or_init(Default::default)) = self.log_feed(&context.peer, request.level);
+        Ok(())
+    }
+
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        Ok(notifications::list())
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        notifications::check(&request.uri).and(self.check_events())?;
+        Ok(notifications::read(self.hub).into())
+    }
+
+    async fn subscribe(
+        &self,
+        request: SubscribeRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        notifications::check(&request.uri).and(self.check_events())?;
+        self.feeds.subscribe(self.hub, &self.context_id, &context.peer);
+        Ok(())
+    }
+
+    async fn unsubscribe(
+        &self,
+        request: UnsubscribeRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        notifications::check(&request.uri).map(|()| *lock(&self.feeds.resource) = None)
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        let mut accepted = requested.clone();
+        let is_served = |uri: &String| notifications::is_known(uri) && self.check_events().is_ok();
+        accepted.resource_subscriptions.iter_mut().for_each(|uris| uris.retain(is_served));
+        Some(accepted)
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        notifications::listen(self.hub.events.subscribe(&self.context_id, Kind::usual()), &context).await;
+        Ok(())
     }
 
     async fn on_custom_request(
@@ -118,11 +197,16 @@ impl ServerHandler for Handler {
     }
 }
 
-fn result_of(mut fields: Fields) -> CallToolResult {
-    let Some(image) = fields.remove("image") else { return CallToolResult::structured(fields.into()) };
+pub fn result_of(outcome: Result<Fields, Failure>) -> Result<CallToolResult, ErrorData> {
+    let mut fields = match outcome {
+        Ok(fields) => fields,
+        Err(Failure::Refused(why)) => return Ok(CallToolResult::error(vec![ContentBlock::text(why)])),
+        Err(Failure::Invalid(why)) => return Err(ErrorData::invalid_params(why, None)),
+    };
+    let Some(image) = fields.remove("image") else { return Ok(CallToolResult::structured(fields.into())) };
     let [data, kind] = ["data", "mime_type"].map(|name| image[name].as_str().unwrap_or_default());
-    CallToolResult::success(vec![
+    Ok(CallToolResult::success(vec![
         ContentBlock::image(data, kind),
         ContentBlock::text(Value::from(fields).to_string()),
-    ])
+    ]))
 }

@@ -18,9 +18,11 @@ use rmcp::{RoleServer, ServiceExt};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::sync::oneshot;
 
 use super::MAX_MESSAGE_BYTES;
 use super::handler::Handler;
+use super::notifications::is_event;
 use crate::hub::Hub;
 use crate::{lock, spawn};
 
@@ -47,9 +49,12 @@ struct Lines {
     outgoing: Outgoing,
 }
 
+/// A line, and what is dropped once it has been written.
+type Queued = (Vec<u8>, Weight, Option<oneshot::Sender<()>>);
+
 #[derive(Clone)]
 struct Outgoing {
-    queue: mpsc::Sender<(Vec<u8>, Weight)>,
+    queue: mpsc::Sender<Queued>,
     load: Arc<Load>,
 }
 
@@ -61,10 +66,9 @@ pub async fn serve(
     patience: Duration,
 ) -> Result<()> {
     let ((queue, lines), (messages, incoming)) = (mpsc::channel(), unbounded_channel());
-    let (outgoing, (written, has_written)) =
-        (Outgoing { queue, load: Arc::default() }, tokio::sync::oneshot::channel());
+    let (outgoing, (written, has_written)) = (Outgoing { queue, load: Arc::default() }, oneshot::channel());
     let own = outgoing.clone();
-    let (ended, has_ended) = tokio::sync::oneshot::channel::<()>();
+    let (ended, has_ended) = oneshot::channel::<()>();
     spawn(move || {
         let _ = read(input, &messages, &own);
         own.load.wait_while(patience, |count, _| count > 0);
@@ -112,11 +116,11 @@ fn is_full(count: usize, bytes: usize) -> bool {
 }
 
 impl Outgoing {
-    fn send(&self, message: &ServerJsonRpcMessage) -> io::Result<()> {
+    fn send(&self, message: &ServerJsonRpcMessage, receipt: Option<oneshot::Sender<()>>) -> io::Result<()> {
         let mut line = serde_json::to_vec(message)?;
         line.push(b'\n');
         let weight = self.load.add(line.len());
-        self.queue.send((line, weight)).map_err(|_| io::ErrorKind::BrokenPipe.into())
+        self.queue.send((line, weight, receipt)).map_err(|_| io::ErrorKind::BrokenPipe.into())
     }
 }
 
@@ -127,7 +131,17 @@ impl Transport<RoleServer> for Lines {
         &mut self,
         message: ServerJsonRpcMessage,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        std::future::ready(self.outgoing.send(&message))
+        // For a client that does not read, events pile up in its own bounded queue and not here.
+        let is_event =
+            matches!(&message, ServerJsonRpcMessage::Notification(sent) if is_event(&sent.notification));
+        let (receipt, written) = is_event.then(oneshot::channel).unzip();
+        let sent = self.outgoing.send(&message, receipt);
+        async move {
+            if let Some(written) = written {
+                let _ = written.await;
+            }
+            sent
+        }
     }
 
     async fn receive(&mut self) -> Option<ClientJsonRpcMessage> {
@@ -139,7 +153,7 @@ impl Transport<RoleServer> for Lines {
     }
 }
 
-fn write(output: impl Write, lines: &mpsc::Receiver<(Vec<u8>, Weight)>, load: &Load) -> io::Result<()> {
+fn write(output: impl Write, lines: &mpsc::Receiver<Queued>, load: &Load) -> io::Result<()> {
     let mut output = BufWriter::with_capacity(64 << 10, output);
     loop {
         let first = match lines.recv_timeout(if load.was_heavy.load(Ordering::Relaxed) {
@@ -158,7 +172,7 @@ fn write(output: impl Write, lines: &mpsc::Receiver<(Vec<u8>, Weight)>, load: &L
         [first]
             .into_iter()
             .chain(lines.try_iter())
-            .try_for_each(|(line, _weight)| output.write_all(&line))?;
+            .try_for_each(|(line, _weight, _receipt)| output.write_all(&line))?;
         output.flush()?;
     }
 }
@@ -193,7 +207,7 @@ fn read(
                 }
                 messages.send(message).map_err(|_| io::ErrorKind::BrokenPipe)?;
             }
-            Err((error, id)) => outgoing.send(&ServerJsonRpcMessage::error(error, id))?,
+            Err((error, id)) => outgoing.send(&ServerJsonRpcMessage::error(error, id), None)?,
         }
     }
 }

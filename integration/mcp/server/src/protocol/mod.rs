@@ -5,5 +5,8 @@ mod handler;
 pub mod http;
 pub mod lines;
 pub mod links;
+mod notifications;
+
+pub use handler::result_of;
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

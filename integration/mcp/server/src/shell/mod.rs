@@ -33,7 +33,7 @@ use state::{Dump, State, quoted};
 use crate::hub::{Call, Hub};
 use crate::ids::Ids;
 use crate::sandbox::Up;
-use crate::{lock, spawn};
+use crate::{events, lock, spawn};
 
 const MAX_RUNNING: usize = 256;
 /// Of the jobs that are over and may still be read.
@@ -179,7 +179,8 @@ impl Shell {
     ) -> Result<Option<Report>> {
         let starting = Starting::new(self);
         let (order, cwd, start) = self.prepare(hub, call, command)?;
-        let spare = self.spares.take(&hub.sandbox)?;
+        let spare = self.spares.take(hub)?;
+        hub.sandbox.known().inspect(|up| hub.inside.ensure(hub, up));
         let looked = hub.sandbox.glance(&spare.started.line);
         spare.claim(&hub.sandbox);
         let (glance, notes) = looked?;
@@ -206,7 +207,11 @@ impl Shell {
 
         let dumps = std::mem::take(&mut pump.dumps);
         if lingers {
-            spawn(move || linger(hub, pump))?;
+            spawn(move || {
+                let job = pump.job.clone();
+                linger(hub, pump);
+                publish_exit(hub, &job);
+            })?;
         } else {
             drop(pump);
         }
@@ -225,7 +230,7 @@ impl Shell {
         if dumps == NO_FOLDER {
             return Err(self.no_folder(&cwd, command));
         }
-        if let Some((base, mut end)) = base.zip(Dump::take(&mut dumps)) {
+        if let Some((base, mut end)) = base.zip(Dump::take(&mut dumps)).filter(|_| !call.is_from_inside) {
             command.cwd.inspect(|_| end.cwd.clone_from(&cwd));
             report.cwd = (end.cwd != cwd && end.cwd.is_absolute()).then(|| end.cwd.to_string_lossy().into());
             lock(&self.state).merge(base.variables, (start, &cwd), end);
@@ -255,6 +260,7 @@ impl Shell {
     ) -> Result<Arc<Job>> {
         let _starting = Starting::new(self);
         let (mut order, cwd, state) = self.prepare(hub, call, command)?;
+        hub.sandbox.known().inspect(|up| hub.inside.ensure(hub, up));
         let (glance, notes) = hub.sandbox.glance(&hub.sandbox.named.line()?)?;
         let (mut env, mut script) =
             (Vec::from_iter(has_terminal.then(|| OsString::from("TERM=dumb"))), Vec::new());
@@ -275,13 +281,8 @@ impl Shell {
         let terminal =
             has_terminal.then_some(Terminal { streams: [true; 3], modes: None, size: Some(TERMINAL) });
         let job = aio_launch::Job { env, cwd: cwd.clone(), ..Default::default() };
-        let started = spare::start_shell(
-            &hub.sandbox,
-            job,
-            |_| script.clone(),
-            Some(reader.as_fd()),
-            terminal.as_ref(),
-        );
+        let started =
+            spare::start_shell(hub, job, |_| script.clone(), Some(reader.as_fd()), terminal.as_ref());
         let (started, _) = started.map_err(|error| {
             if error.kind == Kind::NoWorkingDirectory { self.no_folder(&cwd, command) } else { error }
         })?;
@@ -301,6 +302,7 @@ impl Shell {
                 Some(&job.ids),
                 &json!({"tool": "shell_execute", "duration_ms": duration_ms, "result": result}),
             );
+            publish_exit(hub, job);
             if lingers {
                 linger(hub, pump);
             }
@@ -374,4 +376,13 @@ fn linger(hub: &Hub, mut pump: Pump) {
         .into_iter()
         .chain(report::memory_note(&aftermath, was_alone));
     pump.job.update(|progress| notes.for_each(|note| progress.note(note)));
+}
+
+fn publish_exit(hub: &Hub, job: &Job) {
+    let Some(End { exit_code, timed_out, oom_killed }) = job.progress().end else { return };
+    let data = json!({
+        "job": job.id, "command": format!("{:.200}", job.command),
+        "exit_code": exit_code, "timed_out": timed_out, "oom_killed": oom_killed,
+    });
+    hub.publish(events::Kind::JobExit, Some(&job.ids), data);
 }

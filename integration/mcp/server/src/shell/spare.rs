@@ -16,6 +16,7 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use rustix::process::Pid;
 
 use super::state::{State, path_word, quoted};
+use crate::hub::Hub;
 use crate::lock;
 use crate::sandbox::Sandbox;
 
@@ -58,7 +59,7 @@ pub struct Pool {
 
 /// Starts `job` in bash, or in an image without that in sh. `arguments` gets the descriptor that is safe to use there.
 pub fn start_shell(
-    sandbox: &Sandbox,
+    hub: &Hub,
     mut job: aio_launch::Job,
     arguments: impl Fn(u8) -> Vec<u8>,
     input: Option<BorrowedFd<'_>>,
@@ -71,13 +72,14 @@ pub fn start_shell(
     let pipes = (0..if terminal.is_some() { 0 } else { 2 }).map(|_| pipe().context(|| "cannot make a pipe"));
     let (outputs, writers): (Vec<_>, Vec<_>) = pipes.collect::<Result<_>>()?;
     let streams = [input, writers.first().map(AsFd::as_fd), writers.get(1).map(AsFd::as_fd)];
-    let line = sandbox.named.line()?;
+    let line = hub.sandbox.named.line()?;
     // The server keeps the time.
     job.time_limit_ms = Some(u64::MAX);
     job.is_tied = true;
     // Nobody would quit them.
     let editor = terminal.is_none().then_some("GIT_EDITOR=true");
     job.env.splice(..0, ["GIT_PAGER=cat", "PAGER=cat"].into_iter().chain(editor).map(Into::into));
+    job.env.insert(0, hub.inside.variable().into());
     let mut start = |shell: &[&str], descriptor| {
         job.argv = shell.iter().map(Into::into).chain([OsString::from_vec(arguments(descriptor))]).collect();
         line.start(&job, streams, terminal).map(|started| (started, descriptor))
@@ -91,14 +93,14 @@ pub fn start_shell(
 }
 
 impl Spare {
-    fn start(sandbox: &Sandbox) -> Result<Self> {
+    fn start(hub: &Hub) -> Result<Self> {
         let (socket, theirs) = UnixStream::pair().context(|| "cannot make a socket pair")?;
         let env = vec!["__AIO_N=\n".into()];
         let job = aio_launch::Job { env, cwd: "/".into(), names_keeper: true, ..Default::default() };
         // On one line, so that the shell's messages count the command's own lines.
         let script = |descriptor: u8| SCRIPT.join("; ").replace("FD", &descriptor.to_string()).into();
-        let (started, descriptor) = start_shell(sandbox, job, script, Some(theirs.as_fd()), None)?;
-        lock(&sandbox.idle).extend(started.keeper);
+        let (started, descriptor) = start_shell(hub, job, script, Some(theirs.as_fd()), None)?;
+        lock(&hub.sandbox.idle).extend(started.keeper);
         Ok(Self { started, socket, descriptor })
     }
 
@@ -128,16 +130,16 @@ impl Spare {
 }
 
 impl Pool {
-    pub fn take(&self, sandbox: &Sandbox) -> Result<Spare> {
+    pub fn take(&self, hub: &Hub) -> Result<Spare> {
         let mut ready = lock(&self.ready);
         ready
             .extract_if(.., |spare| spare.started.running.has_event())
-            .for_each(|spare| spare.claim(sandbox));
+            .for_each(|spare| spare.claim(&hub.sandbox));
         let oldest = (!ready.is_empty()).then(|| ready.remove(0));
         // Commands are coming faster than shells.
         ready.is_empty().then(|| self.refill());
         drop(ready);
-        oldest.map_or_else(|| Spare::start(sandbox), Ok)
+        oldest.map_or_else(|| Spare::start(hub), Ok)
     }
 
     /// Call it when a command has ended, so that the two do not compete.
@@ -145,11 +147,11 @@ impl Pool {
         self.wanted.notify_one();
     }
 
-    pub fn keep_filled(&self, sandbox: &Sandbox) {
+    pub fn keep_filled(&self, hub: &Hub) {
         loop {
             // A failure is reported by the call that finds no shell.
             while lock(&self.ready).len() < READY
-                && let Ok(spare) = Spare::start(sandbox)
+                && let Ok(spare) = Spare::start(hub)
             {
                 lock(&self.ready).push(spare);
             }

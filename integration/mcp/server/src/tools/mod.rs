@@ -1,6 +1,7 @@
 //! The tools: what a client lists, and how each one's arguments become work.
 
 mod browser;
+mod context;
 mod editor;
 mod files;
 mod sandbox;
@@ -18,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::sandbox::listening_ports;
+pub use self::context::listening_ports;
 use crate::blocking;
 use crate::hub::{Call, Fields, Hub};
 
@@ -32,6 +33,12 @@ pub struct Tool {
     pub listing: rmcp::model::Tool,
     /// The error says what is wrong with the arguments.
     pub prepare: fn(&'static Hub, &Arc<Call>, &Fields) -> Result<Work, String>,
+}
+
+impl Tool {
+    pub fn may_write(&self) -> bool {
+        self.listing.annotations.as_ref().is_none_or(|hints| hints.read_only_hint != Some(true))
+    }
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,7 +116,7 @@ fn of<T: ServerTool>() -> Tool {
     }
 }
 
-fn parse<T: DeserializeOwned>(tool: &str, arguments: &Fields) -> Result<T, String> {
+pub fn parse<T: DeserializeOwned>(tool: &str, arguments: &Fields) -> Result<T, String> {
     serde_path_to_error::deserialize(arguments).map_err(|error| match error.path().iter().next() {
         Some(_) => format!("{tool}: {error:.300}"),
         None => format!("{tool}: {:.300}", error.inner().to_string()),

@@ -1,6 +1,5 @@
 //! The tools that concern the sandbox as a whole. None of them changes the host or widens a limit.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -12,77 +11,16 @@ use aio_sys::text::escaped;
 use aio_sys::{Error, Result, fail};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::Value;
 
+use super::context::Context;
 use super::{Effect, PAGE_BYTES, ServerTool, Tool, of};
-use crate::hub::{Call, Fields, Hub};
+use crate::hub::{Call, Hub};
 use crate::shell::{Command, Report};
 
 const INSTALL_LIMIT: Duration = Duration::from_secs(600);
-const JOBS_SHOWN: usize = 40;
 
 pub fn all() -> [Tool; 5] {
     [of::<Context>(), of::<Changes>(), of::<Checkpoint>(), of::<Restore>(), of::<Install>()]
-}
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct Context {}
-
-#[derive(Serialize, JsonSchema)]
-struct State {
-    sandbox: String,
-    cwd: String,
-    project: Option<String>,
-    /// review: writes to the project wait for the user; write: they reach the host at once; read; or none.
-    workspace: String,
-    /// The names of those that commands have exported.
-    variables: Vec<String>,
-    jobs: Vec<JobState>,
-    ports: Ports,
-    limits: Limits,
-    network: Network,
-    pending_changes: Pending,
-    checkpoints: Vec<String>,
-    policy: Fields,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct JobState {
-    job: u64,
-    command: String,
-    running: bool,
-    exit_code: Option<i32>,
-    unread_bytes: u64,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Ports {
-    listening: BTreeSet<u16>,
-    /// As HOST_ADDRESS->PORT.
-    published: Vec<String>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Limits {
-    memory_bytes: Option<u64>,
-    cpus: Option<f64>,
-    processes: Option<u64>,
-    timeout_seconds: Option<f64>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Network {
-    /// none; restricted, which reaches only `allow`; bridge; or host.
-    mode: String,
-    allow: Vec<String>,
-    host_ports: Vec<u16>,
-}
-
-#[derive(Serialize, JsonSchema)]
-struct Pending {
-    files: usize,
-    conflicts: usize,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -175,86 +113,16 @@ fn diff_words(hub: &Hub, description: &Description, path: Option<&Path>) -> Resu
     Ok(words)
 }
 
+/// How many files wait for the user, and how many of them the host has changed too.
+pub fn count_changes(hub: &Hub, description: &Description) -> Result<(usize, usize)> {
+    let changes = summary(hub, diff_words(hub, description, None)?)?.changes;
+    Ok((changes.len(), changes.iter().filter(|change| change.conflict.is_some()).count()))
+}
+
 fn summary(hub: &Hub, mut words: Vec<OsString>) -> Result<Summary> {
     words.push("--json".into());
     serde_json::from_slice(&hub.sandbox.aio_run(words)?)
         .map_err(|_| Error::new("aio-run is of another release than aio-mcp"))
-}
-
-pub fn listening_ports(init: i32) -> BTreeSet<u16> {
-    const LISTEN: &str = "0A";
-    let tables = ["tcp", "tcp6"]
-        .map(|table| std::fs::read_to_string(format!("/proc/{init}/net/{table}")).unwrap_or_default());
-    let port = |line: &str| {
-        let fields = Vec::from_iter(line.split_whitespace().take(4));
-        let [_, local, _, LISTEN] = fields[..] else { return None };
-        u16::from_str_radix(local.rsplit(':').next()?, 16).ok()
-    };
-    tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
-}
-
-impl ServerTool for Context {
-    const NAME: &str = "sandbox_context";
-    const TITLE: &str = "Show the sandbox's state";
-    const DESCRIPTION: &str = "Show the sandbox's state: working directory, jobs, ports, limits, what the network and the \
-        policy allow, pending changes and checkpoints. Call it first to get your bearings.";
-    const EFFECT: Effect = Effect::Reads;
-    type Output = State;
-
-    fn run(self, hub: &'static Hub, _: &Call) -> Result<State> {
-        let up = hub.sandbox.up()?;
-        let (about, reach) = (&up.description, hub.sandbox.named.settings()?.reach);
-        let changes = summary(hub, diff_words(hub, about, None)?)?.changes;
-        let job_state = |job: &std::sync::Arc<crate::shell::Job>| {
-            let now = job.progress();
-            let unread_bytes = now.outputs.iter().map(|output| output.total - output.cursor).sum();
-            let (command, exit_code) = (format!("{:.100}", job.command), now.end.map(|end| end.exit_code));
-            JobState { job: job.id, command, running: !now.is_over, exit_code, unread_bytes }
-        };
-        let mut jobs = Vec::from_iter(hub.shell.jobs().iter().rev().map(job_state));
-        jobs.sort_by_key(|job| !job.running);
-        jobs.truncate(JOBS_SHOWN);
-        let Value::Object(mut policy) = hub.policy(false).describe() else {
-            fail!("the policy cannot be described")
-        };
-        policy.extend(hub.policy.problem().map(|problem| ("problem".into(), problem.into())));
-        let host_ports = Vec::from_iter(reach.host_ports.iter().map(|port| port.0));
-        let mut listening = if about.net == "host" { BTreeSet::new() } else { listening_ports(about.init) };
-        listening.retain(|port| !host_ports.contains(port));
-        Ok(State {
-            sandbox: hub.sandbox.name().into(),
-            cwd: hub.shell.cwd(&up).to_string_lossy().into(),
-            project: about.project.last().map(|path| path.to_string_lossy().into()),
-            workspace: about.workspace.clone(),
-            variables: hub.shell.variable_names(),
-            jobs,
-            ports: Ports { listening, published: about.published.clone() },
-            limits: Limits {
-                memory_bytes: about.memory_bytes,
-                cpus: about.cpus,
-                processes: about.pids,
-                timeout_seconds: about.time_limit.map(|limit| limit.as_secs_f64()),
-            },
-            network: Network {
-                mode: about.net.clone(),
-                allow: reach.rules.iter().map(ToString::to_string).collect(),
-                host_ports,
-            },
-            pending_changes: Pending {
-                files: changes.len(),
-                conflicts: changes.iter().filter(|change| change.conflict.is_some()).count(),
-            },
-            checkpoints: hub
-                .sandbox
-                .named
-                .shelf()
-                .list()?
-                .iter()
-                .map(|snapshot| snapshot.tag().to_string())
-                .collect(),
-            policy,
-        })
-    }
 }
 
 impl ServerTool for Changes {

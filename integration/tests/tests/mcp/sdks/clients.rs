@@ -71,6 +71,15 @@ impl Sdk {
     }
 }
 
+pub fn is_of_component(tool: &str) -> bool {
+    tool.starts_with("browser_") || tool.starts_with("vscode_")
+}
+
+pub fn listed(greeting: &Value, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<String> {
+    let names = greeting["tools"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
+    names.filter(|name| is_wanted(name)).map(Into::into).collect()
+}
+
 fn tour(w: &Desk, script: &str, mode: &str, version: &str, url: &str) {
     lend_sdks(w);
     let Some(command) = command_for(w, &format!("integration/tests/sdks/{script}")) else { return };
@@ -80,7 +89,7 @@ fn tour(w: &Desk, script: &str, mode: &str, version: &str, url: &str) {
     shell_tools(&mut sdk);
     file_tools(&mut sdk, !url.is_empty());
     sandbox_tools(w, &mut sdk);
-    assert_eq!(sdk.used, serde_json::from_value(greeting["tools"].clone()).unwrap());
+    assert_eq!(sdk.used, listed(&greeting, |tool| !is_of_component(tool)));
     errors(&mut sdk);
     progress(&mut sdk);
     cancellation(w, &mut sdk);

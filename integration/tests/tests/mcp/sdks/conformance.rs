@@ -5,12 +5,14 @@ use aio_tests::*;
 use super::{command_for, lend_sdks, serve_http};
 use crate::client::Desk;
 
-/// Each with its number of checks. The suite's other scenarios need tools of its own, or resources, prompts,
-/// completion or logging, which the server does not offer.
-const SCENARIOS: [(&str, u32); 5] = [
+/// Each with its number of checks. The suite's other scenarios need tools or resources of its own, or prompts or
+/// completion, which the server does not offer.
+const SCENARIOS: [(&str, u32); 7] = [
     ("server-initialize", 1),
     ("ping", 1),
     ("tools-list", 1),
+    ("logging-set-level", 1),
+    ("resources-list", 1),
     ("server-sse-multiple-streams", 2),
     ("dns-rebinding-protection", 2),
 ];
