@@ -7,11 +7,15 @@ import asyncio
 import json
 import os
 import sys
+from collections import defaultdict
+from contextlib import AsyncExitStack
 from typing import Any
 
 from mcp import Client, MCPError, StdioServerParameters
 from mcp.client.oauth import BearerAuth
 from pydantic import BaseModel
+
+EVENTS: defaultdict[str, asyncio.Queue[dict[str, Any]]] = defaultdict(asyncio.Queue)
 
 
 def say(**fields: object) -> None:
@@ -24,6 +28,12 @@ def plain(model: BaseModel) -> dict[str, Any]:
 
 async def next_line() -> str:
     return await asyncio.to_thread(sys.stdin.readline)
+
+
+async def keep(message: object) -> None:
+    params = plain(message).get("params", {}) if isinstance(message, BaseModel) else {}
+    if event := params.get("data") or params.get("_meta", {}).get("aio/event"):
+        EVENTS[event["kind"]].put_nowait(event)
 
 
 async def call(client: Client, order: dict[str, Any]) -> None:
@@ -45,13 +55,20 @@ async def call(client: Client, order: dict[str, Any]) -> None:
 
 async def main(mode: str, url: str | None = None) -> None:
     if url:
-        client = Client(url, mode=mode, auth=BearerAuth(os.environ["AIO_MCP_TOKEN"]))
+        client = Client(url, mode=mode, message_handler=keep, auth=BearerAuth(os.environ["AIO_MCP_TOKEN"]))
     else:
-        client = Client(StdioServerParameters(command="aio-mcp", args=["serve"], env=dict(os.environ)), mode=mode)
-    async with client:
+        program = StdioServerParameters(command="aio-mcp", args=["serve"], env=dict(os.environ))
+        client = Client(program, mode=mode, message_handler=keep)
+    async with client, AsyncExitStack() as stack:
+        if mode == "auto":
+            await stack.enter_async_context(client.listen(resource_subscriptions=["aio://events"]))
         say(version=client.protocol_version, tools=[tool.name for tool in (await client.list_tools()).tools])
         while line := await next_line():
-            await call(client, json.loads(line))
+            order = json.loads(line)
+            if "event" in order:
+                say(**await EVENTS[order["event"]].get())
+            else:
+                await call(client, order)
 
 
 asyncio.run(main(*sys.argv[1:]))

@@ -73,7 +73,10 @@ fn only_the_token_from_this_site_gets_in(w: &Desk) {
         server.post(&format!("{bearer} -H 'Origin: {}'", server.origin), "shell_execute", touch).0,
         "200"
     );
-    assert_eq!(server.call("shell_execute", json!({"command": "ls /tmp"}))["stdout"], "marker\n");
+    assert_eq!(
+        server.call("shell_execute", json!({"command": "ls /tmp"}))["stdout"],
+        "aio-mcp.sock\nmarker\n"
+    );
     w.host(&format!("curl -fsS {0}/healthz {0}/readyz", server.origin)).prints("ok\nready");
 
     w.write("../body", "{not json");

@@ -2,7 +2,8 @@
 //!
 //! A script prints the `version` and the `tools`. Then it reads calls, a line of JSON each, and prints each
 //! one's `result` or `error`. For a call with `progress` it prints the notifications first. One with `cancel`
-//! is `cancelled` at the next line of input. The SDK checks each result against the tool's output schema.
+//! is `cancelled` at the next line of input. For `event` it prints the next one of that kind. The SDK checks
+//! each result against the tool's output schema.
 
 use std::collections::BTreeSet;
 
@@ -57,7 +58,12 @@ impl Sdk {
     }
 
     #[track_caller]
-    fn attempt(&mut self, tool: &str, arguments: Value) -> Value {
+    pub fn event(&mut self, kind: &str) -> Value {
+        self.order(json!({"event": kind})).answer()
+    }
+
+    #[track_caller]
+    pub fn attempt(&mut self, tool: &str, arguments: Value) -> Value {
         self.order(json!({"name": tool, "arguments": arguments})).answer()
     }
 
@@ -106,6 +112,7 @@ fn shell_tools(sdk: &mut Sdk) {
     assert_eq!(sdk.call("shell_output", json!({"job": job}))["running"], true);
     says(&sdk.call("sandbox_context", json!({}))["jobs"], "cat");
     assert_eq!(sdk.call("shell_kill", json!({"job": job}))["exit_code"], 137);
+    assert_eq!(sdk.event("job.exit")["data"]["job"], job);
 }
 
 fn file_tools(sdk: &mut Sdk, is_http: bool) {
