@@ -36,6 +36,12 @@ export function activeEditor() {
   return visibleTextEditors.find((editor) => editor.viewColumn === viewColumn && nameOf(editor.document.uri));
 }
 
+/** @param {vscode.TextDocument} document */
+export function editorOf(document) {
+  const { activeTextEditor, visibleTextEditors } = vscode.window;
+  return [activeTextEditor, ...visibleTextEditors].find((editor) => editor?.document === document);
+}
+
 /** @param {vscode.Position} position */
 export function placeOf(position) {
   return { line: position.line + 1, column: position.character + 1 };
@@ -71,8 +77,7 @@ export async function locate({ path }) {
 
 /** @param {vscode.TextDocument} document */
 export function show(document) {
-  const shown = vscode.window.visibleTextEditors.find((editor) => editor.document === document);
-  return vscode.window.showTextDocument(document, { preview: false, viewColumn: shown?.viewColumn });
+  return vscode.window.showTextDocument(document, { preview: false, viewColumn: editorOf(document)?.viewColumn });
 }
 
 /**
@@ -98,9 +103,9 @@ export async function refresh(document) {
   if (document.uri.scheme !== "file" || document.isDirty) return;
   const text = await textOnDisk(document);
   if (text === undefined || document.isDirty) return;
-  const hasOtherEnds = text.includes("\n") && !/\r(?!\n)|(?<!\r)\n/.test(text) && document.eol === vscode.EndOfLine.LF;
-  const hasLostEnds = text.includes("\n") && !text.includes("\r") && document.eol === vscode.EndOfLine.CRLF;
-  if (hasOtherEnds || hasLostEnds || withLf(text) !== withLf(document.getText())) await revert(document);
+  // VS Code gives all lines one ending, so a file with several kinds never equals its document.
+  const isMixed = /\r(?!\n)/.test(text) || (text.includes("\r\n") && /(?<!\r)\n/.test(text));
+  if (isMixed ? withLf(text) !== withLf(document.getText()) : text !== document.getText()) await revert(document);
 }
 
 export async function refreshAll() {
@@ -165,11 +170,28 @@ export async function replaceText(document, wanted) {
   if (head > 0 && /[\r\ud800-\udbff]/.test(old[head - 1])) head--;
   while (tail < shorter - head && old.at(-1 - tail) === text.at(-1 - tail)) tail++;
   if (tail > 0 && /^(\r\n|[\ud800-\udbff].)/s.test(old.slice(-1 - tail).slice(0, 2)) && tail < old.length) tail--;
-  const edit = new vscode.WorkspaceEdit();
   const range = new vscode.Range(document.positionAt(head), document.positionAt(old.length - tail));
-  edit.replace(document.uri, range, text.slice(head, text.length - tail));
-  if (!(await vscode.workspace.applyEdit(edit))) {
+  if (!(await replaceRange(document, range, text.slice(head, text.length - tail)))) {
     throw new Error(`VS Code did not take the edit of ${nameOf(document.uri)}: it is read-only, or has just changed`);
   }
   return range.start;
+}
+
+/**
+ * @param {vscode.TextDocument} document
+ * @param {vscode.Range} range
+ * @param {string} text
+ * @returns {Promise<boolean>}
+ */
+async function replaceRange(document, range, text) {
+  const editor = editorOf(document);
+  if (editor) return editor.edit((edit) => edit.replace(range, text));
+  // VS Code narrows a workspace edit to the code units that differ, which tears emoji apart.
+  if (!range.isEmpty && /[\ud800-\udbff]/.test(text)) {
+    const start = new vscode.Range(range.start, range.start);
+    return (await replaceRange(document, range, "")) && replaceRange(document, start, text);
+  }
+  const edit = new vscode.WorkspaceEdit();
+  edit.replace(document.uri, range, text);
+  return vscode.workspace.applyEdit(edit);
 }

@@ -3,16 +3,10 @@
 import { access, constants } from "node:fs/promises";
 import * as vscode from "vscode";
 import { cannot, MAX_FILE_BYTES, withLf } from "./disk.js";
-import { checkSurvives, load, nameOf, placeOf, positionIn, replaceText, revert, show } from "./documents.js";
+import { checkSurvives, editorOf, load, nameOf, placeOf, positionIn, replaceText, revert, show } from "./documents.js";
 import { flush, isInConflict, moveTo } from "./mirror.js";
 
 const MAX_SELECTION_BYTES = 1000;
-
-/** @param {vscode.TextDocument} document */
-function editorOf(document) {
-  const { activeTextEditor, visibleTextEditors } = vscode.window;
-  return [activeTextEditor, ...visibleTextEditors].find((editor) => editor?.document === document);
-}
 
 /** @param {vscode.TextDocument} document */
 async function describe(document) {

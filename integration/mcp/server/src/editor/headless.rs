@@ -52,7 +52,6 @@ impl Headless {
                 process.kill("its page crashed");
             }
         });
-        cdp.tell(session, "Inspector.enable", json!({}));
         cdp.tell(session, "Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
         let cookie = json!({"name": CodeServer::COOKIE, "value": password, "url": url, "httpOnly": true});
         cdp.send(session, "Network.setCookie", cookie).await?;

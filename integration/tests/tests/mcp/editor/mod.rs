@@ -1,10 +1,19 @@
 //! VS Code in the sandbox. One start takes seconds, so each test checks many things.
 
+mod life;
 mod tools;
 
 use aio_tests::*;
+use serde_json::Value;
 
-use crate::client::Desk;
+use crate::client::{Client, Desk};
+
+const OPEN: &str = "vscode_open_file";
+const GET: &str = "vscode_get_content";
+const SET: &str = "vscode_set_content";
+const SAVE: &str = "vscode_save_file";
+const RUN: &str = "vscode_run_command";
+const INSPECT: &str = "vscode_inspect";
 
 /// Returns the `aio-run` options that put code-server on the sandbox's `PATH`, unless the test must be skipped.
 /// They go after `--`.
@@ -25,4 +34,18 @@ pub fn lend_editor(w: &Desk) -> Option<String> {
         source = inside.clone();
     }
     Some(format!("-v '{source}:{inside}' -e PATH=/usr/local/bin:/usr/bin:/bin:/sandbox/bin:{inside}/bin"))
+}
+
+/// Of the active file.
+#[track_caller]
+fn content(client: &mut Client) -> String {
+    client.call(GET, json!({}))["content"].as_str().unwrap().into()
+}
+
+fn events(w: &Desk, kind: &str) -> Vec<Value> {
+    w.records("").into_iter().filter(|record| record["kind"] == kind).collect()
+}
+
+fn saves(w: &Desk) -> Vec<Value> {
+    events(w, "editor.save")
 }
