@@ -30,7 +30,7 @@ const SUMMARY_BYTES: usize = 1000;
 
 pub struct Editor {
     hub: &'static Hub,
-    server: Arc<CodeServer>,
+    pub server: Arc<CodeServer>,
     windows: Arc<Windows>,
     calls: Arc<tokio::sync::Mutex<()>>,
 }
