@@ -27,7 +27,7 @@ pub struct ConfigArgs {
 
 #[derive(clap::Subcommand)]
 enum Edit {
-    /// Set base, default, git.SWITCH, groups.NAME, commands.publish or commands.unlisted
+    /// Set base, default, git.SWITCH, groups.NAME, browser.file_urls, commands.publish or commands.unlisted
     Set { key: String, value: String },
     /// Give a key its base's value again
     Unset { key: String },

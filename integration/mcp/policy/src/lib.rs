@@ -1,5 +1,6 @@
 //! aio-mcp's policy: which calls and commands an agent may make.
 
+mod address;
 mod commands;
 mod config;
 mod glob;
@@ -11,6 +12,7 @@ mod shell;
 mod source;
 mod tools;
 
+pub use address::complete_url;
 pub use config::{ConfigArgs, config};
 pub use policy::{Call, Policy, Verdict};
 pub use source::Source;

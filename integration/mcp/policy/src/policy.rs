@@ -6,7 +6,7 @@ use aio_sys::Result;
 use serde_json::{Map, Value, json};
 
 use crate::settings::{Action, Settings};
-use crate::{commands, source};
+use crate::{address, commands, glob, source};
 
 #[derive(Clone, Debug)]
 pub struct Policy {
@@ -59,16 +59,32 @@ impl Policy {
     }
 
     pub fn judge(&self, call: &Call) -> Verdict {
-        match self.decide(call) {
+        let url =
+            call.arguments.get("url").and_then(Value::as_str).filter(|_| call.tool.starts_with("browser_"));
+        let completed = url.map(|url| {
+            let mut arguments = call.arguments.clone();
+            arguments.insert("url".into(), address::complete_url(url).into());
+            arguments
+        });
+        match self.decide(&Call { arguments: completed.as_ref().unwrap_or(call.arguments), ..*call }) {
             Ok(rule) => Verdict { allowed: true, rule, reason: String::new() },
             Err(refusal) => Verdict { allowed: false, reason: self.explain(&refusal), rule: refusal.rule },
         }
     }
 
+    /// Whether a rule denies `browser_navigate` some addresses.
+    pub fn has_url_rules(&self) -> bool {
+        self.settings.rules.iter().any(|rule| {
+            rule.action == Action::Deny
+                && rule.when.contains_key("url")
+                && glob::matches(&rule.tool, "browser_navigate")
+        })
+    }
+
     pub fn describe(&self) -> Value {
-        let Settings { base, default, git, commands, groups, rules, .. } = &self.settings;
+        let Settings { base, default, git, browser, commands, groups, rules, .. } = &self.settings;
         let mut summary = json!({
-            "base": base, "default": default, "git": git, "publish": commands.publish,
+            "base": base, "default": default, "git": git, "browser": browser, "publish": commands.publish,
             "unlisted_commands": commands.unlisted, "denied_commands": commands.deny, "tool_rules": rules.len(),
         });
         if self.is_guarded() {
@@ -106,6 +122,18 @@ impl Policy {
                 change: Some(format!("remove rules {at}")),
             });
         }
+        let text = |name| call.arguments.get(name).and_then(Value::as_str).unwrap_or_default();
+        // Before `default`, which does not bind the work that only amounts to this call.
+        if tool.starts_with("browser_")
+            && self.settings.browser.file_urls != Some(true)
+            && address::is_file_url(text("url"))
+        {
+            return Err(Refusal {
+                rule: "browser.file_urls".into(),
+                what: "the browser opens no file: addresses".into(),
+                change: Some("set browser.file_urls true".into()),
+            });
+        }
         let rule = match first(Action::Allow) {
             Some((at, _)) => format!("rules[{at}]"),
             None if self.settings.default == Some(Action::Deny) => {
@@ -118,7 +146,6 @@ impl Policy {
             }
             None => "default".into(),
         };
-        let text = |name| call.arguments.get(name).and_then(Value::as_str).unwrap_or_default();
         match call.tool {
             "shell_execute" => commands::judge(self, text("command"))?,
             "shell_input" if commands::reads_commands(self, text("job_command")) => {

@@ -28,6 +28,7 @@ pub struct Settings {
     #[serde(deserialize_with = "not_null")]
     pub default: Option<Action>,
     pub git: BTreeMap<String, bool>,
+    pub browser: Browser,
     pub commands: Commands,
     pub groups: BTreeMap<String, bool>,
     pub lists: BTreeMap<String, Vec<String>>,
@@ -47,6 +48,13 @@ pub struct Commands {
     pub deny: Vec<String>,
     pub allow_flags: Vec<String>,
     pub variables: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Browser {
+    #[serde(deserialize_with = "not_null")]
+    pub file_urls: Option<bool>,
 }
 
 pub fn is_json(path: &Path) -> bool {
@@ -84,6 +92,7 @@ impl Settings {
     fn with(mut self, own: Self) -> Self {
         self.default = own.default.or(self.default);
         self.git.extend(own.git);
+        self.browser.file_urls = own.browser.file_urls.or(self.browser.file_urls);
         self.groups.extend(own.groups);
         self.rules.extend(own.rules);
         for (lists, more) in [(&mut self.lists, own.lists), (&mut self.refused_flags, own.refused_flags)] {

@@ -25,7 +25,7 @@ use crate::policy::Watched;
 use crate::protocol::links::Links;
 use crate::sandbox::{Sandbox, Up};
 use crate::shell::{Job, Shell};
-use crate::tools::{self, Tool};
+use crate::tools::{self, Tool, for_the_log};
 use crate::{blocking, lock, say, spawn};
 
 pub type Fields = Map<String, Value>;
@@ -135,6 +135,10 @@ impl Call {
     /// Adds to the result's `notes`, or to the error's text.
     pub fn note(&self, text: impl Into<String>) {
         lock(&self.notes).push(text.into());
+    }
+
+    pub fn take_notes(&self) -> Vec<String> {
+        std::mem::take(&mut lock(&self.notes))
     }
 }
 
@@ -267,7 +271,7 @@ impl Hub {
             Failure::Refused(format!("The sandbox could not start, which only the user can mend: {error}"))
         })?;
         let (started, up) = (Instant::now(), self.sandbox.known().unwrap_or(first));
-        let (tool, shown) = self.mask(|mask| (mask.text(name), mask.object(&arguments)));
+        let (tool, shown) = self.mask(|mask| (mask.text(name), mask.object(&for_the_log(name, &arguments))));
         let write_verdict = |verdict, rule, reason: Option<&str>| {
             let reason = reason.map(|reason| self.mask(|mask| mask.text(reason)));
             let judged = Judged {
@@ -311,7 +315,7 @@ impl Hub {
             duration_ms: started.elapsed().as_micros() as f64 / 1000.0,
             cancelled: call.is_cancelled(),
             error: outcome.as_ref().err().map(|why| mask.text(why)),
-            result: outcome.as_ref().ok().map(|fields| mask.object(fields)),
+            result: outcome.as_ref().ok().map(|fields| mask.object(&for_the_log(name, fields))),
         });
         self.record_masked("result", Some(&call.ids), ended).unwrap_or_else(say);
         outcome.map_err(Failure::Refused)

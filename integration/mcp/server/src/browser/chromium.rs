@@ -4,6 +4,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
+use aio_profiles::Size;
 use aio_sys::{Context, Error, Result};
 use serde_json::json;
 
@@ -13,6 +14,8 @@ use crate::hub::Hub;
 
 /// It may have to be installed first.
 const START_LIMIT: Duration = Duration::from_secs(120);
+const ROOMY_PIDS: u64 = 512;
+const ROOMY_BYTES: u64 = 1 << 30;
 
 const CHROMIUM: Program = Program {
     names: &[
@@ -36,13 +39,38 @@ const FLAGS: &[&str] = &[
     "--disable-background-networking",
     "--disable-component-update",
     "--disable-sync",
+    "--disable-default-apps",
+    "--disable-extensions",
+    "--disable-domain-reliability",
+    "--disable-field-trial-config",
+    "--disable-breakpad",
+    "--no-default-browser-check",
+    "--no-pings",
+    "--password-store=basic",
+    "--mute-audio",
+    "--disable-features=AsyncDns,AutofillServerCommunication,HttpsUpgrades,MediaRouter,NetworkTimeServiceQuerying,\
+    OptimizationHints,Translate,IsolateSandboxedIframes",
+    // No tab is in front of a person, and all must keep their pace.
+    "--disable-background-timer-throttling",
+    "--disable-backgrounding-occluded-windows",
+    "--disable-renderer-backgrounding",
+    "--disable-gpu",
+    "--disk-cache-size=33554432",
+    // Otherwise it copies each console message to its output.
+    "--log-level=2",
 ];
 
+/// A profile is named for its process, so that the next start can tell those that are left over.
 const SCRIPT: &str = r#"
 for fonts in /usr/local/aio-pkgs/*/etc/fonts/packages.conf; do
   [ -f "$fonts" ] && export FONTCONFIG_FILE="${FONTCONFIG_FILE:-$fonts}"
 done
-profile=$(mktemp -d /run/chromium.XXXXXX) || exit
+for old in /dev/shm/.chromium.*; do
+  [ ! -d "$old" ] || { [ "${old##*.}" != $$ ] && [ -d "/proc/${old##*.}" ]; } || rm -rf "$old"
+done
+profile=/dev/shm/.chromium.$$
+mkdir -m 700 "$profile" || exit
+export TMPDIR="$profile" XDG_CONFIG_HOME="$profile" XDG_CACHE_HOME="$profile"
 exec "$program" --user-data-dir="$profile" "$@" 3<&0 4<&0 </dev/null
 "#;
 
@@ -69,10 +97,28 @@ pub async fn start<T: Instance>(
     let answer = async {
         match cdp.send(BROWSER, "Browser.getVersion", json!({})).await {
             Ok(_) => Ok(()),
-            Err(_) => Err(process.failure().await),
+            Err(_) => Err(with_limits(hub, process.failure().await)),
         }
     };
     let late = |_| Error::new(format!("Chromium did not start within {} s", START_LIMIT.as_secs()));
     tokio::time::timeout(START_LIMIT, answer).await.map_err(late)??;
     Ok((process, cdp))
+}
+
+/// Names those of the sandbox's limits that are tight for a browser.
+pub fn limits_note(hub: &Hub) -> Option<String> {
+    let up = hub.sandbox.known()?;
+    let pids = up.description.pids.filter(|pids| *pids < ROOMY_PIDS);
+    let memory = up.description.memory_bytes.filter(|bytes| *bytes < ROOMY_BYTES);
+    let limits =
+        [pids.map(|pids| format!("--pids {pids}")), memory.map(|bytes| format!("--memory {}", Size(bytes)))];
+    let limits = Vec::from_iter(limits.into_iter().flatten()).join(" and ");
+    (!limits.is_empty()).then(|| {
+        format!("The sandbox has {limits}, which only the user can raise. A browser needs about 100 threads and 300M.")
+    })
+}
+
+pub fn with_limits(hub: &Hub, error: Error) -> Error {
+    limits_note(hub).into_iter().for_each(|note| hub.sandbox.note(note));
+    error
 }

@@ -1,0 +1,393 @@
+//! One call's turn on a tab: its time limit, the dialogs in its way, and the rescue of a page that hangs.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use aio_sys::{Error, Result, fail};
+use schemars::JsonSchema;
+use serde::Serialize;
+use serde_json::{Value, json};
+use tokio::sync::OwnedMutexGuard;
+use tokio::time::{Instant, sleep_until, timeout, timeout_at};
+
+use super::Browser;
+use super::downloads::Saved;
+use super::tab::{Dialog, End, Motion, Stage, Tab, TabInfo};
+use super::tabs::{BLANK, PATIENCE, Tabs};
+use super::text::clipped;
+use crate::component::InUse;
+use crate::hub::{Call, Hub};
+use crate::lock;
+
+/// In one call.
+const MAX_DIALOGS: usize = 20;
+/// Of dialogs and of new tabs, in a result.
+const TOLD: usize = 3;
+/// How long another client has to answer a dialog.
+const GUESTS_TIME: Duration = Duration::from_secs(1);
+/// A page that is silent for so long hangs.
+const SILENCE: Duration = Duration::from_secs(2);
+
+pub struct Turn<'a> {
+    pub browser: InUse<Browser>,
+    pub tabs: Arc<Tabs>,
+    pub tab: Arc<Tab>,
+    pub call: &'a Call,
+    pub deadline: Instant,
+    limit: Duration,
+    /// What a time-out says.
+    lack: Mutex<String>,
+    answered: Mutex<Vec<Dialog>>,
+    was_rescued: AtomicBool,
+    pub before: Before,
+    _held: OwnedMutexGuard<()>,
+}
+
+/// How things were at the start of a turn.
+pub struct Before {
+    pub moves: u64,
+    pub windows: u64,
+    pub last_tab: u32,
+    pub downloads: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub struct Outcome {
+    pub tab: u32,
+    pub url: String,
+    pub title: String,
+    /// The page's HTTP status, after a navigation.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub status: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub navigated: bool,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub new_tabs: Vec<TabInfo>,
+    /// It waits for browser_dialog.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dialog: Option<Dialog>,
+    /// Alerts are accepted, and questions that were left open are dismissed.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub closed_dialogs: Vec<Dialog>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub downloads: Vec<Saved>,
+}
+
+impl<'a> Turn<'a> {
+    /// On the current tab.
+    pub async fn begin(hub: &'static Hub, call: &'a Call, limit: Duration) -> Result<Self> {
+        loop {
+            let browser = Browser::of(hub).await?;
+            let tab = browser.tabs.current_tab().await?;
+            let turn = Self::on(browser, tab, call, limit).await?;
+            // The call before this one may have lost the tab, or the browser.
+            if turn.tab.state().end != Some(End::Closed) && !turn.browser.process.has_ended() {
+                return Ok(turn);
+            }
+        }
+    }
+
+    /// The tab becomes the current one.
+    pub async fn in_new_tab(hub: &'static Hub, call: &'a Call, limit: Duration) -> Result<Self> {
+        let browser = Browser::of(hub).await?;
+        let tab = browser.tabs.add().await?;
+        Self::on(browser, tab, call, limit).await
+    }
+
+    pub async fn on(browser: InUse<Browser>, tab: Arc<Tab>, call: &'a Call, limit: Duration) -> Result<Self> {
+        let Ok(held) = timeout(limit, tab.turn.clone().lock_owned()).await else {
+            fail!("another call has kept tab {} busy for {} s", tab.number, limit.as_secs_f64());
+        };
+        let tabs = browser.tabs.clone();
+        if tabs.has_guests() {
+            tabs.claim_downloads();
+        }
+        let mut state = tab.state();
+        state.ids = Some(call.ids.clone());
+        let before = Before {
+            moves: state.moves,
+            windows: state.windows.0,
+            last_tab: tabs.last_number.load(Ordering::Relaxed),
+            downloads: lock(&tabs.downloads).begun,
+        };
+        drop(state);
+        let (lack, answered) = (Mutex::new("the page did not answer".into()), Mutex::default());
+        Ok(Self {
+            browser,
+            tabs,
+            tab,
+            call,
+            deadline: Instant::now() + limit,
+            limit,
+            lack,
+            answered,
+            was_rescued: false.into(),
+            before,
+            _held: held,
+        })
+    }
+
+    pub fn send(&self, method: &str, params: Value) -> impl Future<Output = Result<Value>> + use<'_> {
+        self.tabs.cdp.send(&self.tab.session, method, params)
+    }
+
+    pub fn tell(&self, method: &str, params: Value) {
+        self.tabs.cdp.tell(&self.tab.session, method, params);
+    }
+
+    /// Sets what a time-out says.
+    pub fn lacks(&self, what: impl Into<String>) {
+        *lock(&self.lack) = what.into();
+    }
+
+    /// Does work that only reads. It dismisses any question that the page asks.
+    pub async fn read<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.clear().await?;
+        let done = self.guard(work, false).await?;
+        done.ok_or_else(|| Error::new("a dialog is in the way"))
+    }
+
+    /// Does work that the page may answer with a question, which ends it without a result.
+    pub async fn act<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
+        self.clear().await?;
+        self.guard(work, true).await
+    }
+
+    pub async fn guard<T>(&self, work: impl Future<Output = Result<T>>, asks: bool) -> Result<Option<T>> {
+        let was_crashed = self.tab.state().end == Some(End::Crashed);
+        let end = || self.tab.state().end.filter(|end| !was_crashed || *end == End::Closed);
+        let done = tokio::select! {
+            biased;
+            end = self.tabs.until(end) => Err(self.loss(end)),
+            done = work => done.map(Some),
+            is_endless = self.answer_dialogs(asks) => match is_endless {
+                true => fail!("the page opens endless dialogs, {}", self.rescue().await?),
+                false => return Ok(None),
+            },
+            why = self.browser.process.ended() => return Err(self.browser_loss(&why)),
+            () = sleep_until(self.deadline) => return Err(self.time_out().await),
+        };
+        if done.is_err() && self.tabs.cdp.has_ended() {
+            let why = timeout(SILENCE, self.browser.process.ended()).await;
+            return Err(why.map_or_else(|_| self.tabs.give_up(), |why| self.browser_loss(&why)));
+        }
+        done.map_err(|error| end().map_or(error, |end| self.loss(end)))
+    }
+
+    /// Does work that needs nothing of the page.
+    pub async fn unguarded<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        self.stop_navigation();
+        timeout(PATIENCE, work).await.unwrap_or_else(|_| Err(self.tabs.give_up()))
+    }
+
+    fn browser_loss(&self, why: &str) -> Error {
+        self.explain_limits();
+        Error::new(format!("the browser has ended, as {why}")).with_remedy("the next call starts it again")
+    }
+
+    fn loss(&self, end: End) -> Error {
+        if end == End::Closed {
+            return Error::new(format!("tab {} was closed", self.tab.number));
+        }
+        self.explain_limits();
+        Error::new(format!("the page in tab {} has crashed", self.tab.number))
+    }
+
+    fn explain_limits(&self) {
+        super::chromium::limits_note(self.tabs.hub).into_iter().for_each(|note| self.call.note(note));
+    }
+
+    /// A dialog of any tab of the family holds this one up.
+    pub fn open_dialog(&self) -> Option<(Arc<Tab>, Dialog)> {
+        let holder = self.tabs.find(|tab| tab.family == self.tab.family && tab.state().dialog.is_some())?;
+        let dialog = holder.state().dialog.clone()?;
+        Some((holder, dialog))
+    }
+
+    pub fn answer(&self, holder: &Tab, accept: bool, text: &str) {
+        holder.state().dialog = None;
+        let answer = json!({"accept": accept, "promptText": text});
+        self.tabs.cdp.tell(&holder.session, "Page.handleJavaScriptDialog", answer);
+    }
+
+    /// Returns at a question, if the page may ask, or with `true` if there is no end to them.
+    async fn answer_dialogs(&self, may_ask: bool) -> bool {
+        loop {
+            let (holder, dialog) = self.tabs.until(|| self.open_dialog()).await;
+            let closed = self.tabs.until(|| holder.state().dialog.is_none().then_some(()));
+            let is_first = lock(&self.answered).is_empty();
+            if is_first && self.tabs.has_guests() && timeout(GUESTS_TIME, closed).await.is_ok() {
+                continue;
+            }
+            let is_question = matches!(&*dialog.kind, "confirm" | "prompt");
+            if is_question && may_ask {
+                return false;
+            }
+            if lock(&self.answered).len() >= MAX_DIALOGS {
+                lock(&self.answered).truncate(1);
+                return true;
+            }
+            self.answer(&holder, !is_question, "");
+            lock(&self.answered).push(dialog);
+        }
+    }
+
+    /// Gets the tab ready for new work.
+    async fn clear(&self) -> Result<()> {
+        if self.tab.state().end == Some(End::Crashed) {
+            self.call.note(format!("The page at {} had crashed, so the tab is blank now.", self.url()));
+            self.guard(self.load(BLANK, Stage::Load), false).await?;
+        }
+        if self.open_dialog().is_some()
+            && let Err(error) = self.guard(self.ping(), false).await
+        {
+            if self.tab.state().end.is_some() {
+                return Err(error);
+            }
+            self.call.note(format!("Before this call, {error}."));
+        }
+        Ok(())
+    }
+
+    pub fn url(&self) -> String {
+        clipped(&self.tab.state().url, 200)
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        // An error is an answer too.
+        let _ = self.send("Runtime.evaluate", json!({"expression": "0"})).await;
+        Ok(())
+    }
+
+    /// Whether it answers, while every dialog is dismissed.
+    async fn answers(&self, probe: impl Future) -> bool {
+        let dismiss = async {
+            for _ in 0..TOLD {
+                self.answer(&self.tabs.until(|| self.open_dialog()).await.0, false, "");
+            }
+        };
+        tokio::select! {
+            answered = timeout(SILENCE, probe) => answered.is_ok(),
+            () = dismiss => false,
+        }
+    }
+
+    /// A navigation that is under way holds back every command.
+    fn stop_navigation(&self) {
+        if self.tab.frame(&self.tab.target, |main| main.motion != Motion::Still) == Some(true) {
+            self.tell("Page.stopLoading", json!({}));
+        }
+    }
+
+    async fn time_out(&self) -> Error {
+        let late = format!("timed out after {} s", self.limit.as_secs_f64());
+        self.stop_navigation();
+        if self.answers(self.ping()).await {
+            return Error::new(format!("{late}: {}", lock(&self.lack)));
+        }
+        self.rescue()
+            .await
+            .map_or_else(|error| error, |how| Error::new(format!("{late}: the page hangs, {how}")))
+    }
+
+    /// Stops the page's script, or else gives the tab up. Says which.
+    async fn rescue(&self) -> Result<String> {
+        self.tell("Runtime.terminateExecution", json!({}));
+        // A timer of the page may start it again.
+        let probe = async {
+            let _ = self.ping().await;
+            let pause = json!({"expression": "new Promise(go => setTimeout(go, 100))", "awaitPromise": true});
+            let _ = self.send("Runtime.evaluate", pause).await;
+        };
+        if self.answers(probe).await {
+            return Ok("so its script was stopped".into());
+        }
+        Ok(format!(
+            "so its tab was closed, and the blank tab {} is in its place",
+            self.replace().await?.number
+        ))
+    }
+
+    pub fn was_rescued(&self) -> bool {
+        self.was_rescued.load(Ordering::Relaxed)
+    }
+
+    async fn replace(&self) -> Result<Arc<Tab>> {
+        self.was_rescued.store(true, Ordering::Relaxed);
+        let fresh = self.tabs.open(BLANK).await?;
+        if *self.tabs.current.borrow() == self.tab.target {
+            self.tabs.select(&fresh);
+        }
+        self.tabs.discard(&self.tab);
+        Ok(fresh)
+    }
+
+    /// Makes sure that the page can be left. If it hangs, the turn goes on in a new tab.
+    pub async fn leave(self) -> Result<Self> {
+        let is_harmless = self.before.moves == 0 || self.tab.state().end.is_some();
+        self.stop_navigation();
+        if is_harmless && self.open_dialog().is_none() || self.answers(self.ping()).await {
+            return Ok(self);
+        }
+        let fresh = self.replace().await?;
+        let (old, new) = (self.tab.number, fresh.number);
+        self.call.note(format!("The page in tab {old} hung, so tab {new} has taken its place."));
+        Self::on(Browser::of(self.tabs.hub).await?, fresh, self.call, self.limit).await
+    }
+
+    /// Waits for `found` until the deadline.
+    pub async fn at_most<T>(&self, found: impl FnMut() -> Option<T>) -> Option<T> {
+        // The guard must not be first.
+        timeout_at(self.deadline - self.limit / 50, self.tabs.until(found)).await.ok()
+    }
+
+    /// Says what has changed.
+    pub async fn finish(&self) -> Result<Outcome> {
+        let downloads = self.await_downloads().await?;
+        let tab = if self.tab.state().end == Some(End::Closed) {
+            self.call.note(format!("Tab {} has closed.", self.tab.number));
+            self.tabs.current_tab().await?
+        } else {
+            self.tab.clone()
+        };
+        let dialog = self.open_dialog().map(|(_, dialog)| dialog);
+        let mut opened = self.tabs.listed();
+        opened.retain(|other| other.number > self.before.last_tab && other.family == tab.family);
+        opened.truncate(TOLD);
+        if dialog.is_some() {
+            self.call
+                .note("The page waits on a dialog. Answer it with browser_dialog; other actions dismiss it.");
+        } else {
+            futures_util::future::join_all(opened.iter().chain([&tab]).map(|tab| self.tabs.refresh(tab)))
+                .await;
+        }
+        self.explain_denials().await;
+        let state = tab.state();
+        let navigated = tab.number == self.tab.number && state.moves != self.before.moves;
+        let (url, title, status) = (clipped(&state.url, 1000), state.title.clone(), state.status);
+        drop(state);
+        Ok(Outcome {
+            tab: tab.number,
+            url,
+            title,
+            status: status.filter(|_| navigated),
+            navigated,
+            new_tabs: opened.iter().map(|tab| tab.info("")).collect(),
+            dialog,
+            closed_dialogs: lock(&self.answered).iter().take(TOLD).cloned().collect(),
+            downloads,
+        })
+    }
+}
+
+impl Drop for Turn<'_> {
+    fn drop(&mut self) {
+        // A load that goes on is still this call's.
+        let is_loading =
+            |main: &mut super::tab::Frame| main.stage < Stage::Load || main.motion != Motion::Still;
+        if self.tab.frame(&self.tab.target, is_loading) != Some(true) && !self.tab.state().has_news {
+            self.tab.state().ids = None;
+        }
+    }
+}

@@ -1,7 +1,0 @@
-//! The browser's tools.
-
-use super::Tool;
-
-pub fn all() -> Vec<Tool> {
-    Vec::new()
-}
