@@ -8,11 +8,13 @@
 
 mod chain;
 mod mask;
+mod read;
 mod show;
 mod verify;
 mod write;
 
 pub use mask::Mask;
+pub use read::{Reader, find};
 pub use show::{AuditArgs, TraceArgs, audit, trace};
 pub use write::Log;
 

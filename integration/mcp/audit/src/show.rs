@@ -1,22 +1,19 @@
 //! `aio-mcp audit` and `aio-mcp trace`.
 
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, Write};
 use std::mem::MaybeUninit;
-use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use aio_profiles::{Timeout, matches};
 use aio_sys::Result;
 use aio_sys::output::{print, print_line, write_json_line};
-use aio_sys::paths::if_exists;
 use aio_sys::state::StateDir;
 use aio_sys::text::{count, escaped};
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use serde_json::Value;
 
-use crate::chain;
+use crate::read::Reader;
 
 /// Of a record's details, in a line for people.
 const SHOWN_BYTES: usize = 200;
@@ -104,47 +101,6 @@ pub fn trace(args: &TraceArgs) -> Result<()> {
             rustix::io::read(&changes, &mut [MaybeUninit::uninit(); 4096])?;
         }
     })
-}
-
-/// A place in the log.
-struct Reader {
-    folder: PathBuf,
-    file: u64,
-    offset: u64,
-}
-
-impl Reader {
-    fn new(folder: PathBuf) -> Self {
-        Self { folder, file: 0, offset: 0 }
-    }
-
-    fn at_end(folder: &Path) -> io::Result<Self> {
-        let Some(file) = chain::files(folder)?.pop() else { return Ok(Self::new(folder.into())) };
-        Ok(Self { folder: folder.into(), file, offset: chain::path_of(folder, file).metadata()?.len() })
-    }
-
-    fn read_on(&mut self, mut take: impl FnMut(Value) -> io::Result<()>) -> io::Result<()> {
-        for first in chain::files(&self.folder)? {
-            if first > self.file {
-                (self.file, self.offset) = (first, 0);
-            }
-            let file = if_exists(File::open(chain::path_of(&self.folder, first)))?;
-            let Some(mut file) = file.filter(|_| first == self.file) else { continue };
-            file.seek(SeekFrom::Start(self.offset))?;
-            let (mut lines, mut line) = (BufReader::new(file), Vec::new());
-            while lines.read_until(b'\n', &mut line)? > 0 && line.ends_with(b"\n") {
-                self.offset += line.len() as u64;
-                match serde_json::from_slice(&line) {
-                    Ok(record) => take(record)?,
-                    Err(_) => {
-                        eprintln!("aio-mcp: a record cannot be read; \"aio-mcp audit --verify\" says where")
-                    }
-                }
-                line.clear();
-            }
-        }
-        Ok(())
-    }
 }
 
 impl TraceArgs {

@@ -30,6 +30,9 @@ pub enum Action {
     Audit(aio_audit::AuditArgs),
     /// Show or change the policy
     Config(aio_rules::ConfigArgs),
+    /// Run a part of the console that needs a process of its own
+    #[command(hide = true)]
+    Console { part: String },
     /// Run the file tools, inside a sandbox
     #[command(hide = true)]
     Inside,

@@ -7,6 +7,7 @@ mod browser;
 mod call;
 mod component;
 mod connections;
+mod console;
 mod editor;
 mod events;
 mod files;
@@ -53,6 +54,7 @@ fn act(action: Action) -> aio_sys::Result<()> {
         Action::Trace(args) => aio_audit::trace(&args),
         Action::Audit(args) => aio_audit::audit(&args),
         Action::Config(args) => aio_rules::config(args),
+        Action::Console { part } => console::run(&part),
         Action::Inside => files::worker::run(),
         Action::Socket { order } => sockets::hand_out(&order),
     }

@@ -3,7 +3,7 @@
 use aio_sys::{Error, Result};
 use axum::body::Body;
 use axum::extract::Request;
-use axum::http::StatusCode;
+use axum::http::{StatusCode, Version};
 use axum::response::Response;
 use hyper_util::rt::TokioIo;
 use tokio::net::TcpStream;
@@ -26,5 +26,7 @@ pub async fn forward(server: TcpStream, mut request: Request, kept: impl Send + 
             let _ = tokio::io::copy_bidirectional(&mut TokioIo::new(client), &mut TokioIo::new(server)).await;
         }
     });
+    // That of the connection to the client, which can stay open.
+    *response.version_mut() = Version::HTTP_11;
     Ok(response.map(Body::new))
 }

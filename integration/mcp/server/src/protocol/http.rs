@@ -1,4 +1,4 @@
-//! Streamable HTTP, behind a token, and the probes.
+//! The HTTP listener: Streamable HTTP behind a token, the probes, and the console.
 
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
@@ -20,13 +20,14 @@ use super::handler::Handler;
 use super::{MAX_MESSAGE_BYTES, devtools, links};
 use crate::hub::Hub;
 use crate::sandbox::TOKEN_VARIABLE;
-use crate::{ids, say};
+use crate::{console, ids, say};
 
 pub struct Listener {
     socket: std::net::TcpListener,
     /// Its hash, so that the time of a comparison tells nothing.
     token: [u8; 32],
     is_local: bool,
+    door: console::Door,
 }
 
 impl Listener {
@@ -45,11 +46,12 @@ impl Listener {
         let token =
             given.map_or_else(|| ids::token().inspect(|token| say(format_args!("token: {token}"))), Ok)?;
         say(format_args!("listening on http://{address}/mcp"));
+        let door = console::Door::open(address)?;
         let is_local = address.ip().is_loopback();
         if !is_local {
             say("other machines can reach this, and the token travels in the clear; put TLS in front of it");
         }
-        Ok(Self { socket, token: Sha256::digest(token).into(), is_local })
+        Ok(Self { socket, token: Sha256::digest(token).into(), is_local, door })
     }
 
     pub async fn serve(self, hub: &'static Hub) -> Result<()> {
@@ -61,16 +63,21 @@ impl Listener {
         // A person may leave an agent alone for a long while.
         sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
         let service = StreamableHttpService::new(move || Ok(Handler::new(hub)), Arc::new(sessions), config);
+        let console = self.door.into_console(hub);
         let routes = Router::new()
             .route_service("/mcp", service)
             .route_layer(from_fn(confirm_session_end))
             .merge(devtools::routes())
             .route_layer(from_fn_with_state(self.token, check_token))
             .route(links::ROUTE, get(links::download).put(links::upload))
+            .merge(console.routes())
             .route_layer(from_fn_with_state(self.is_local, check_site))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
             .with_state(hub);
+        // Around all the rest, so that no path of the sandbox's origins is the server's.
+        let routes =
+            Router::new().fallback_service(routes).layer(from_fn_with_state(console, console::divert));
         let serve = async {
             self.socket.set_nonblocking(true)?;
             // Accepted connections inherit it.

@@ -1,0 +1,398 @@
+// The pending changes, with apply and discard. What is on the screen is replaced only when the person asks.
+
+import { request } from "./api.js";
+import { drawHistory, drawPatch, lineCounts, remarksOf, sizeOf, statusOf, tagsOf, textOf, totalOf } from "./diff.js";
+import { blank, button, confirmed, count, fill, h, iconButton, notify, sentence, visible } from "./dom.js";
+
+/**
+ * @import { Change, Path, Repository, Total } from "./diff.js"
+ *
+ * @typedef {object} Review
+ * @property {Change[]} files
+ * @property {{files: number, digest: string} | null} [rest] The files that are too many to list.
+ * @property {{folders: Path[], total: Total, digest: string} | null} [git]
+ * @property {Repository[]} [repositories]
+ * @property {Total} [ignored]
+ *
+ * @typedef {{name: string, paths: Path[], box: HTMLInputElement, change?: Change}} Choice
+ * @typedef {{path: Path, text: string}} Remark
+ */
+
+/** Beyond this many lines, files start folded. */
+const UNFOLDED_LINES = 5000;
+const MAX_NAMED = 10;
+/** A look pauses the sandbox, so they are at least this far apart, and take a twentieth of its time at most. */
+const LEAST_REST_MS = 3000;
+
+/** @type {Record<string, [string, string]>} */
+const NO_REVIEW = {
+  write: [
+    "Changes go straight to the project",
+    "This sandbox has --workspace write, so nothing waits for review. Use git to see or undo what it has done.",
+  ],
+  read: ["The project is read-only", "This sandbox has --workspace read, so it cannot change the project."],
+  none: ["This sandbox has no project", "It has --workspace none, so there is nothing to apply."],
+};
+
+/** @param {Review} review */
+const digestsOf = ({ files, rest, git }) => [...files, rest, git].flatMap((part) => (part ? [part.digest] : []));
+
+/** @type {(outer: Choice, inner: Choice) => boolean} */
+const holds = (outer, inner) =>
+  outer === inner || outer.paths.some((path) => textOf(inner.paths[0]).startsWith(`${textOf(path)}/`));
+
+/** Applying a folder applies what is in it, apart from what is held back on its own account.
+ * @type {typeof holds} */
+const brings = (outer, inner) => holds(outer, inner) && Boolean(outer.change?.held || !inner.change?.held);
+
+/** @param {string[]} names */
+const listOf = (names) =>
+  h(
+    "ul",
+    "names",
+    ...names.slice(0, MAX_NAMED).map((name) => h("li", {}, visible(name))),
+    names.length > MAX_NAMED && h("li", {}, `and ${names.length - MAX_NAMED} more`),
+  );
+
+/**
+ * @param {import("./api.js").State} state
+ * @param {HTMLElement} badge
+ * @returns {import("./api.js").View & {suspect: () => void}}
+ */
+export function changesView(state, badge) {
+  if (state.workspace !== "review") {
+    const [title, why] = NO_REVIEW[state.workspace];
+    return { element: h("section", {}, blank("changes", title, h("p", {}, why))), suspect() {} };
+  }
+  /** @type {Review} */
+  let review = { files: [] };
+  /** @type {Choice[]} */
+  let choices = [];
+  let [listsIgnored, isBusy, isSuspect, nextLook] = [false, false, true, 0];
+
+  const [summary, bar, news, body] = [
+    h("div", "grow summary"),
+    h("div", { role: "status" }),
+    h("div", { role: "status" }),
+    h("div", "review"),
+  ];
+  const [applyButton, discardButton] = [
+    button("", () => apply(chosen()), "primary"),
+    button("", () => discard(chosen())),
+  ];
+  const refreshButton = iconButton("reload", "Refresh", () => work(async () => void fill(bar)));
+  const element = h(
+    "section",
+    {},
+    h("div", "toolbar", summary, refreshButton, discardButton, applyButton),
+    bar,
+    news,
+    body,
+  );
+  const chosen = () => choices.filter(({ box }) => box.checked);
+
+  function setButtons() {
+    const which = chosen().length ? `${chosen().length} chosen` : "all";
+    Object.assign(applyButton, { textContent: `Apply ${which}`, disabled: isBusy || !choices.length });
+    Object.assign(discardButton, {
+      textContent: `Discard ${which}`,
+      disabled: isBusy || !(choices.length || review.ignored?.files),
+    });
+    element.ariaBusy = String(isBusy);
+  }
+
+  /** @returns {Promise<Review>} */
+  async function look() {
+    const started = performance.now();
+    [isSuspect, nextLook] = [false, Infinity];
+    try {
+      const found = await request("changes", { ignored: listsIgnored });
+      badge.textContent = String(found.files.length + (found.rest?.files ?? 0) || (found.git ? "git" : ""));
+      return found;
+    } finally {
+      nextLook = performance.now() + Math.max(LEAST_REST_MS, 20 * (performance.now() - started));
+    }
+  }
+
+  /** Does `deed`, and then shows the changes as they are.
+   * @param {() => Promise<void>} [deed] */
+  async function work(deed) {
+    if (isBusy) return;
+    const complain = (/** @type {unknown} */ error) => notify(bar, "bad", visible(sentence(error)));
+    isBusy = true;
+    setButtons();
+    await deed?.().catch(complain);
+    await look().then(draw, complain);
+    isBusy = false;
+    setButtons();
+  }
+
+  /** It is taken at the click, since the page may be redrawn behind a question.
+   * @param {Choice[]} which */
+  const wishFor = (which) => ({
+    paths: which.flatMap(({ paths }) => paths),
+    ignored: listsIgnored,
+    seen: digestsOf(review),
+  });
+
+  /** @type {(verb: string, wish: object, tell: (answer: any) => void) => Promise<void>} */
+  const act = (verb, wish, tell) =>
+    work(async () => {
+      fill(bar);
+      const answer = await request(verb, wish);
+      const undone = verb === "apply" ? "applied" : "discarded";
+      if (answer.stale)
+        notify(
+          bar,
+          "warn",
+          `Nothing was ${undone}, as the changes are no longer those that you saw. Here they are as they stand now.`,
+        );
+      else tell(answer);
+    });
+
+  /** @param {Choice[]} which */
+  async function apply(which) {
+    const changes = which.length
+      ? which.flatMap(({ change }) => change ?? [])
+      : review.files.filter(({ held }) => !held);
+    /** @type {(text: string, is: (change: Change) => unknown) => HTMLElement[]} */
+    const warn = (text, is) =>
+      changes.some(is) ? [h("p", {}, text), listOf(changes.filter(is).map(({ name }) => name))] : [];
+    const force = which.length > 0 && changes.some(({ conflict }) => conflict);
+    const wish = { ...wishFor(which), force };
+    const reachesRest =
+      !which.length || changes.some((change) => [change.old?.type, change.new?.type].includes("folder"));
+    const warnings = [
+      ...warn(
+        "These are protected, since they can make this machine run code later:",
+        ({ held }) => held === "protected",
+      ),
+      ...warn("This overwrites what you have since done to:", ({ conflict }) => force && conflict),
+      ...warn("Only a part of these has been shown:", ({ left_out }) => left_out),
+      ...(review.rest && reachesRest
+        ? [h("p", {}, `It takes up to ${count(review.rest.files, "file")} beyond those listed.`)]
+        : []),
+    ];
+    if (warnings.length && !(await confirmed("Apply these changes?", force ? "Overwrite" : "Apply", ...warnings)))
+      return;
+    await act("apply", wish, tellApplied);
+  }
+
+  /** @param {{files: number, git_files: number, ignored: number, held: Remark[], conflicts: Remark[], altered: Remark[]}} applied */
+  function tellApplied({ files, git_files, ignored, held, conflicts, altered }) {
+    const git = git_files ? `, and ${git_files} of git's own data` : "";
+    const outcome = files + git_files ? `Applied ${count(files, "file")}${git}.` : "Nothing was applied.";
+    /** @type {(prefix: string, remarks: Remark[]) => string[]} */
+    const lines = (prefix, remarks) => remarks.map(({ path, text }) => `${prefix}${textOf(path)}: ${text}`);
+    const remarks = [...lines("Conflict in ", conflicts), ...lines("Held back ", held), ...lines("", altered)];
+    const rest = [
+      conflicts.length > 0 && " Settle each conflict first.",
+      ignored > 0 && ` Held back ${count(ignored, "git-ignored file")}.`,
+    ];
+    notify(
+      bar,
+      conflicts.length ? "bad" : held.length ? "warn" : "good",
+      h("b", {}, outcome),
+      ...rest,
+      remarks.length > 0 && listOf(remarks),
+    );
+  }
+
+  /** @param {Choice[]} which */
+  async function discard(which) {
+    const lost = which.length ? choices.filter((inner) => which.some((outer) => holds(outer, inner))) : choices;
+    const [wish, names] = [wishFor(which), lost.map(({ name }) => name)];
+    if (!which.length && review.ignored?.files) names.unshift(count(review.ignored.files, "git-ignored file"));
+    const title = which.length ? `Discard ${count(lost.length, "change")}?` : "Discard all changes?";
+    const why =
+      "This cannot be undone. It restarts the sandbox, which ends the agent's jobs, the terminal, the browser and the editor.";
+    if (!(await confirmed(title, "Discard", h("p", {}, why), listOf(names)))) return;
+    await act("discard", wish, () => notify(bar, "good", h("b", {}, "Discarded."), " The sandbox was restarted."));
+  }
+
+  /** @param {Choice} choice */
+  const within = (choice) => choices.filter((other) => brings(choice, other));
+
+  /** @type {(name: string, paths: Path[], change?: Change) => Choice} */
+  function offer(name, paths, change) {
+    const choice = { name, paths, change, box: h("input", { type: "checkbox", ariaLabel: `Choose ${name}` }) };
+    choice.box.onchange = () => {
+      const others = choice.box.checked ? within(choice) : choices.filter((other) => brings(other, choice));
+      for (const { box } of others) box.checked = choice.box.checked;
+      setButtons();
+    };
+    choices.push(choice);
+    return choice;
+  }
+
+  /** @type {(change: Change, isUnfolded: boolean) => HTMLElement} */
+  function drawFile(change, isUnfolded) {
+    const [choice, content] = [offer(change.name, [change.path], change), h("div")];
+    let isWhole = false;
+    async function showAll() {
+      const found = /** @type {Review} */ (await request("changes", { paths: [change.path], ignored: listsIgnored }));
+      const same = found.files.find(({ digest }) => digest === change.digest);
+      if (!same) return announce();
+      isWhole = true;
+      Object.assign(change, same);
+      setFolded(false);
+    }
+    /** @param {boolean} isFolded */
+    function setFolded(isFolded) {
+      fold.ariaExpanded = String(!isFolded);
+      const more = isWhole
+        ? ' "aio-run diff" shows all.'
+        : button("Show them", () => showAll().catch((error) => notify(bar, "bad", sentence(error))), "small");
+      const rest = change.left_out > 0 && h("div", "remark", `${count(change.left_out, "more line")} not shown.`, more);
+      fill(content, ...(isFolded ? [] : [drawPatch(change.lines), rest]));
+    }
+    const fold = iconButton("down", `Show the content of ${change.name}`, () =>
+      setFolded(fold.ariaExpanded === "true"),
+    );
+    setFolded(!isUnfolded);
+    const ways = change.conflict
+      ? [
+          button("Keep the host's", () => discard(within(choice)), "small"),
+          button("Take the sandbox's", () => apply(within(choice)), "small"),
+        ]
+      : [change.held && change.held !== "unfit" && button("Apply this file", () => apply(within(choice)), "small")];
+    const remarks = remarksOf(change);
+    const head = h(
+      "header",
+      {},
+      choice.box,
+      statusOf(change),
+      h("h3", "grow", visible(change.name)),
+      ...tagsOf(change),
+      sizeOf(change),
+      fold,
+    );
+    return h(
+      "article",
+      { ariaLabel: change.name },
+      head,
+      remarks && h("div", "remark", h("span", "grow", visible(sentence(remarks))), ...ways),
+      content,
+    );
+  }
+
+  /** @param {Review} found */
+  function draw(found) {
+    const before = chosen().map(({ name, change }) => change?.digest ?? name);
+    [review, choices] = [found, []];
+    const { files, rest, git, repositories = [], ignored } = found;
+    let lines = 0;
+    const cards = files.map((change) => {
+      lines += change.lines.length;
+      return drawFile(change, lines <= UNFOLDED_LINES);
+    });
+    const entries = files.map((change, at) => {
+      const onclick = () => cards[at].scrollIntoView();
+      const cut = change.name.lastIndexOf("/") + 1;
+      const name = h(
+        "span",
+        "grow",
+        visible(change.name.slice(cut)),
+        " ",
+        h("small", {}, visible(change.name.slice(0, cut))),
+      );
+      return h("button", { type: "button", title: change.name, onclick }, statusOf(change), name, ...tagsOf(change));
+    });
+    if (rest)
+      cards.push(
+        h("article", {}, h("div", "remark", `And ${count(rest.files, "more file")}, which "aio-run diff" shows.`)),
+      );
+    if (git || repositories.length) {
+      const box = git && offer(git.folders.length === 1 ? textOf(git.folders[0]) : "Git's data", git.folders).box;
+      const head = h(
+        "header",
+        {},
+        box,
+        h("h3", "grow", "Git's own data"),
+        git && h("span", "counts", totalOf(git.total)),
+      );
+      const caveat = h("p", "muted", "The patches show the work tree. A commit or the index can hold other content.");
+      cards.push(h("article", { ariaLabel: "Git's own data" }, head, ...repositories.map(drawHistory), caveat));
+    }
+    const toggle = button(
+      listsIgnored ? "Sum them up" : "List them",
+      () =>
+        work(async () => {
+          listsIgnored = !listsIgnored;
+        }),
+      "small",
+    );
+    if (ignored?.files || listsIgnored) {
+      const total = ignored?.files ? `: ${totalOf(ignored)}` : "";
+      cards.push(
+        h(
+          "article",
+          {},
+          h(
+            "header",
+            {},
+            h("span", "grow muted", `Git-ignored files stay pending unless you choose them${total}.`),
+            toggle,
+          ),
+        ),
+      );
+    }
+    for (const { name, change, box } of choices) box.checked = before.includes(change?.digest ?? name);
+    const sum = (/** @type {"insertions" | "deletions"} */ field) =>
+      files.reduce((total, change) => total + (change[field] ?? 0), 0);
+    fill(
+      summary,
+      h("b", {}, choices.length ? `${count(files.length + (rest?.files ?? 0), "file")} changed` : "Pending changes"),
+      lineCounts(sum("insertions"), sum("deletions")),
+    );
+    const empty =
+      !choices.length &&
+      blank(
+        "check",
+        "Nothing to review",
+        h("p", {}, "What the sandbox writes to the project waits here until you apply it."),
+      );
+    fill(
+      body,
+      files.length > 0 && h("nav", { ariaLabel: "Changed files" }, ...entries),
+      h("div", "cards", empty, ...cards),
+    );
+    fill(news);
+    setButtons();
+  }
+
+  function announce() {
+    if (news.firstChild) return;
+    fill(
+      news,
+      h(
+        "div",
+        "notice warn",
+        h("span", "grow", "The sandbox has changed more since this was shown."),
+        button("Show the newest", () => work(), "small"),
+      ),
+    );
+  }
+
+  async function check() {
+    const found = await look();
+    if (isBusy || String(digestsOf(found)) === String(digestsOf(review))) return;
+    if (choices.length) announce();
+    else draw(found);
+  }
+
+  const suspect = () => {
+    isSuspect = true;
+  };
+  addEventListener("focus", suspect);
+  setButtons();
+  return {
+    element,
+    suspect,
+    show: () => void work(),
+    update() {
+      // The next look that the person asks for reports a failure.
+      if (isSuspect && !isBusy && !document.hidden && performance.now() >= nextLook) check().catch(() => {});
+    },
+  };
+}

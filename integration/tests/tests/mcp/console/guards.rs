@@ -1,0 +1,107 @@
+//! Who gets into the console, and what the sandbox's own origins reach.
+
+use aio_tests::*;
+
+use super::Served;
+use crate::client::Desk;
+
+const UPGRADE: &str = "-m 5 -H 'Connection: Upgrade' -H 'Upgrade: websocket' -H 'Sec-WebSocket-Version: 13' \
+    -H 'Sec-WebSocket-Key: AAAAAAAAAAAAAAAAAAAAAA=='";
+
+#[track_caller]
+fn has(answer: &str, status: u16, texts: &[&str]) {
+    assert!(answer.starts_with(&format!("HTTP/1.1 {status} ")), "{answer}");
+    texts.iter().for_each(|text| assert!(answer.contains(text), "expected {text:?} in {answer}"));
+}
+
+#[apply(user_only)]
+fn only_the_consoles_credential_from_its_own_site_gets_in(w: &Desk) {
+    let server = Served::start(w, "");
+    let (own, agents) = (server.credential(), format!("-H 'Authorization: Bearer {}'", w.marker()));
+    server.inside("echo new > marker");
+    let seen = &server.api("changes", Some(json!({})))["files"][0]["digest"];
+    let post = format!("-d '{}'", json!({"seen": [seen]}));
+    let routes = [
+        ("state", ""),
+        ("record/1", ""),
+        ("origin/editor", ""),
+        ("changes", &post),
+        ("apply", &post),
+        ("discard", &post),
+        ("live", UPGRADE),
+        ("terminal", UPGRADE),
+        ("browser", UPGRADE),
+    ];
+    let as_protocol = format!("-H 'Sec-WebSocket-Protocol: aio-console, {}'", w.marker());
+    for (route, flags) in routes {
+        let get = |more: &str| server.get(&format!("/console/api/{route}"), &format!("{flags} {more}"));
+        ["", &agents, &as_protocol].iter().for_each(|given| has(&get(given), 401, &["open the link"]));
+        for header in
+            ["Origin: http://localhost:1", "Origin: null", "Host: evil.example", "Host: a.localhost"]
+        {
+            has(&get(&format!("{own} -H '{header}'")), 403, &[]);
+        }
+    }
+    has(&server.get("/mcp", &format!("{own} -d {{}}")), 401, &[]);
+    w.host("test ! -e marker").ok();
+    let headers =
+        ["default-src 'none'", "frame-ancestors 'none'", "require-trusted-types", "no-referrer", "nosniff"];
+    has(&server.get("/", ""), 200, &headers);
+    has(&server.get("/console/api/apply", &format!("{own} -d '{{\"seen\": 1}}'")), 422, &["cannot be read"]);
+    has(&server.get("/console/api/apply", &format!("{own} {post}")), 200, &["\"files\":1"]);
+    w.host("test -e marker").ok();
+
+    assert!(processes_naming(&server.key).is_empty());
+    assert!(!server.inside("cat /proc/[0-9]*/environ || true").contains(&server.key));
+    w.host(&format!("grep -rsl -D skip {} $AIO_HOME || true", server.key)).prints("");
+}
+
+#[apply(user_only)]
+fn what_the_sandbox_serves_has_origins_of_its_own(w: &Desk) {
+    let server = Served::start(w, "-- --allow cdn.example");
+    let echo = "import http.server as h\nclass Echo(h.BaseHTTPRequestHandler):\n def do_GET(s):\n  s.send_response(200); \
+        s.end_headers(); s.wfile.write(f'echo {s.path} {s.headers}'.encode())\nh.HTTPServer(('', 3000), Echo).serve_forever()";
+    w.write("echo.py", echo);
+    server.inside("python3 echo.py >/dev/null 2>&1 &");
+    eventually("the port is listed", || server.api("state", None)["ports"] == json!([3000]));
+    let port = server.origin.rsplit(':').next().unwrap();
+    let [site, other, editor] = ["3000", "3001", "editor"].map(|name| {
+        format!("{}:{port}", server.api(&format!("origin/{name}"), None)["host"].as_str().unwrap())
+    });
+    let at = |host: &str, path: &str, flags: &str| server.get(path, &format!("-H 'Host: {host}' {flags}"));
+
+    let answer = at(&site, "/a?b", &format!("-H 'Origin: http://{site}' -H 'Referer: http://{site}/c'"));
+    let policy = "blob: https://cdn.example wss://cdn.example;";
+    has(&answer, 200, &["echo /a?b", "host: localhost:3000", "referer: http://localhost:3000/c", policy]);
+    assert!(!answer.contains(".localhost"), "{answer}");
+    for path in ["/", "/mcp", "/healthz", "/console/api/state"] {
+        has(&at(&site, path, &server.credential()), 200, &[&format!("echo {path} ")]);
+    }
+    for guess in
+        [other.replacen("3001", "3000", 1), site.replacen("3000", "editor", 1), "3000.localhost".into()]
+    {
+        has(&at(&guess, "/", ""), 403, &["Open it from the console"]);
+    }
+    for header in [&format!("Origin: http://{other}"), "Sec-Fetch-Site: cross-site"] {
+        has(&at(&site, "/", &format!("-H '{header}'")), 403, &["Another site"]);
+        has(&at(&editor, "/", &format!("{UPGRADE} -H '{header}'")), 403, &["Another site"]);
+    }
+    has(&server.get("/console/api/origin/65536", &server.credential()), 422, &["from 1 to 65535"]);
+    assert_eq!(server.api("state", None)["editor"], false);
+}
+
+#[apply(user_only)]
+fn a_preview_never_leads_back_to_the_server(w: &Desk) {
+    let server = Served::start(w, "-- --net host --workspace read");
+    let name = server.api(&format!("origin/{}", server.origin.rsplit(':').next().unwrap()), None);
+    has(
+        &server.get("/healthz", &format!("-H 'Host: {}'", name["host"].as_str().unwrap())),
+        502,
+        &["this server's own"],
+    );
+    has(
+        &server.get("/console/api/apply", &format!("{} -d {{}}", server.credential())),
+        422,
+        &["--workspace read"],
+    );
+}
