@@ -1,7 +1,11 @@
 // Finds, opens, reloads and changes VS Code's documents.
 
+import { existsSync } from "node:fs";
 import * as vscode from "vscode";
 import { decode, fallbackEncoding, read, realPathOf, textOnDisk, withLf } from "./disk.js";
+
+/** The languages of the documents whose files are gone. @type {WeakMap<vscode.TextDocument, string>} */
+const removed = new WeakMap();
 
 /**
  * What the server calls a document: its path, or `untitled:` and a name. Other kinds have no name.
@@ -96,11 +100,24 @@ export async function revert(document) {
 }
 
 /**
+ * VS Code keeps a removed file's document, and a language server would take the file to be there still.
+ * @param {vscode.TextDocument} document
+ */
+async function trackRemoval(document) {
+  const [exists, language] = [existsSync(document.uri.fsPath), removed.get(document)];
+  if (exists === (language === undefined)) return;
+  if (exists) removed.delete(document);
+  else removed.set(document, document.languageId);
+  await vscode.languages.setTextDocumentLanguage(document, language ?? "plaintext");
+}
+
+/**
  * Reloads a document that has no unsaved changes, if the disk has other text.
  * @param {vscode.TextDocument} document
  */
 export async function refresh(document) {
   if (document.uri.scheme !== "file" || document.isDirty) return;
+  await trackRemoval(document);
   const text = await textOnDisk(document);
   if (text === undefined || document.isDirty) return;
   // VS Code gives all lines one ending, so a file with several kinds never equals its document.
@@ -110,6 +127,10 @@ export async function refresh(document) {
 
 export async function refreshAll() {
   for (const document of vscode.workspace.textDocuments) await refresh(document);
+}
+
+export async function refreshVisible() {
+  for (const { document } of vscode.window.visibleTextEditors) await refresh(document);
 }
 
 /**

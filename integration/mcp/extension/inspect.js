@@ -9,6 +9,7 @@ import { ask, askTypeScript, awaitReport, catchUpTypeScript, serversOf, TYPESCRI
 /** @typedef {{path?: string, line?: number, column?: number, query?: string}} Question */
 
 const MAX_ITEMS = 2000;
+const MAX_PROJECTS = 8;
 const MAX_TEXT = 500;
 const SEVERITIES = ["error", "warning", "information", "hint"];
 
@@ -102,8 +103,9 @@ function flattened(symbol, uri, parent) {
  * @param {string[]} remarks
  */
 async function loadProjects(remarks) {
-  const find = (/** @type {string} */ glob, most = 1) => vscode.workspace.findFiles(glob, "**/node_modules/**", most);
-  const folders = (await find("**/{ts,js}config.json", 8)).map((uri) => vscode.Uri.joinPath(uri, ".."));
+  const projects = await vscode.workspace.findFiles("**/{ts,js}config.json", "**/node_modules/**", MAX_PROJECTS + 1);
+  if (projects.length > MAX_PROJECTS) remarks.push(`Only ${MAX_PROJECTS} TypeScript projects and the open files' were loaded.`);
+  const folders = projects.slice(0, MAX_PROJECTS).map((uri) => vscode.Uri.joinPath(uri, ".."));
   for (const folder of [...folders, ...(vscode.workspace.workspaceFolders ?? []).map(({ uri }) => uri)]) {
     for (const glob of ["src/**/*.{ts,tsx}", "**/*.{ts,tsx,mts}", "**/*.{js,jsx,mjs}"]) {
       const [uri] = await vscode.workspace.findFiles(new vscode.RelativePattern(folder, glob), "**/node_modules/**", 1);

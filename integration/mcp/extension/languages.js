@@ -19,11 +19,18 @@ const reports = new WeakMap();
 /** When each extension was first seen to run. @type {Map<string, number>} */
 const started = new Map();
 
+/** @param {vscode.TextDocument} document */
+function hasTab(document) {
+  return openNames().includes(nameOf(document.uri) ?? "");
+}
+
 export function follow() {
   vscode.languages.onDidChangeDiagnostics(({ uris }) => {
     const names = new Set(uris.map(String));
     for (const document of vscode.workspace.textDocuments.filter(({ uri }) => names.has(String(uri)))) {
-      reports.set(document, { version: document.version, at: Date.now() });
+      // A server withdraws its report when the tab closes.
+      if (!hasTab(document) && !vscode.languages.getDiagnostics(document.uri).length) reports.delete(document);
+      else reports.set(document, { version: document.version, at: Date.now() });
     }
   });
 }
@@ -73,9 +80,9 @@ export async function ask(servers, command, ...args) {
  * @returns {Promise<TsDiagnostic[]>}
  */
 export async function askTypeScript(document, kind) {
-  const request = ["typescript.tsserverRequest", `${kind}DiagnosticsSync`, { file: document.uri }];
+  const request = [`${kind}DiagnosticsSync`, { file: document.uri }];
   for (const deadline = Date.now() + SURE_REPORT_MS; Date.now() < deadline; await sleep(200)) {
-    const answer = await vscode.commands.executeCommand(String(request[0]), ...request.slice(1)).then(
+    const answer = await vscode.commands.executeCommand("typescript.tsserverRequest", ...request).then(
       (answer) => /** @type {{body?: TsDiagnostic[]} | undefined} */ (answer),
       () => undefined,
     );
@@ -100,7 +107,7 @@ export async function catchUpTypeScript(document) {
  */
 export async function awaitReport(document) {
   // Servers check only what has a tab.
-  if (!openNames().includes(nameOf(document.uri) ?? "")) {
+  if (!hasTab(document)) {
     await vscode.commands.executeCommand("vscode.open", document.uri, { background: true, preview: false });
   }
   const deadline = Date.now() + (ALWAYS_REPORTING.includes(document.languageId) ? SURE_REPORT_MS : POSSIBLE_REPORT_MS);

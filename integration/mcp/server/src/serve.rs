@@ -176,6 +176,7 @@ async fn wind_down(hub: &'static Hub) {
     let close = move || {
         jobs.iter().for_each(|job| _ = job.wait_until(TICK, |now| now.is_over));
         hub.events.files.survey(hub);
+        crate::editor::keep_unsaved(hub);
         hub.sandbox.close();
     };
     // The calls that were cut short write their records meanwhile.

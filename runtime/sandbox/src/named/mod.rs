@@ -187,6 +187,11 @@ impl<'a> Sandbox<'a> {
         self.status().filter(|_| self.is_running().unwrap_or(false)).map(|status| status.since)
     }
 
+    /// On the host. What is in it goes when the sandbox is removed.
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn network_log(&self) -> PathBuf {
         self.folder.join(log::NETWORK)
     }

@@ -1,6 +1,7 @@
 //! The window that the tools use while no person has one: VS Code's page in a Chromium of the editor's own.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use aio_sys::{Result, fail};
 use serde_json::json;
@@ -23,6 +24,7 @@ pub struct Headless {
     pub process: Arc<Process>,
     /// The host and port of its page.
     pub authority: String,
+    pub is_in_command: AtomicBool,
     cdp: Arc<Cdp>,
     session: String,
 }
@@ -32,7 +34,8 @@ impl Headless {
     pub async fn start(hub: &'static Hub, server: &CodeServer) -> Result<Self> {
         let (process, cdp) = chromium::start(hub, &hub.editor, FLAGS).await?;
         let authority = format!("{PREFIX}{}.localhost:{}", ids::short(), server.port);
-        let mut headless = Self { process, authority, cdp, session: String::new() };
+        let mut headless =
+            Self { process, authority, is_in_command: false.into(), cdp, session: String::new() };
         headless.session = headless.load(&server.password).await?;
         Ok(headless)
     }
@@ -59,11 +62,14 @@ impl Headless {
         Ok(session.into())
     }
 
-    /// Cancels a dialog or a list of choices.
-    pub fn press_escape(&self) {
+    /// Cancels the dialog or the list of choices of a command that has not ended, since nobody can answer it.
+    pub async fn dismiss(&self) {
+        if !self.is_in_command.swap(false, Ordering::Relaxed) {
+            return;
+        }
         for kind in ["rawKeyDown", "keyUp"] {
             let key = json!({"type": kind, "key": "Escape", "code": "Escape", "windowsVirtualKeyCode": 27});
-            self.cdp.tell(&self.session, "Input.dispatchKeyEvent", key);
+            let _ = self.cdp.send(&self.session, "Input.dispatchKeyEvent", key).await;
         }
     }
 }

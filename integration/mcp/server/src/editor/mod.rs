@@ -23,7 +23,7 @@ pub use work::{Cursor, MAX_PATH_BYTES, Work};
 
 use crate::component::{InUse, Instance, Process};
 use crate::hub::Hub;
-use crate::{lock, proxy, sockets};
+use crate::{blocking, lock, proxy, say, sockets};
 
 /// Of each list in a [`Summary`].
 const SUMMARY_BYTES: usize = 1000;
@@ -67,6 +67,15 @@ impl Editor {
 
     async fn start(hub: &'static Hub) -> Result<Self> {
         let (server, listener) = CodeServer::start(hub).await?;
+        let left = blocking(|| Ok(Work::left_in(hub.sandbox.named.folder()))).await?;
+        if !left.is_empty() {
+            let names = first_of(left.iter().map(|(path, _)| path)).join(", ");
+            hub.sandbox
+                .note(format!("The editor has the unsaved changes that an earlier server left: {names}."));
+        }
+        for (path, draft) in left {
+            lock(&hub.editor_work).record(u64::MAX, &mut Default::default(), path, Some(draft));
+        }
         let (server, windows) = (Arc::new(server), Arc::new(Windows::default()));
         tokio::spawn(windows.clone().accept(hub, server.clone(), listener));
         Ok(Self { hub, server, windows, calls: Default::default() })
@@ -81,6 +90,11 @@ impl Editor {
             unsaved_files: first_of(work.unsaved()),
         }
     }
+}
+
+/// At the server's end. The text goes when the sandbox is removed.
+pub fn keep_unsaved(hub: &Hub) {
+    lock(&hub.editor_work).put_away(hub.sandbox.named.folder()).unwrap_or_else(say);
 }
 
 fn first_of<'a>(paths: impl Iterator<Item = &'a String>) -> Vec<String> {

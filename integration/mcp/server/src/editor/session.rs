@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use aio_sys::{Error, Result};
@@ -22,6 +23,7 @@ use crate::tools::PAGE_BYTES;
 
 /// For a step that waits for neither a person nor a language server.
 const STEP_LIMIT: Duration = Duration::from_secs(60);
+const MAX_RESULT_BYTES: usize = PAGE_BYTES + 3 * MAX_PATH_BYTES;
 
 pub struct Session<'a> {
     pub hub: &'static Hub,
@@ -64,7 +66,13 @@ impl<'a> Session<'a> {
         };
         let look = Look::take(hub, call).await?;
         let session = Self { hub, call, editor, window, _held: (look, stage, turn) };
-        session.within(STEP_LIMIT, session.window.catch_up(hub)).await?.ok_or_else(too_slow)?;
+        let prepare = async {
+            if let Some(headless) = session.editor.windows.headless().filter(|_| !session.has_person()) {
+                headless.dismiss().await;
+            }
+            session.window.catch_up(hub).await;
+        };
+        session.within(STEP_LIMIT, prepare).await?.ok_or_else(too_slow)?;
         lock(&hub.editor_work).view = lock(&session.window.view).clone();
         Ok(session)
     }
@@ -89,9 +97,7 @@ impl<'a> Session<'a> {
     }
 
     pub async fn ask<T: DeserializeOwned>(&self, method: &str, params: impl Serialize) -> Result<T> {
-        self.ask_within(STEP_LIMIT, method, params, PAGE_BYTES + 3 * MAX_PATH_BYTES)
-            .await?
-            .ok_or_else(too_slow)
+        self.ask_within(STEP_LIMIT, method, params, MAX_RESULT_BYTES).await?.ok_or_else(too_slow)
     }
 
     pub fn has_person(&self) -> bool {
@@ -102,9 +108,18 @@ impl<'a> Session<'a> {
         lock(&self.window.view).active.as_ref().map(|active| active.path.clone())
     }
 
-    /// Cancels what the server's own window is asking, since nobody can answer it.
-    pub fn dismiss(&self) {
-        self.editor.windows.headless().filter(|_| !self.has_person()).inspect(|own| own.press_escape());
+    /// Nothing if the time runs out.
+    pub async fn command<T: DeserializeOwned>(
+        &self,
+        limit: Duration,
+        params: impl Serialize,
+    ) -> Result<Option<T>> {
+        let headless = self.editor.windows.headless();
+        let mark = |is_in| headless.iter().for_each(|own| own.is_in_command.store(is_in, Ordering::Relaxed));
+        mark(true);
+        let ran = self.ask_within(limit, "run", params, MAX_RESULT_BYTES).await;
+        mark(matches!(ran, Ok(None)));
+        ran
     }
 
     /// From now on, saves in this window are this call's: those of `path`, or else all.

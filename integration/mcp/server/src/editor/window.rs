@@ -1,7 +1,7 @@
 //! The connection to one window's extension. It runs in the sandbox, so all that it says is hostile.
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use aio_sys::{Error, Result};
@@ -27,6 +27,7 @@ pub struct Window {
     /// The host and port of its page.
     pub authority: String,
     pub view: Mutex<View>,
+    pub has_regained_focus: AtomicBool,
     pub known: Mutex<Known>,
     /// The call that may save, and the one file that it may, if that is known.
     pub saver: Mutex<Option<(Ids, Option<String>)>>,
@@ -88,6 +89,7 @@ impl Window {
             id: LAST_WINDOW.fetch_add(1, Ordering::Relaxed),
             authority,
             view: Mutex::default(),
+            has_regained_focus: false.into(),
             known: Mutex::default(),
             saver: Mutex::default(),
             closed: SetOnce::new(),

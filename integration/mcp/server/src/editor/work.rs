@@ -1,13 +1,20 @@
 //! The open files and the unsaved text. They are kept here, so that they outlive any window, and the editor too.
 
 use std::collections::BTreeMap;
+use std::fs;
+use std::io::Write;
+use std::path::Path;
 use std::sync::Arc;
 
+use aio_sys::text::escaped;
+use aio_sys::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_DRAFTS: usize = 256;
 const MAX_DRAFT_BYTES: usize = 64 << 20;
+/// The start of the name of a file of drafts.
+const PUT_AWAY: &str = "unsaved-";
 pub const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Default)]
@@ -101,6 +108,34 @@ impl Work {
             self.drafts.iter().find(|(path, kept)| known.get(*path) != Some(&kept.revision))?;
         known.insert(path.clone(), kept.revision);
         Some((path.clone(), Some(kept.draft.clone())))
+    }
+
+    /// Leaves the unsaved text in `folder`, for a later server.
+    pub fn put_away(&self, folder: &Path) -> Result<()> {
+        let whole = self.drafts.iter().filter(|(_, kept)| kept.draft.text.is_some());
+        let drafts = BTreeMap::from_iter(whole.map(|(path, kept)| (path, &*kept.draft)));
+        if drafts.is_empty() {
+            return Ok(());
+        }
+        let write = || {
+            let mut file = tempfile::NamedTempFile::new_in(folder)?;
+            file.write_all(&serde_json::to_vec(&drafts)?)?;
+            file.persist(folder.join(format!("{PUT_AWAY}{}.json", crate::ids::short())))
+                .map_err(std::io::Error::from)
+        };
+        write()
+            .map(drop)
+            .context(|| format!("cannot keep the editor's unsaved changes in {}", escaped(folder)))
+    }
+
+    /// Takes what earlier servers have left in `folder`. Of two servers, only the one that removes a file has it.
+    pub fn left_in(folder: &Path) -> Vec<(String, Draft)> {
+        let take = |entry: fs::DirEntry| {
+            entry.file_name().to_str()?.starts_with(PUT_AWAY).then_some(())?;
+            let drafts: BTreeMap<_, _> = serde_json::from_slice(&fs::read(entry.path()).ok()?).ok()?;
+            fs::remove_file(entry.path()).ok().and(Some(drafts))
+        };
+        fs::read_dir(folder).into_iter().flatten().flatten().filter_map(take).flatten().collect()
     }
 
     /// Forgets and returns the files whose text only that window had.

@@ -22,7 +22,7 @@ fn stops(w: &Desk) -> Vec<String> {
 fn unsaved_work_outlives_a_crash_and_holds_off_the_idle_stop(w: &Desk) {
     let Some(editor) = lend_editor(w) else { return };
     let mut client = w.serve(&format!("--idle-stop 2s -- {editor}"));
-    client.call(SET, json!({"path": "src/main.txt", "content": "first\n"}));
+    client.call(SET, json!({"path": "src/main.txt", "content": "😁 first\n"}));
     client.call(SET, json!({"path": "README", "content": "one\ntwo\n"}));
     client.call(OPEN, json!({"path": "README", "line": 2, "column": 2}));
 
@@ -41,19 +41,24 @@ fn unsaved_work_outlives_a_crash_and_holds_off_the_idle_stop(w: &Desk) {
 
     kill(&mut client, "node/entry.js");
     eventually("the crash is seen", || stops(w).len() == 2);
-    client.output("echo newer >src/main.txt");
+    client.output("echo 😀 newer >src/main.txt");
     let after = client.call(GET, json!({}));
     says(&after["notes"], "The editor was started again, as it was killed by signal 9");
     assert_eq!((&after["content"], &after["dirty"]), (&json!("one\ntwo\n"), &json!(true)));
     assert_eq!(after["cursor"], json!({"line": 2, "column": 2}));
 
     kill(&mut client, "type=renderer");
-    let after = client.call(SAVE, json!({}));
-    says(&after["notes"], "window had crashed");
-    client.fails(SAVE, json!({"path": "src/main.txt"}), "changed or removed on the disk");
-    client.call(SAVE, json!({"path": "src/main.txt", "overwrite": true}));
-    assert_eq!(client.output("cat README src/main.txt"), "one\ntwo\nfirst");
+    says(&client.call(SAVE, json!({}))["notes"], "window had crashed");
+    assert_eq!(client.output("cat README"), "one\ntwo");
+
+    client.job.finish().ok();
+    let after = other.call(GET, json!({"path": "src/main.txt"}));
+    says(&after["notes"], "started again, as it had been idle for 2s");
+    says(&after["notes"], "unsaved changes that an earlier server left");
+    assert_eq!((&after["content"], &after["changed_on_disk"]), (&json!("😁 first\n"), &json!(true)));
+    other.call(SAVE, json!({"path": "src/main.txt", "overwrite": true}));
     eventually("it stops, and leaves no process", || {
-        client.run("grep -ls -e '[c]ode-server' -e '[c]hromium' /proc/[0-9]*/cmdline")["stdout"] == ""
+        other.run("grep -ls -e '[e]ntry.js' -e '[b]ootstrap-fork' -e '[c]hromium' /proc/[0-9]*/cmdline")["stdout"]
+            == ""
     });
 }

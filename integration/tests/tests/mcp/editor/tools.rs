@@ -61,6 +61,13 @@ fn inspects(w: &Desk, client: &mut Client) {
     assert_eq!(found(client, json!({"path": "src/use.ts"})), [""; 0]);
     w.write("src/text.ts", "export const text = 123;\n");
     assert_eq!(found(client, json!({"path": "src/use.ts"})).len(), 1);
+    client.call(OPEN, json!({"path": "src/text.ts"}));
+    w.host("rm src/text.ts").ok();
+    says(&found(client, json!({"path": "src/use.ts"})).into(), "Cannot find module");
+    client.call(OPEN, json!({"path": "bad.json"}));
+    client.call(RUN, json!({"command": "workbench.action.closeActiveEditor"}));
+    client.call(OPEN, json!({"path": "bad.json"}));
+    says(&found(client, json!({})).into(), "bad.json:3:7 Colon expected");
     client.call(SET, json!({"path": "bad.json", "old": "\" 2", "new": "\": 2"}));
     assert_eq!(found(client, json!({"path": "bad.json"})), [""; 0]);
     client.call(RUN, json!({"command": "workbench.action.files.revert"}));

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::editor::commands::{self, Reach, Writes};
-use crate::editor::{Access, Cursor, MAX_PATH_BYTES, Session};
+use crate::editor::{Access, Cursor, Session};
 use crate::hub::{Call, Hub};
 use crate::lock;
 use crate::tools::{ComponentTool, Effect, PAGE_BYTES};
@@ -74,16 +74,12 @@ impl ComponentTool for Run {
         session.claim_saves(None);
         let seconds = self.timeout.unwrap_or(DEFAULT_SECONDS);
         let params = json!({"command": self.command, "args": self.args, "saves": saves, "bytes": PAGE_BYTES});
-        let most_bytes = PAGE_BYTES + 2 * MAX_PATH_BYTES;
-        let ran =
-            session.ask_within::<Ran>(Duration::from_secs_f64(seconds), "run", params, most_bytes).await?;
-        let Some(ran) = ran else {
+        let Some(ran) = session.command::<Ran>(Duration::from_secs_f64(seconds), params).await? else {
             let late = Error::new(format!("{} did not end within {seconds} s", self.command));
-            session.dismiss();
             return Err(late.with_remedy(if session.has_person() {
                 "it goes on, and may be waiting for the person at the editor to answer"
             } else {
-                "if it was asking a person, the question is cancelled, so give the answer in args; if it is slow, raise timeout"
+                "if it was asking a person, the next call cancels the question, so give the answer in args; if it is slow, raise timeout"
             }));
         };
         lock(&hub.editor_work).last_named = ran.active.as_ref().map(|active| active.path.clone());
