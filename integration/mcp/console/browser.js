@@ -5,16 +5,9 @@ import { blank, button, fill, h, iconButton, notify, sentence, visible } from ".
 import { IS_MAC, takeText } from "./keys.js";
 
 /**
- * @typedef {{id: string, title: string, url: string}} Tab
- * @typedef {{tabs: Tab[], current: string, back: boolean, forward: boolean}} Listing
+ * @typedef {{tab: number, title: string, url: string, current?: true, crashed?: true}} Tab
+ * @typedef {{tabs: Tab[], url: string | null, back: boolean, forward: boolean}} Listing
  */
-
-/** What was typed into the address bar, with the scheme that it probably means.
- * @param {string} typed */
-function addressOf(typed) {
-  if (/^[a-z][a-z0-9+.-]*:(?!\d+([/?#]|$))/i.test(typed)) return typed;
-  return `${/^(localhost|[\d.]+|\[.*\])([:/]|$)|^[^/]*:\d/.test(typed) ? "http" : "https"}://${typed}`;
-}
 
 /** A Mac's Command does what Control does in the sandbox.
  * @param {MouseEvent | KeyboardEvent} event */
@@ -38,8 +31,8 @@ export function browserView() {
     placeholder: "localhost:3000",
     spellcheck: false,
   });
-  const back = iconButton("back", "Back", () => send({ step: -1 }));
-  const forward = iconButton("forward", "Forward", () => send({ step: 1 }));
+  const back = iconButton("back", "Back", () => send("back"));
+  const forward = iconButton("forward", "Forward", () => send("forward"));
   const toolbar = h(
     "form",
     "toolbar",
@@ -79,13 +72,13 @@ export function browserView() {
   const element = h("section", {}, bar, stopped, running);
 
   /** @param {Listing} listing */
-  function list({ tabs, current, ...history }) {
-    const drawTab = (/** @type {Tab} */ { id, title, url }) => {
-      const name = url === "about:blank" ? "New tab" : title || url;
+  function list({ tabs, ...history }) {
+    const drawTab = (/** @type {Tab} */ { tab: id, title, url, current, crashed }) => {
+      const name = (crashed ? "Crashed: " : "") + (url === "about:blank" ? "New tab" : title || url);
       const onclick = () => send({ select: id });
       const choose = h(
         "button",
-        { type: "button", className: "name", ariaCurrent: String(id === current), onclick },
+        { type: "button", className: "name", ariaCurrent: String(Boolean(current)), onclick },
         visible(name),
       );
       return h(
@@ -100,7 +93,7 @@ export function browserView() {
       ...tabs.map(drawTab),
       iconButton("plus", "Open a tab", () => send("open")),
     );
-    const next = tabs.find(({ id }) => id === current)?.url.replace(/^about:blank$/, "") ?? "";
+    const next = (history.url ?? tabs.find(({ current }) => current)?.url ?? "").replace(/^about:blank$/, "");
     if (address.value === url || document.activeElement !== address) address.value = next;
     [url, back.disabled, forward.disabled] = [next, !history.back, !history.forward];
   }
@@ -139,7 +132,8 @@ export function browserView() {
     }
     if (message.tabs) list(message);
     if ("dialog" in message) ask(message.dialog);
-    if ("picture" in message) draw(message.picture, message.size).finally(() => send("next"));
+    // A picture that cannot be read leaves the last one up.
+    if ("picture" in message) Promise.allSettled([draw(message.picture, message.size)]).then(() => send("next"));
     if (message.error) notify(bar, "bad", visible(sentence(message.error)));
     if (message.copied && awaitsCopy) navigator.clipboard?.writeText(message.copied);
     if ("copied" in message) awaitsCopy = false;
@@ -223,7 +217,7 @@ export function browserView() {
     event.preventDefault();
     if (!address.value.trim()) return;
     fill(bar);
-    send({ go: addressOf(address.value.trim()) });
+    send({ go: address.value.trim() });
     field.focus({ preventScroll: true });
   };
   document.addEventListener("visibilitychange", reconcile);

@@ -18,7 +18,7 @@ function lockOut() {
   const why = credential()
     ? "This tab has the link of an earlier server. Each start prints a new one."
     : "The link has the console's credential, which an agent's token cannot replace.";
-  const how = h("pre", {}, "$ aio-mcp serve --http 8080\n", h("b", {}, `aio-mcp: console: ${location.origin}/#key=…`));
+  const how = h("pre", {}, `$ aio-mcp serve --http ${location.port || 80}\n`, h("b", {}, `aio-mcp: console: ${location.origin}/#key=…`));
   fill(document.body, h("main", {}, blank("lock", "Open the link that the server has printed", h("p", {}, why), how)));
 }
 

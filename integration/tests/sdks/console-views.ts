@@ -352,6 +352,11 @@ const checks: Record<string, (page: Page) => Promise<void>> = {
     await agent("vscode_open_file", { path: "README" });
     await sees(window.locator(".view-lines"), "hello");
     assert.equal(await (await show(page, "Previews")).locator(".chip").count(), 0);
+    await agent("file_write", { path: "notes.md", content: "# Rendered" });
+    await agent("vscode_open_file", { path: "notes.md" });
+    await show(page, "Editor");
+    await agent("vscode_run_command", { command: "markdown.showPreview" });
+    await view.frameLocator("iframe").frameLocator("iframe.webview").frameLocator("#active-frame").getByRole("heading", { name: "Rendered" }).waitFor();
   },
 
   async outage(page) {

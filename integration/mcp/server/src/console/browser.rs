@@ -13,19 +13,18 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use super::{Console, accept, hear, tell};
-use crate::browser::Browser;
 use crate::browser::cdp::{BROWSER, Cdp};
+use crate::browser::text::{clipped, text_of};
+use crate::browser::{Browser, Go};
 use crate::component::Instance;
-use crate::hub::Call;
-use crate::look::Look;
 
 /// How often the tabs are listed, and a browser that does not run is looked for.
 const TICK: Duration = Duration::from_millis(300);
 /// For an answer of the browser's.
-const PATIENCE: Duration = Duration::from_secs(30);
-const MAX_PICTURE_BYTES: usize = 8 << 20;
-const MAX_TABS: usize = 100;
-/// Of what the person has done and a page that hangs has not taken. More is dropped.
+const PATIENCE: Duration = Duration::from_secs(40);
+const MAX_EVENT_BYTES: usize = 8 << 20;
+/// Of what the person has done and a page that hangs has not taken. More keys and clicks are dropped, which leaves
+/// as much room again for getting away from that page.
 const MAX_UNANSWERED: usize = 256;
 
 #[derive(Deserialize)]
@@ -40,12 +39,14 @@ enum Input {
     /// Asks for the selected text.
     Copy,
     Go(String),
-    /// Back for -1, and forward for 1.
-    Step(i8),
+    Back,
+    Forward,
     Reload,
     Open,
-    Select(String),
-    Close(String),
+    Select(u32),
+    Close(u32),
+    /// Whether the page's dialog is accepted, and the text for a prompt.
+    Answer(bool, String),
 }
 
 /// The parameters of `Input.dispatchMouseEvent`.
@@ -81,6 +82,8 @@ struct Cast {
     session: String,
     /// Only the newest is kept, so a slow page skips some.
     pictures: watch::Receiver<Value>,
+    /// The one that is open, or null.
+    dialog: watch::Receiver<Value>,
 }
 
 impl Cast {
@@ -90,23 +93,36 @@ impl Cast {
         let Some(session) = attached["sessionId"].as_str() else {
             fail!("the browser does not show its tab")
         };
-        let (newest, pictures) = watch::channel(Value::Null);
+        let ((newest, pictures), (asked, dialog)) =
+            (watch::channel(Value::Null), watch::channel(Value::Null));
         let (link, own) = (Arc::downgrade(cdp), session.to_owned());
         cdp.listen(session, move |method, params| {
-            if method == "Page.screencastFrame"
-                && params.get().len() <= MAX_PICTURE_BYTES
-                && let (Ok(mut frame), Some(cdp)) =
-                    (serde_json::from_str::<Value>(params.get()), link.upgrade())
-                && frame.is_object()
-            {
-                cdp.tell(&own, "Page.screencastFrameAck", json!({"sessionId": frame["sessionId"].as_i64()}));
-                let size = ["deviceWidth", "deviceHeight"].map(|side| frame["metadata"][side].as_f64());
-                newest.send_replace(json!({"picture": frame["data"].take(), "size": size}));
+            let read = || {
+                let text = Some(params.get()).filter(|text| text.len() <= MAX_EVENT_BYTES);
+                text.and_then(|text| serde_json::from_str::<Value>(text).ok()).unwrap_or_default()
+            };
+            match method {
+                "Page.screencastFrame" => {
+                    let frame = read();
+                    let taken = json!({"sessionId": frame["sessionId"].as_i64()});
+                    link.upgrade().inspect(|cdp| cdp.tell(&own, "Page.screencastFrameAck", taken));
+                    let size = ["deviceWidth", "deviceHeight"].map(|side| frame["metadata"][side].as_f64());
+                    newest.send_replace(json!({"picture": text_of(&frame["data"]), "size": size}));
+                }
+                "Page.javascriptDialogOpening" => {
+                    let opened = read();
+                    let [kind, message, text] = ["type", "message", "defaultPrompt"]
+                        .map(|field| clipped(text_of(&opened[field]), 2000));
+                    asked.send_replace(json!({"kind": kind, "message": message, "text": text}));
+                }
+                "Page.javascriptDialogClosed" => drop(asked.send_replace(Value::Null)),
+                _ => {}
             }
         });
+        cdp.tell(session, "Page.enable", json!({}));
         let format = json!({"format": "jpeg", "quality": 80, "maxWidth": 2560, "maxHeight": 2560});
         cdp.tell(session, "Page.startScreencast", format);
-        Ok(Self { cdp: cdp.clone(), session: session.into(), pictures })
+        Ok(Self { cdp: cdp.clone(), session: session.into(), pictures, dialog })
     }
 }
 
@@ -126,7 +142,8 @@ async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
 
 pub async fn attach(State(console): State<&'static Console>, upgrade: WebSocketUpgrade) -> Response {
     accept(upgrade, async move |mut socket| -> Option<()> {
-        let hub = console.hub;
+        // What is under way may itself change the current tab.
+        let (hub, mut deeds) = (console.hub, JoinSet::new());
         loop {
             if hub.browser.peek().is_none() {
                 tell(&mut socket, json!({"stopped": true})).await?;
@@ -140,7 +157,7 @@ pub async fn attach(State(console): State<&'static Console>, upgrade: WebSocketU
             }
             // While somebody watches, it is not idle.
             let watched = match async { hub.open().await.and(Browser::of(hub).await) }.await {
-                Ok(browser) => show(console, &browser, &mut socket).await?,
+                Ok(browser) => show(console, &browser, &mut socket, &mut deeds).await?,
                 Err(error) => Err(error),
             };
             if let Err(error) = watched {
@@ -156,14 +173,23 @@ async fn show(
     console: &'static Console,
     browser: &Arc<Browser>,
     socket: &mut WebSocket,
+    deeds: &mut JoinSet<Result<Value>>,
 ) -> Option<Result<()>> {
     let mut current = browser.current.subscribe();
     let tab = current.borrow_and_update().clone();
+    if tab.is_empty() {
+        // The last one was closed, and the person needs one to type an address for.
+        return Some(in_time(browser.open_tab()).await);
+    }
     let mut cast = match Cast::of(&browser.cdp, &tab).await {
         Ok(cast) => cast,
+        // It was closed meanwhile.
+        Err(_) if current.has_changed().unwrap_or(true) => return Some(Ok(())),
         Err(error) => return Some(Err(error)),
     };
-    let (mut ticks, mut deeds, mut listings) = (tokio::time::interval(TICK), JoinSet::new(), JoinSet::new());
+    tell(socket, json!({"dialog": null})).await?;
+    let (mut ticks, mut listings) = (tokio::time::interval(TICK), JoinSet::new());
+    ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut is_awaited, mut listed) = (true, Value::Null);
     loop {
         tokio::select! {
@@ -174,11 +200,15 @@ async fn show(
                 is_awaited = false;
                 tell(socket, picture).await?;
             }
+            Ok(()) = cast.dialog.changed() => {
+                let dialog = json!({"dialog": *cast.dialog.borrow_and_update()});
+                tell(socket, dialog).await?;
+            }
             _ = ticks.tick(), if listings.is_empty() => {
-                listings.spawn(list(browser.clone(), tab.clone(), cast.session.clone()));
+                listings.spawn(list(browser.clone(), cast.session.clone()));
             }
             Some(listing) = listings.join_next() => {
-                if let Ok(Ok(listing)) = listing && listing != listed {
+                if let Ok(listing) = listing && listing != listed {
                     listed = listing.clone();
                     tell(socket, listing).await?;
                 }
@@ -190,33 +220,27 @@ async fn show(
             },
             input = hear(socket) => match input? {
                 Ok(Input::Next) => is_awaited = true,
+                Ok(Input::Mouse(_) | Input::Key(_) | Input::Text(_) | Input::Copy) if deeds.len() >= MAX_UNANSWERED => {}
+                Ok(_) if deeds.len() >= 2 * MAX_UNANSWERED => {}
                 // Tasks start in their order, and each sends its first command at once.
-                Ok(input) if deeds.len() < MAX_UNANSWERED => {
-                    deeds.spawn(in_time(act(console, browser.clone(), cast.session.clone(), input)));
-                }
-                Ok(_) => {}
+                Ok(input) => drop(deeds.spawn(act(console, browser.clone(), cast.session.clone(), input))),
                 Err(error) => return Some(Err(error)),
             },
         }
     }
 }
 
-async fn list(browser: Arc<Browser>, current: String, session: String) -> Result<Value> {
-    let targets = in_time(browser.cdp.send(BROWSER, "Target.getTargets", json!({}))).await?;
-    let text = |value: &Value, most: usize| format!("{:.most$}", value.as_str().unwrap_or_default());
-    let tabs =
-        targets["targetInfos"].as_array().into_iter().flatten().filter(|target| target["type"] == "page");
-    let tabs = tabs.take(MAX_TABS).map(|tab| {
-        json!({"id": text(&tab["targetId"], 100), "title": text(&tab["title"], 200), "url": text(&tab["url"], 8000)})
-    });
-    let history =
-        in_time(browser.cdp.send(&session, "Page.getNavigationHistory", json!({}))).await.unwrap_or_default();
-    let [back, forward] = [-1, 1].map(|by| entry_of(&history, by).is_some());
-    Ok(json!({"tabs": Vec::from_iter(tabs), "current": current, "back": back, "forward": forward}))
-}
-
-fn entry_of(history: &Value, by: i8) -> Option<&Value> {
-    history["entries"].get(usize::try_from(history["currentIndex"].as_i64()?.checked_add(by.into())?).ok()?)
+async fn list(browser: Arc<Browser>, session: String) -> Value {
+    let history = browser.cdp.send(&session, "Page.getNavigationHistory", json!({}));
+    let (tabs, history) = tokio::join!(browser.fresh_tabs(), tokio::time::timeout(TICK * 3, history));
+    let history = history.ok().and_then(Result::ok).unwrap_or_default();
+    let entry = |step| {
+        history["entries"]
+            .get(usize::try_from(history["currentIndex"].as_u64()?.checked_add_signed(step)?).ok()?)
+    };
+    // The list of tabs has only the start of each address.
+    let url = entry(0).map(|entry| clipped(text_of(&entry["url"]), 8000));
+    json!({"tabs": tabs, "url": url, "back": entry(-1).is_some(), "forward": entry(1).is_some()})
 }
 
 /// Returns a message for the page, or null.
@@ -226,48 +250,34 @@ async fn act(
     session: String,
     input: Input,
 ) -> Result<Value> {
-    let (hub, cdp) = (console.hub, &browser.cdp);
-    let visit = async |url: &str, method, params| {
-        let call = Call::new(console.ids(), None);
-        hub.permit(&call.ids, "browser_navigate", json!({"url": url}))?;
-        console.record(&call.ids, "browser.navigate", json!({"url": url}));
-        let _look = Look::take(hub, &call).await?;
-        cdp.send(&session, method, params).await
-    };
-    let neighbour = async |by| {
-        let history = cdp.send(&session, "Page.getNavigationHistory", json!({})).await?;
-        let entry = entry_of(&history, by).ok_or_else(|| Error::new("the tab's history ends here"))?;
-        Ok::<_, Error>((entry["id"].as_i64(), entry["url"].as_str().unwrap_or_default().to_owned()))
+    let send = |method, params| in_time(browser.cdp.send(&session, method, params));
+    let visit = async |go, data| {
+        let ids = console.ids();
+        console.record(&ids, "browser.navigate", data);
+        Browser::navigate(console.hub, &ids, go).await.map(drop)
     };
     match input {
         Input::Start | Input::Next => {}
-        // A page that goes elsewhere meanwhile fails these, which is no news.
-        Input::Mouse(mouse) => drop(cdp.send(&session, "Input.dispatchMouseEvent", json!(mouse)).await),
-        Input::Key(key) => drop(cdp.send(&session, "Input.dispatchKeyEvent", json!(key)).await),
-        Input::Text(text) => drop(cdp.send(&session, "Input.insertText", json!({"text": text})).await?),
+        // A page that shows a dialog, or goes elsewhere meanwhile, fails these, which is no news.
+        Input::Mouse(mouse) => drop(send("Input.dispatchMouseEvent", json!(mouse)).await),
+        Input::Key(key) => drop(send("Input.dispatchKeyEvent", json!(key)).await),
+        Input::Text(text) => drop(send("Input.insertText", json!({"text": text})).await?),
+        Input::Answer(accept, text) => {
+            drop(send("Page.handleJavaScriptDialog", json!({"accept": accept, "promptText": text})).await?)
+        }
         Input::Copy => {
+            let expression = "String(getSelection()).slice(0, 1 << 20)";
             let selection =
-                json!({"expression": "String(getSelection()).slice(0, 1 << 20)", "returnByValue": true});
-            let selection = cdp.send(&session, "Runtime.evaluate", selection).await?;
-            return Ok(json!({"copied": selection["result"]["value"].as_str().unwrap_or_default()}));
+                send("Runtime.evaluate", json!({"expression": expression, "returnByValue": true})).await?;
+            return Ok(json!({"copied": clipped(text_of(&selection["result"]["value"]), 1 << 20)}));
         }
-        Input::Go(url) => {
-            if let Some(why) = visit(&url, "Page.navigate", json!({"url": url})).await?["errorText"].as_str()
-            {
-                fail!("cannot load {url:.200}: {why:.200}");
-            }
-        }
-        Input::Step(by) => {
-            let (id, url) = neighbour(by).await?;
-            visit(&url, "Page.navigateToHistoryEntry", json!({"entryId": id})).await?;
-        }
-        Input::Reload => drop(visit(&neighbour(0).await?.1, "Page.reload", json!({})).await?),
-        Input::Open => {
-            let tab = cdp.send(BROWSER, "Target.createTarget", json!({"url": "about:blank"})).await?;
-            browser.current.send_replace(tab["targetId"].as_str().unwrap_or_default().into());
-        }
-        Input::Select(tab) => drop(browser.current.send_replace(tab)),
-        Input::Close(tab) => drop(cdp.send(BROWSER, "Target.closeTarget", json!({"targetId": tab})).await?),
+        Input::Go(url) => visit(Go::To(url.clone()), json!({"url": url})).await?,
+        Input::Back => visit(Go::Back, json!({"history": "back"})).await?,
+        Input::Forward => visit(Go::Forward, json!({"history": "forward"})).await?,
+        Input::Reload => visit(Go::Reload, json!({"history": "reload"})).await?,
+        Input::Open => in_time(browser.open_tab()).await?,
+        Input::Select(tab) => browser.select_tab(tab)?,
+        Input::Close(tab) => in_time(browser.close_tab(tab)).await?,
     }
     Ok(Value::Null)
 }

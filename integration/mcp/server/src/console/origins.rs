@@ -28,6 +28,8 @@ use crate::{blocking, editor, ids, lock, proxy, sockets};
 const MAX_CONNECTIONS: usize = 256;
 /// More would make too long a header.
 const MAX_SOURCES: usize = 200;
+/// VS Code's service worker answers for these names with the sandbox's files, as for a preview of Markdown.
+const WEBVIEW_FILES: &str = " https://*.vscode-resource.vscode-cdn.net";
 
 pub struct Origins {
     key: String,
@@ -128,7 +130,7 @@ pub async fn divert(State(console): State<&'static Console>, request: Request, n
     }
     let answered = async {
         console.hub.open().await?;
-        let policy = blocking(move || content_policy(console.hub)).await?;
+        let policy = blocking(move || content_policy(console.hub, served)).await?;
         let mut response = match served {
             Served::Editor => editor::serve_person(console.hub, request).await,
             Served::Port(port) => preview(console, port, &origin, request).await?,
@@ -208,7 +210,7 @@ fn rebase(headers: &mut HeaderMap, name: &HeaderName, from: &str, to: &str) -> b
 }
 
 /// Lets the person's browser load for a page about what the sandbox could load itself.
-fn content_policy(hub: &Hub) -> Result<String> {
+fn content_policy(hub: &Hub, served: Served) -> Result<String> {
     let source = |rule: &Rule| {
         let Rule::One(Pattern { hosts, ports }) = rule else { return None };
         let host = match hosts {
@@ -230,8 +232,9 @@ fn content_policy(hub: &Hub) -> Result<String> {
         }
         _ => String::new(),
     };
+    let webviews = if matches!(served, Served::Editor) { WEBVIEW_FILES } else { "" };
     Ok(format!(
-        "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:{outside}; form-action 'self'{outside}"
+        "default-src 'self' 'unsafe-inline' 'unsafe-eval' data: blob:{webviews}{outside}; form-action 'self'{outside}"
     ))
 }
 
