@@ -28,9 +28,11 @@ type OnEvent = Arc<dyn Fn(&str, &RawValue) + Send + Sync>;
 pub struct Cdp {
     outgoing: mpsc::UnboundedSender<Vec<u8>>,
     last_id: AtomicU64,
-    /// `None` once the browser has ended.
-    pending: Mutex<Option<HashMap<u64, OnReply>>>,
+    /// Each with its session. `None` once the browser has ended.
+    pending: Mutex<Option<HashMap<u64, (String, OnReply)>>>,
     listeners: Mutex<HashMap<String, OnEvent>>,
+    /// By the session that each belongs to.
+    overhearers: Mutex<HashMap<String, OnEvent>>,
 }
 
 #[derive(Deserialize)]
@@ -58,7 +60,8 @@ impl Cdp {
     pub fn over(socket: UnixStream) -> Arc<Self> {
         let ((input, output), (outgoing, queue)) = (socket.into_split(), mpsc::unbounded_channel());
         let pending = Some(HashMap::new()).into();
-        let cdp = Arc::new(Self { outgoing, last_id: 0.into(), pending, listeners: Mutex::default() });
+        let (listeners, overhearers) = Default::default();
+        let cdp = Arc::new(Self { outgoing, last_id: 0.into(), pending, listeners, overhearers });
         tokio::spawn(write(output, queue));
         tokio::spawn(cdp.clone().read(input));
         cdp
@@ -78,7 +81,7 @@ impl Cdp {
         let id = self.last_id.fetch_add(1, Ordering::Relaxed) + 1;
         if let Ok(mut message) = serde_json::to_vec(&Outgoing { id, session_id: session, method, params }) {
             message.push(0);
-            lock(&self.pending).as_mut().map(|pending| pending.insert(id, on_reply));
+            lock(&self.pending).as_mut().map(|pending| pending.insert(id, (session.into(), on_reply)));
             let _ = self.outgoing.send(message);
         }
         id
@@ -119,8 +122,23 @@ impl Cdp {
         }
     }
 
+    /// `on_event` gets the events of [`BROWSER`] after its listener, until `session` is forgotten.
+    pub fn overhear(&self, session: &str, on_event: impl Fn(&str, &RawValue) + Send + Sync + 'static) {
+        if !self.has_ended() {
+            lock(&self.overhearers).insert(session.into(), Arc::new(on_event));
+        }
+    }
+
     pub fn forget(&self, session: &str) {
-        let _listener = lock(&self.listeners).remove(session);
+        let _dropped = [&self.listeners, &self.overhearers].map(|all| lock(all).remove(session));
+    }
+
+    /// Forgets a session that has ended, and its requests too, which the browser may never answer.
+    pub fn abandon(&self, session: &str) {
+        self.forget(session);
+        let _dropped = lock(&self.pending)
+            .as_mut()
+            .map(|pending| Vec::from_iter(pending.extract_if(|_, (own, _)| own == session)));
     }
 
     pub fn has_ended(&self) -> bool {
@@ -140,17 +158,24 @@ impl Cdp {
             }
             tokio::task::coop::consume_budget().await;
         }
-        let _dropped = (lock(&self.pending).take(), std::mem::take(&mut *lock(&self.listeners)));
+        let _pending = lock(&self.pending).take();
+        let _listeners = [&self.listeners, &self.overhearers].map(|all| std::mem::take(&mut *lock(all)));
     }
 
     fn hand_out(&self, message: &Incoming<'_>) {
         if let Some(id) = message.id {
             let on_reply = lock(&self.pending).as_mut().and_then(|pending| pending.remove(&id));
             let reply = message.result.ok_or(message.error.unwrap_or(RawValue::NULL));
-            on_reply.into_iter().for_each(|on_reply| on_reply(reply));
+            on_reply.into_iter().for_each(|(_, on_reply)| on_reply(reply));
         } else if let Some(method) = message.method {
-            let on_event = lock(&self.listeners).get(message.session_id).cloned();
-            on_event.inspect(|on_event| on_event(method, message.params.unwrap_or(RawValue::NULL)));
+            let listener = lock(&self.listeners).get(message.session_id).cloned();
+            let overhearers = match message.session_id {
+                BROWSER => Vec::from_iter(lock(&self.overhearers).values().cloned()),
+                _ => Vec::new(),
+            };
+            for on_event in listener.iter().chain(&overhearers) {
+                on_event(method, message.params.unwrap_or(RawValue::NULL));
+            }
         }
     }
 }

@@ -26,7 +26,7 @@ use crate::hub::{Call, Hub};
 use crate::ids::Ids;
 use crate::{blocking, lock};
 
-const FOLDER: &str = "/sandbox/downloads";
+pub const FOLDER: &str = "/sandbox/downloads";
 /// Under way, and remembered afterwards.
 const KEPT: usize = 32;
 const TOLD: usize = 10;
