@@ -1,5 +1,6 @@
 //! The policy through its public interface, and what those tests share.
 
+mod addresses;
 mod commands;
 mod files;
 mod hostile;

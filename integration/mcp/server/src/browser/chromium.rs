@@ -38,6 +38,8 @@ const FLAGS: &[&str] = &[
     "--no-first-run",
     "--disable-background-networking",
     "--disable-component-update",
+    // A few components update all the same. It never dials this port.
+    "--component-updater=url-source=http://127.0.0.1:1",
     "--disable-sync",
     "--disable-default-apps",
     "--disable-extensions",
@@ -49,7 +51,7 @@ const FLAGS: &[&str] = &[
     "--password-store=basic",
     "--mute-audio",
     "--disable-features=AsyncDns,AutofillServerCommunication,HttpsUpgrades,MediaRouter,NetworkTimeServiceQuerying,\
-    OptimizationHints,Translate,IsolateSandboxedIframes",
+    OptimizationHints,Prerender2,Translate,IsolateSandboxedIframes",
     // No tab is in front of a person, and all must keep their pace.
     "--disable-background-timer-throttling",
     "--disable-backgrounding-occluded-windows",
@@ -57,10 +59,12 @@ const FLAGS: &[&str] = &[
     "--disable-gpu",
     "--disk-cache-size=33554432",
     // Otherwise it copies each console message to its output.
+    "--enable-logging=stderr",
     "--log-level=2",
 ];
 
 /// A profile is named for its process, so that the next start can tell those that are left over.
+/// Chromium takes more authorities only from NSS, for which p11-kit's module reads the sandbox's own.
 const SCRIPT: &str = r#"
 for fonts in /usr/local/aio-pkgs/*/etc/fonts/packages.conf; do
   [ -f "$fonts" ] && export FONTCONFIG_FILE="${FONTCONFIG_FILE:-$fonts}"
@@ -69,7 +73,13 @@ for old in /dev/shm/.chromium.*; do
   [ ! -d "$old" ] || { [ "${old##*.}" != $$ ] && [ -d "/proc/${old##*.}" ]; } || rm -rf "$old"
 done
 profile=/dev/shm/.chromium.$$
-mkdir -m 700 "$profile" || exit
+mkdir -p "$profile/.pki/nssdb" || exit
+for module in /usr/lib/*/pkcs11/p11-kit-trust.so /usr/lib*/pkcs11/p11-kit-trust.so /usr/local/aio-pkgs/*/lib/libnssckbi.so; do
+  [ -f "$module" ] && [ ! -d "$HOME/.pki/nssdb" ] || continue
+  paths=${SSL_CERT_FILE:-/etc/ssl/certs/ca-certificates.crt}${NODE_EXTRA_CA_CERTS:+:$NODE_EXTRA_CA_CERTS}
+  printf 'library=%s\nname=sandbox\nparameters=paths=%s\n\n' "$module" "$paths" >"$profile/.pki/nssdb/pkcs11.txt"
+  export XDG_DATA_HOME="${XDG_DATA_HOME:-$HOME/.local/share}" HOME="$profile"
+done
 export TMPDIR="$profile" XDG_CONFIG_HOME="$profile" XDG_CACHE_HOME="$profile"
 exec "$program" --user-data-dir="$profile" "$@" 3<&0 4<&0 </dev/null
 "#;

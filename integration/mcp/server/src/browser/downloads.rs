@@ -187,7 +187,10 @@ impl Tabs {
         let (tabs, hub, is_refused) = (self.clone(), self.hub, known.end.is_some());
         tokio::spawn(async move {
             if is_refused {
-                return drop(in_folder(hub, r#"rm -f -- "$1""#, vec![id]).await);
+                if is_whole {
+                    let _ = in_folder(hub, r#"rm -f -- "$1""#, vec![id]).await;
+                }
+                return;
             }
             let end = if !is_whole {
                 // It had filled the folder with what it has given back since.
@@ -260,7 +263,7 @@ pub async fn fetch(hub: &'static Hub, call: &Call, typed: &str, limit: Duration)
     let url = permitted(hub, &call.ids, typed)?;
     if url.starts_with("blob:") || url.starts_with("data:") {
         // Only its own page can read it.
-        let turn = Turn::begin(hub, call, limit).await?;
+        let turn = Turn::ready(hub, call, limit).await?;
         let work = async {
             turn.script(&turn.tab.target, "save", json!({"url": url})).await?;
             turn.own_download(&url).await

@@ -3,10 +3,12 @@
 use std::sync::LazyLock;
 
 use aio_sys::{Error, Result};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::text::{clipped, text_of};
+use super::text::{clipped, parsed, text_of};
 use super::turn::{Outcome, Turn};
 use super::world::{joined, result_of};
 use crate::tools::PAGE_BYTES;
@@ -40,22 +42,22 @@ impl Turn<'_> {
         self.lacks("the expression did not finish");
         let trimmed = expression.trim();
         let is_object = trimmed.starts_with('{') && trimmed.ends_with('}');
-        let mut result =
-            self.run(&if is_object { format!("({trimmed})") } else { expression.into() }).await?;
+        let mut source = if is_object { format!("({trimmed})") } else { expression.into() };
+        let mut result = self.run(&source).await?;
         let is_syntax = |result: &Result<Value>, what| {
             result.as_ref().is_err_and(|error| error.to_string().starts_with(&format!("SyntaxError: {what}")))
         };
         // Neither error lets any of it run.
         if is_syntax(&result, "Illegal return") || is_syntax(&result, "Function statements require") {
             let is_function = is_syntax(&result, "Function");
-            let wrapped =
+            source =
                 if is_function { format!("({trimmed}\n)") } else { format!("async () => {{{trimmed}\n}}") };
-            result = self.run(&wrapped).await?;
+            result = self.run(&source).await?;
         }
         let result = result.map_err(thrown)?;
         match (result.get("objectId"), result.get("unserializableValue")) {
             (Some(_), _) if result["type"] == "symbol" => Ok(result["description"].clone()),
-            (Some(object), _) => self.to_json(object, "this").await,
+            (Some(object), _) => self.to_json(object, "this", &source).await,
             (_, Some(text)) => Ok(text.clone()),
             _ => Ok(result["value"].clone()),
         }
@@ -69,7 +71,17 @@ impl Turn<'_> {
             "expression": expression, "replMode": true, "awaitPromise": true, "userGesture": true,
             "objectGroup": GROUP, "timeout": left + 100,
         });
-        self.send("Runtime.evaluate", order).await.map(result_of).map_err(cut_short)
+        self.send_for_text("Runtime.evaluate", &order).await.map(result_of).map_err(cut_short)
+    }
+
+    /// Its answer may have any text of the page's.
+    async fn send_for_text(&self, method: &str, order: &Value) -> Result<Value> {
+        let (answer, answered) = oneshot::channel();
+        let on_reply =
+            |reply: Result<&RawValue, &RawValue>| drop(answer.send(reply.map(parsed).map_err(parsed)));
+        self.tabs.cdp.request(&self.tab.session, method, order, Box::new(on_reply));
+        let reply = answered.await.map_err(|_| Error::new("the browser has ended"))?;
+        reply.map_err(|error| Error::new(clipped(text_of(&error["message"]), 300)))
     }
 
     async fn evaluate_on(&self, target: &str, expression: &str) -> Result<(String, Value)> {
@@ -80,15 +92,20 @@ impl Turn<'_> {
         self.lacks("the expression did not finish");
         let given =
             format!("await (async (element) => ({}\n))(this)", expression.trim().trim_end_matches(';'));
-        Ok((frame, self.to_json(&element["object"]["objectId"], &given).await?))
+        Ok((frame, self.to_json(&element["object"]["objectId"], &given, expression).await?))
     }
 
-    async fn to_json(&self, object: &Value, given: &str) -> Result<Value> {
-        let function = format!("async function () {{ return {}({given}, {PAGE_BYTES}, this) }}", *TO_JSON);
+    async fn to_json(&self, object: &Value, given: &str, source: &str) -> Result<Value> {
+        let function = format!(
+            "async function () {{ return {}({given}, {}, {PAGE_BYTES}, this) }}",
+            *TO_JSON,
+            json!(source)
+        );
         let order = json!({"objectId": object, "functionDeclaration": function, "awaitPromise": true, "userGesture": true});
-        let answer = self.send("Runtime.callFunctionOn", order).await.map_err(cut_short)?;
+        let answer = self.send_for_text("Runtime.callFunctionOn", &order).await.map_err(cut_short)?;
         let text = result_of(answer).map_err(thrown)?;
         serde_json::from_str(text_of(&text["value"]))
+            .map(parsed)
             .map_err(|_| Error::new("the value cannot be written as JSON"))
     }
 }

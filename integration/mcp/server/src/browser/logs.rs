@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 
 use super::cdp::BROWSER;
 use super::tab::Tab;
-use super::tabs::{Tabs, parsed};
-use super::text::{URL_BYTES, clipped, text_of};
+use super::tabs::Tabs;
+use super::text::{URL_BYTES, clipped, parsed, text_of};
 use crate::events::Kind;
 use crate::lock;
 
@@ -150,27 +150,24 @@ impl Tabs {
             self.clone().start_console(tab.clone()).await;
         }
         let Some(session) = lock(&tab.logs).session.clone() else { return };
-        let _ = self.cdp.send(&session, "Runtime.discardConsoleEntries", json!({})).await;
+        let _ = self.cdp.send(&session, "Runtime.getIsolateId", json!({})).await;
     }
 
     fn on_message(self: &Arc<Self>, tab: &Arc<Tab>, method: &str, params: &RawValue) {
-        let mut logs = lock(&tab.logs);
+        let (length, params, mut logs) = (params.get().len(), parsed(params), lock(&tab.logs));
+        let time = params["timestamp"].as_f64().or(params["entry"]["timestamp"].as_f64()).unwrap_or_default();
+        let Some(message) = message_of(method, &params).filter(|_| time > logs.latest.1) else { return };
+        logs.latest.0 = logs.latest.0.max(time);
         logs.second.take_if(|(start, ..)| start.elapsed() >= Duration::from_secs(1));
         let (_, messages, bytes) = logs.second.get_or_insert((Instant::now(), 0, 0));
-        (*messages, *bytes) = (*messages + 1, *bytes + params.get().len());
-        let (is_flood, is_published) =
-            (*messages > FLOOD_MESSAGES || *bytes > FLOOD_BYTES, *messages <= PUBLISHED);
-        let params = parsed(params);
-        let time = params["timestamp"].as_f64().or(params["entry"]["timestamp"].as_f64()).unwrap_or_default();
-        if let Some(message) = message_of(method, &params).filter(|_| time > logs.latest.1) {
-            logs.latest.0 = logs.latest.0.max(time);
-            if is_published {
-                let data = json!({"tab": tab.number, "level": message.level, "text": message.text});
-                let ids = tab.state().ids.clone();
-                self.hub.publish(Kind::PageConsole, ids.as_ref(), data);
-            }
-            keep(&mut logs.console, message);
+        (*messages, *bytes) = (*messages + 1, *bytes + length);
+        let is_flood = *messages > FLOOD_MESSAGES || *bytes > FLOOD_BYTES;
+        if *messages <= PUBLISHED {
+            let data = json!({"tab": tab.number, "level": message.level, "text": message.text});
+            let ids = tab.state().ids.clone();
+            self.hub.publish(Kind::PageConsole, ids.as_ref(), data);
         }
+        keep(&mut logs.console, message);
         if is_flood {
             logs.was_flooded = true;
             drop(logs);

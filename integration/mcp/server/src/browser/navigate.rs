@@ -86,6 +86,10 @@ impl Turn<'_> {
     }
 
     pub async fn load(&self, url: &str, stage: Stage) -> Result<()> {
+        // Until a new tab's process answers, a navigation's events would be lost.
+        if !self.tab.state().is_watched && self.tab.state().end.is_none() {
+            self.ping().await?;
+        }
         let moves = self.start(url);
         let answer = match self.send("Page.navigate", json!({"url": url})).await {
             Err(error) if error.to_string().contains("invalid URL") => {
@@ -174,6 +178,8 @@ impl Turn<'_> {
         }
         if has_moved() {
             self.check_arrival().await?;
+        } else if tab.state().dropped != self.before.dropped {
+            let _ = timeout(START, self.tabs.until(|| self.has_new_download().then_some(()))).await;
         }
         let (windows, has_address) = tab.state().windows;
         if windows != self.before.windows {
@@ -188,8 +194,7 @@ impl Turn<'_> {
     }
 
     async fn await_window(&self, has_address: bool) {
-        let opened =
-            || self.tabs.find(|tab| tab.number > self.before.last_tab && tab.family == self.tab.family);
+        let opened = || self.tabs.find(|tab| tab.number > self.before.last_tab);
         let Ok(window) = timeout(START * 3, self.tabs.until(opened)).await else { return };
         let is_there = || {
             let is_loaded =

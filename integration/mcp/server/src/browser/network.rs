@@ -157,7 +157,8 @@ impl Turn<'_> {
                 hub.sandbox.name()
             ),
             ("net::ERR_CERT_AUTHORITY_INVALID", _) => {
-                "the browser does not trust the site's certificate authority; see docs/mcp-browser.md for adding one".into()
+                "the site's authority is unknown. The user can name its file in the sandbox's SSL_CERT_FILE, which the \
+                browser reads if p11-kit-modules is installed".into()
             }
             ("net::ERR_ABORTED", _) => "it has no content, or the browser cannot show its kind of address".into(),
             _ => return failure,

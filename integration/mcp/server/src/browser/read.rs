@@ -42,11 +42,11 @@ impl Turn<'_> {
             .pages
             .clone()
             .filter(|kept| cursor > 0 && (kept.0, &kept.1) == (format, &target));
-        let is_asking = self.open_dialog().is_some_and(|(_, dialog)| dialog.kind != "alert");
+
         let whole: Arc<str> = match kept {
             Some((.., whole)) => whole,
             // Looking at the page must not answer its question.
-            None if is_asking && format == Format::Outline => "".into(),
+            None if self.is_asking() && format == Format::Outline => "".into(),
             None => self.read(self.whole_text(format, target.as_deref())).await?.into(),
         };
         if cursor > whole.len() {

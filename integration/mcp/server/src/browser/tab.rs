@@ -35,7 +35,11 @@ pub struct State {
     pub url: String,
     pub title: String,
     pub status: Option<u64>,
+    /// Its process has begun to send events.
+    pub is_watched: bool,
     pub frames: HashMap<String, Frame>,
+    /// How many navigations have ended without a document, as those that turn into downloads do.
+    pub dropped: u64,
     /// The latest documents of the main frame.
     pub loaders: VecDeque<String>,
     /// How often the main frame has got another address or document.
@@ -123,6 +127,12 @@ pub struct TabInfo {
     pub target: String,
 }
 
+impl Dialog {
+    pub fn is_question(&self) -> bool {
+        matches!(&*self.kind, "confirm" | "prompt")
+    }
+}
+
 impl Tab {
     pub fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
@@ -150,6 +160,7 @@ impl State {
     /// The frames that were there before the tab was watched.
     pub fn take_tree(&mut self, tree: &Value) {
         let (frame, parent) = (&tree["frame"], tree["frame"]["parentId"].as_str());
+        self.is_watched = true;
         let known = self.frames.entry(text_of(&frame["id"]).into()).or_default();
         if known.loader.is_empty() {
             (known.parent, known.loader) = (parent.map(Into::into), text_of(&frame["loaderId"]).into());
@@ -171,8 +182,12 @@ impl State {
             {
                 frame.motion = Motion::Asked;
             }
+            ("frameRequestedNavigation", _) if params["disposition"] == "newTab" => {
+                self.expect_window(params)
+            }
             ("frameStartedNavigating" | "frameStartedLoading", Some(frame)) => frame.motion = Motion::Started,
             ("frameStoppedLoading", Some(frame)) if frame.motion != Motion::Asked => {
+                self.dropped += u64::from(frame.motion == Motion::Started);
                 frame.motion = Motion::Still;
                 // A load that was stopped has no event.
                 if frame.stage < Stage::Load {
@@ -210,11 +225,13 @@ impl State {
             ("fileChooserOpened", _) => {
                 self.chooser = params["backendNodeId"].as_u64().zip(Some(params["mode"] == "selectMultiple"));
             }
-            ("windowOpen", _) => {
-                self.windows = (self.windows.0 + 1, text_of(&params["url"]).starts_with("http"));
-            }
+            ("windowOpen", _) => self.expect_window(params),
             _ => {}
         }
+    }
+
+    fn expect_window(&mut self, params: &Value) {
+        self.windows = (self.windows.0 + 1, text_of(&params["url"]).starts_with("http"));
     }
 
     fn commit(&mut self, main: &str, frame: &Value) {

@@ -14,7 +14,7 @@ use tokio::time::timeout;
 use super::cdp::{BROWSER, Cdp};
 use super::downloads::Downloads;
 use super::tab::{End, Frame, State, Tab, TabInfo};
-use super::text::{URL_BYTES, clipped, text_of};
+use super::text::{URL_BYTES, clipped, parsed, text_of};
 use crate::events::Kind;
 use crate::hub::Hub;
 use crate::lock;
@@ -40,10 +40,6 @@ pub struct Tabs {
     guests: Mutex<HashSet<String>>,
     pub is_guarded: AtomicBool,
     changed: Notify,
-}
-
-pub fn parsed(params: &RawValue) -> Value {
-    serde_json::from_str(params.get()).unwrap_or_default()
 }
 
 impl Tabs {
@@ -250,6 +246,10 @@ impl Tabs {
         );
         // A file that the agent has just edited must not come from the cache.
         tell("Network.setCacheDisabled", json!({"cacheDisabled": true}));
+        // With only a loopback, `navigator.onLine` is false and apps stop fetching. The figures throttle nothing.
+        let online =
+            json!({"offline": false, "latency": 1, "downloadThroughput": -1, "uploadThroughput": -1});
+        tell("Network.overrideNetworkState", online);
         // Otherwise only the tab in front is drawn and has the focus.
         tell("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
         tell("Runtime.runIfWaitingForDebugger", json!({}));

@@ -1,11 +1,33 @@
 //! Bounds on the text that pages send.
 
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 pub const URL_BYTES: usize = 2000;
 
 pub fn text_of(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
+}
+
+/// JavaScript's strings may have half of a surrogate pair, which becomes U+FFFD.
+pub fn parsed(raw: &RawValue) -> Value {
+    serde_json::from_str(raw.get()).or_else(|_| serde_json::from_str(&mended(raw.get()))).unwrap_or_default()
+}
+
+fn mended(mut json: &str) -> String {
+    let unit = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
+    let mut whole = String::with_capacity(json.len());
+    while let Some(at) = json.find('\\') {
+        let (before, escape) = json.split_at(at);
+        let (length, is_half) = match (unit(escape), escape.get(6..).and_then(unit)) {
+            (Some(0xd800..0xdc00), Some(0xdc00..0xe000)) => (12, false),
+            (Some(0xd800..0xe000), _) => (6, true),
+            _ => (escape.floor_char_boundary(2), false),
+        };
+        whole.extend([before, if is_half { "\u{fffd}" } else { &escape[..length] }]);
+        json = &escape[length..];
+    }
+    whole + json
 }
 
 /// How much of `text` takes at most `room` bytes as JSON.
@@ -43,6 +65,12 @@ pub fn page(text: &str, from: usize, room: usize) -> (&str, Option<usize>) {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_half_a_pair_is_replaced() {
+        let raw = RawValue::from_string(r#""\ud83d\ude00 \ud83d \\ud83d \ude00""#.into()).unwrap();
+        assert_eq!(parsed(&raw), "😀 \u{fffd} \\ud83d \u{fffd}");
+    }
 
     #[test]
     fn pages_fit_as_json_and_lose_nothing() {

@@ -47,6 +47,7 @@ pub struct Turn<'a> {
 /// How things were at the start of a turn.
 pub struct Before {
     pub moves: u64,
+    pub dropped: u64,
     pub windows: u64,
     pub last_tab: u32,
     pub downloads: u64,
@@ -88,6 +89,11 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// On the current tab, with nothing in the way.
+    pub async fn ready(hub: &'static Hub, call: &'a Call, limit: Duration) -> Result<Self> {
+        Self::begin(hub, call, limit).await?.cleared().await
+    }
+
     /// The tab becomes the current one.
     pub async fn in_new_tab(hub: &'static Hub, call: &'a Call, limit: Duration) -> Result<Self> {
         let browser = Browser::of(hub).await?;
@@ -107,6 +113,7 @@ impl<'a> Turn<'a> {
         state.ids = Some(call.ids.clone());
         let before = Before {
             moves: state.moves,
+            dropped: state.dropped,
             windows: state.windows.0,
             last_tab: tabs.last_number.load(Ordering::Relaxed),
             downloads: lock(&tabs.downloads).begun,
@@ -143,14 +150,12 @@ impl<'a> Turn<'a> {
 
     /// Does work that only reads. It dismisses any question that the page asks.
     pub async fn read<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.clear().await?;
         let done = self.guard(work, false).await?;
         done.ok_or_else(|| Error::new("a dialog is in the way"))
     }
 
     /// Does work that the page may answer with a question, which ends it without a result.
     pub async fn act<T>(&self, work: impl Future<Output = Result<T>>) -> Result<Option<T>> {
-        self.clear().await?;
         self.guard(work, true).await
     }
 
@@ -177,7 +182,6 @@ impl<'a> Turn<'a> {
 
     /// Does work that needs nothing of the page.
     pub async fn unguarded<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
-        self.stop_navigation();
         timeout(PATIENCE, work).await.unwrap_or_else(|_| Err(self.tabs.give_up()))
     }
 
@@ -205,6 +209,10 @@ impl<'a> Turn<'a> {
         Some((holder, dialog))
     }
 
+    pub fn is_asking(&self) -> bool {
+        self.open_dialog().is_some_and(|(_, dialog)| dialog.is_question())
+    }
+
     pub fn answer(&self, holder: &Tab, accept: bool, text: &str) {
         holder.state().dialog = None;
         let answer = json!({"accept": accept, "promptText": text});
@@ -220,7 +228,7 @@ impl<'a> Turn<'a> {
             if is_first && self.tabs.has_guests() && timeout(GUESTS_TIME, closed).await.is_ok() {
                 continue;
             }
-            let is_question = matches!(&*dialog.kind, "confirm" | "prompt");
+            let is_question = dialog.is_question();
             if is_question && may_ask {
                 return false;
             }
@@ -233,8 +241,8 @@ impl<'a> Turn<'a> {
         }
     }
 
-    /// Gets the tab ready for new work.
-    async fn clear(&self) -> Result<()> {
+    /// Gets a crash, and any dialog that is open already, out of the way. The turn may go on in a new tab.
+    pub async fn cleared(self) -> Result<Self> {
         if self.tab.state().end == Some(End::Crashed) {
             self.call.note(format!("The page at {} had crashed, so the tab is blank now.", self.url()));
             self.guard(self.load(BLANK, Stage::Load), false).await?;
@@ -242,12 +250,12 @@ impl<'a> Turn<'a> {
         if self.open_dialog().is_some()
             && let Err(error) = self.guard(self.ping(), false).await
         {
-            if self.tab.state().end.is_some() {
-                return Err(error);
-            }
             self.call.note(format!("Before this call, {error}."));
+            let (hub, call, limit) = (self.tabs.hub, self.call, self.limit);
+            drop(self);
+            return Self::begin(hub, call, limit).await;
         }
-        Ok(())
+        Ok(self)
     }
 
     pub fn url(&self) -> String {
@@ -325,9 +333,15 @@ impl<'a> Turn<'a> {
 
     /// Makes sure that the page can be left. If it hangs, the turn goes on in a new tab.
     pub async fn leave(self) -> Result<Self> {
-        let is_harmless = self.before.moves == 0 || self.tab.state().end.is_some();
+        if self.tab.state().end.is_some() {
+            return Ok(self);
+        }
+        // A new tab's process may still be starting.
+        if self.tab.state().url == BLANK && !self.tab.state().is_watched {
+            return Ok(self);
+        }
         self.stop_navigation();
-        if is_harmless && self.open_dialog().is_none() || self.answers(self.ping()).await {
+        if self.answers(self.ping()).await {
             return Ok(self);
         }
         let fresh = self.replace().await?;
@@ -353,7 +367,7 @@ impl<'a> Turn<'a> {
         };
         let dialog = self.open_dialog().map(|(_, dialog)| dialog);
         let mut opened = self.tabs.listed();
-        opened.retain(|other| other.number > self.before.last_tab && other.family == tab.family);
+        opened.retain(|other| other.number > self.before.last_tab && other.number != tab.number);
         opened.truncate(TOLD);
         if dialog.is_some() {
             self.call

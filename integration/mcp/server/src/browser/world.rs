@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::tab::Tab;
 use super::tabs::Tabs;
-use super::text::{clipped, text_of};
+use super::text::{clipped, parsed, text_of};
 use super::turn::Turn;
 
 /// Beyond it, a page's frames are neither read nor searched.
@@ -129,7 +129,7 @@ impl Turn<'_> {
         })?;
         Ok(result_of(answer).and_then(|result| {
             let Some(text) = result["value"].as_str() else { return Ok(result) };
-            let result: Value = serde_json::from_str(text).unwrap_or_default();
+            let result = serde_json::from_str(text).map(parsed).unwrap_or_default();
             match result["refusal"].as_str() {
                 Some(why) => Err(Error::new(clipped(why, 600))),
                 None => Ok(result),

@@ -31,7 +31,7 @@ fn a_download_is_in_the_shells_sight_when_the_call_returns(w: &Desk) {
     client.show(
         r#"<a id=plain href="/attachment?plain.txt">1</a> <a id=named href=data.json download=named.json>2</a>
         <a id=apart href="/attachment?apart.txt" target=_blank>3</a> <button id=made onclick="Object.assign(
-        document.createElement('a'), {href: URL.createObjectURL(new Blob(['x'])), download: 'made.txt'}).click()">4</button>"#,
+        document.createElement('a'), {href: window.URL.createObjectURL(new Blob(['x'])), download: 'made.txt'}).click()">4</button>"#,
     );
     for name in ["plain.txt", "named.json", "apart.txt", "made.txt"] {
         let clicked = client.click_on(&format!("#{}", name.split('.').next().unwrap()));

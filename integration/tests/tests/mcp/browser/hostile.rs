@@ -39,11 +39,9 @@ fn a_page_that_hangs_is_stopped(w: &Desk) {
     );
     soon(&mut client, "for (;;);", "its script was stopped");
     soon(&mut client, "setInterval(() => { for (;;); }); for (;;);", "its tab was closed");
-    client.value_of("setTimeout(() => { for (;;); }, 100); onpagehide = () => {}; 0");
-    // It is well until its timer has run.
-    eventually("the tab is replaced", || {
-        client.visit("shown.html#part")["notes"].to_string().contains("hung")
-    });
+    client.value_of("void setTimeout(() => { navigator.sendBeacon('/looping'); for (;;); }, 200)");
+    eventually("it loops", || client.run("grep -q looping /tmp/requests")["exit_code"] == 0);
+    says(&client.visit("shown.html")["notes"], "hung");
     still_works(&mut client);
 }
 

@@ -81,3 +81,27 @@ fn the_policy_binds_every_way_to_an_address_or_a_file(w: &Desk) {
     client.fails("browser_upload", json!({"target": "input", "paths": ["README"]}), "rules[1]");
     client.fails("browser_screenshot", json!({"path": "README"}), "rules[1]");
 }
+
+#[apply(user_only)]
+fn https_trusts_the_sandboxs_authorities_and_no_other(w: &Desk) {
+    if w.host("ls /usr/lib/*/pkcs11/p11-kit-trust.so || echo absent").stdout.contains("absent") {
+        return skip("p11-kit-modules is not installed");
+    }
+    w.host(
+        r#"mkdir ../tls; cd ../tls
+        make() { openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout $1.key -out $1.pem -subj /CN=$1 "${@:2}"; }
+        make ca
+        make stranger -addext subjectAltName=DNS:localhost
+        make known -addext subjectAltName=DNS:localhost -addext basicConstraints=CA:FALSE -CA ca.pem -CAkey ca.key"#,
+    )
+    .ok();
+    let mut client = w.serve("-- -v ../tls:/tls -e SSL_CERT_FILE=/tls/ca.pem");
+    for (name, port) in [("known", 8443), ("stranger", 8444)] {
+        let command =
+            format!("openssl s_server -www -accept {port} -cert /tls/{name}.pem -key /tls/{name}.key");
+        let job = client.call("shell_execute", json!({"command": command, "background": true}));
+        client.awaits(&job, "ACCEPT");
+    }
+    assert_eq!(client.call("browser_navigate", json!({"url": "https://localhost:8443"}))["status"], 200);
+    client.fails("browser_navigate", json!({"url": "https://localhost:8444"}), "SSL_CERT_FILE");
+}

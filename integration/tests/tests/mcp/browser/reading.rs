@@ -74,6 +74,9 @@ fn a_page_is_read_as_an_outline_as_text_and_as_a_picture(w: &Desk) {
         ("const o = {}; o.o = o; o", json!({"o": "[circular]"})),
         ("'\\ud800'", json!("\u{fffd}")),
         ("undefined", Value::Null),
+        ("window.f = () => 5", json!("() => 5")),
+        ("// five\n(function () { return f() });", json!(5)),
+        ("navigator.onLine", json!(true)),
     ];
     for (expression, value) in values {
         assert_eq!(client.value_of(expression), value, "{expression}");

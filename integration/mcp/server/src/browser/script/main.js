@@ -100,13 +100,11 @@ const calls = {
 
 /** @param {keyof calls} name @param {never} order @param {never} element */
 export async function enter(name, order, element) {
-  /** Half of a surrogate pair is not JSON that the server reads. @param {string} _ @param {unknown} value */
-  const mended = (_, value) => (typeof value === "string" ? value.replace(/\p{Surrogate}/gu, "\ufffd") : value);
   try {
     const result = await calls[name](order, element);
-    return result instanceof Element ? result : JSON.stringify(result ?? {}, mended);
+    return result instanceof Element ? result : JSON.stringify(result ?? {});
   } catch (error) {
-    if (error instanceof Refusal) return JSON.stringify({ refusal: error.message }, mended);
+    if (error instanceof Refusal) return JSON.stringify({ refusal: error.message });
     throw error;
   }
 }

@@ -1,16 +1,20 @@
 // Turns what an expression gave into JSON. It runs in the page's own world, where that value lives.
 /// <reference lib="dom" />
 
-/** A function is called, and a promise awaited. @param {unknown} given @param {number} most @param {unknown} element */
-export async function enter(given, most, element) {
-  const result = await (typeof given === "function" ? given(element) : given);
+/** @param {unknown} code */
+const bare = (code) => String(code).replace(/^(?:[\s(]|\/\/.*|\/\*[\s\S]*?\*\/)+/, "").replace(/[\s);]/g, "");
+
+/** A promise is awaited. A function is called if it is all of `source`, and not if that only assigns it.
+ * @param {unknown} given @param {string} source @param {number} most @param {unknown} element */
+export async function enter(given, source, most, element) {
+  const result = await (typeof given === "function" && bare(given) === bare(source) ? given(element) : given);
   /** @type {unknown[]} */
   const path = [];
   let room = most;
   /** @param {unknown} value @returns {unknown} */
   const plain = (value) => {
     room -= typeof value === "string" ? value.length + 1 : 1;
-    if (typeof value === "string") return value.slice(0, most).replace(/\p{Surrogate}/gu, "\ufffd");
+    if (typeof value === "string") return value.slice(0, most);
     if (typeof value === "number") return Number.isFinite(value) ? value : String(value);
     if (value === null || value === undefined || typeof value === "boolean") return value ?? null;
     if (typeof value !== "object" || value instanceof RegExp || value instanceof Error) return plain(String(value));

@@ -33,7 +33,7 @@ async fn perform(
     timeout: Option<Seconds>,
     action: Action<'_>,
 ) -> Result<Filled> {
-    let turn = Turn::begin(hub, call, limit(timeout, ACTION_LIMIT)).await?;
+    let turn = Turn::ready(hub, call, limit(timeout, ACTION_LIMIT)).await?;
     turn.perform(action).await.map(|(outcome, holds)| Filled { outcome, holds })
 }
 

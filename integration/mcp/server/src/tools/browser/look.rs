@@ -47,7 +47,10 @@ impl ComponentTool for Snapshot {
     type Output = Outline;
 
     async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Outline> {
-        let turn = Turn::begin(hub, call, limit(self.timeout, ACTION_LIMIT)).await?;
+        let mut turn = Turn::begin(hub, call, limit(self.timeout, ACTION_LIMIT)).await?;
+        if !turn.is_asking() {
+            turn = turn.cleared().await?;
+        }
         let page = turn.read_page(Format::Outline, self.target, self.cursor.unwrap_or(0)).await?;
         Ok(Outline { outcome: page.outcome, snapshot: page.text, next_cursor: page.next_cursor })
     }
@@ -94,7 +97,7 @@ impl ComponentTool for Content {
 
     async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Text> {
         let format = if matches!(self.format, Some(Markup::Html)) { Format::Html } else { Format::Markdown };
-        let turn = Turn::begin(hub, call, limit(self.timeout, ACTION_LIMIT)).await?;
+        let turn = Turn::ready(hub, call, limit(self.timeout, ACTION_LIMIT)).await?;
         let Page { outcome, text, next_cursor } =
             turn.read_page(format, self.target, self.cursor.unwrap_or(0)).await?;
         Ok(Text { outcome, content: text, next_cursor })
@@ -129,7 +132,7 @@ impl ComponentTool for Evaluate {
     type Output = Evaluated;
 
     async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Evaluated> {
-        let turn = Turn::begin(hub, call, limit(self.timeout, ACTION_LIMIT)).await?;
+        let turn = Turn::ready(hub, call, limit(self.timeout, ACTION_LIMIT)).await?;
         let (outcome, value) = turn.evaluate(&self.expression, self.target.as_deref()).await?;
         Ok(Evaluated { outcome, value })
     }
@@ -198,7 +201,7 @@ impl ComponentTool for Screenshot {
             _ if self.full_page => Area::Page,
             _ => Area::Window,
         };
-        let turn = Turn::begin(hub, call, limit(self.timeout, LOAD_LIMIT)).await?;
+        let turn = Turn::ready(hub, call, limit(self.timeout, LOAD_LIMIT)).await?;
         let (shown, whole) = turn.read(turn.screenshot(area, saved)).await?;
         if let Some((path, whole)) = path.as_ref().zip(whole) {
             save(hub, path, &whole).await?;

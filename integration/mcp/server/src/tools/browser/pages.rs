@@ -71,6 +71,7 @@ impl ComponentTool for Navigate {
             turn = turn.go(go, self.wait_until.unwrap_or(Stage::Load)).await?;
         }
         if let Some(target) = &self.wait_for {
+            turn = turn.cleared().await?;
             turn.read(turn.locate(target, "see", serde_json::json!({}))).await?;
         }
         turn.finish().await
