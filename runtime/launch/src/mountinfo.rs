@@ -57,7 +57,7 @@ impl MountTable {
         read().map(Self::parse).context(|| format!("cannot read {SOURCE}"))
     }
 
-    pub(crate) fn parse(mut text: Vec<u8>) -> Self {
+    pub fn parse(mut text: Vec<u8>) -> Self {
         let mut lines = Vec::with_capacity(text.len() / 64);
         lines.extend(split(&text, 0..text.len(), b'\n').filter_map(|line| Line::locate(&text, line)));
         for line in &mut lines {

@@ -58,8 +58,8 @@ pub struct Call {
     pub ids: Ids,
     /// The server's address as an HTTP client has named it.
     pub origin: Option<String>,
-    /// A program in the sandbox has made it, not the agent.
-    pub is_from_inside: bool,
+    /// If a program in the sandbox has made it, the start of the sandbox that this runs in.
+    pub inside: Option<SystemTime>,
     cancellation: SetOnce<()>,
     /// For its result.
     notes: Mutex<Vec<String>>,
@@ -86,16 +86,16 @@ struct Record<'a, T> {
 
 impl Call {
     pub fn new(ids: Ids, origin: Option<String>) -> Arc<Self> {
-        Self::of(ids, origin, false)
+        Self::of(ids, origin, None)
     }
 
-    pub fn from_inside(ids: Ids) -> Arc<Self> {
-        Self::of(ids, None, true)
+    pub fn from_inside(ids: Ids, since: SystemTime) -> Arc<Self> {
+        Self::of(ids, None, Some(since))
     }
 
-    fn of(ids: Ids, origin: Option<String>, is_from_inside: bool) -> Arc<Self> {
+    fn of(ids: Ids, origin: Option<String>, inside: Option<SystemTime>) -> Arc<Self> {
         let (notes, job) = Default::default();
-        Arc::new(Self { ids, origin, is_from_inside, cancellation: SetOnce::new(), notes, job })
+        Arc::new(Self { ids, origin, inside, cancellation: SetOnce::new(), notes, job })
     }
 
     /// Cancelling the call kills `job` from now on.
@@ -276,7 +276,7 @@ impl Hub {
             let reason = reason.map(|reason| self.mask(|mask| mask.text(reason)));
             let judged = Judged {
                 tool: &tool,
-                via: call.is_from_inside.then_some("socket"),
+                via: call.inside.map(|_| "socket"),
                 verdict,
                 rule,
                 reason,
@@ -286,10 +286,11 @@ impl Hub {
                 .map_err(|error| Failure::Refused(error.to_string()))
         };
         let found = self.tools().iter().find(|tool| tool.listing.name == name);
-        if found.is_some() && call.is_from_inside && !inside::is_offered(name) {
+        if found.is_some() && call.inside.is_some() && !inside::is_offered(name) {
             let why = format!("Refused: a program in the sandbox cannot call {name}.");
             return write_verdict("denied", Some("socket"), Some(&why)).and(Err(Failure::Refused(why)));
         }
+        self.sandbox.check_start(call.inside).map_err(|error| Failure::Refused(error.to_string()))?;
         let may_write = found.is_some_and(|tool| tool.may_write());
         let found = found.ok_or_else(|| format!("there is no tool called {tool:?}"));
         let work = match found.and_then(|tool| (tool.prepare)(self, call, &arguments)) {
@@ -306,7 +307,7 @@ impl Hub {
         may_write.then(|| self.events.files.begin(&call.ids));
         let outcome = self.with_notes(call, work.await);
         if may_write {
-            self.events.files.end(name, &call.ids, outcome.as_ref().ok());
+            self.events.files.end(self, name, &call.ids, outcome.as_ref().ok());
         }
         *lock(&self.last_call) = Instant::now();
         *lock(&call.job) = None;
@@ -360,7 +361,7 @@ impl Hub {
     }
 
     fn with_notes(&self, call: &Call, outcome: Result<Fields, Error>) -> Result<Fields, String> {
-        let mut notes = if call.is_from_inside { Vec::new() } else { self.sandbox.take_notes() };
+        let mut notes = if call.inside.is_some() { Vec::new() } else { self.sandbox.take_notes() };
         notes.append(&mut lock(&call.notes));
         let mut fields =
             outcome.map_err(|error| [notes.as_slice(), &[error.to_string()]].concat().join("\n"))?;

@@ -18,8 +18,9 @@ impl Look {
     pub async fn take(hub: &'static Hub, call: &Call) -> Result<Self> {
         let ((taken, is_taken), (end, has_ended), (tell, denials)) =
             (oneshot::channel(), oneshot::channel(), oneshot::channel());
+        let since = call.inside;
         tokio::task::spawn_blocking(move || {
-            let line = hub.sandbox.up().and_then(|_| hub.sandbox.named.line());
+            let line = hub.sandbox.up_for(since).and_then(|_| hub.sandbox.named.line());
             let ((mut glance, notes), line) =
                 match line.and_then(|line| Ok((hub.sandbox.glance(&line)?, line))) {
                     Ok(looked) => looked,

@@ -4,6 +4,7 @@
 
 mod args;
 mod browser;
+mod budget;
 mod call;
 mod component;
 mod connections;

@@ -202,8 +202,22 @@ impl Sandbox {
 
     /// Restarts it if it has ended.
     pub fn up(&self) -> Result<Arc<Up>> {
+        self.up_for(None)
+    }
+
+    /// What a program in the sandbox has asked for neither restarts the sandbox, nor runs in a later start.
+    pub fn check_start(&self, since: Option<SystemTime>) -> Result<()> {
+        if since.is_some() && since != self.named.started_at() {
+            fail!("the sandbox that has made this call has ended");
+        }
+        Ok(())
+    }
+
+    /// As [`Self::up`] is, unless a program of the start at `since` asks.
+    pub fn up_for(&self, since: Option<SystemTime>) -> Result<Arc<Up>> {
         let _changing = lock(&self.changing);
-        self.follow(self.named.started_at())
+        self.check_start(since)?;
+        self.follow(since.or_else(|| self.named.started_at()))
     }
 
     /// Neither starts it, nor waits for a start.

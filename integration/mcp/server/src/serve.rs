@@ -175,8 +175,8 @@ async fn wind_down(hub: &'static Hub) {
     jobs.iter().for_each(|job| job.kill());
     let close = move || {
         jobs.iter().for_each(|job| _ = job.wait_until(TICK, |now| now.is_over));
-        hub.events.files.survey(hub);
         crate::editor::keep_unsaved(hub);
+        hub.events.files.catch_up(hub);
         hub.sandbox.close();
     };
     // The calls that were cut short write their records meanwhile.

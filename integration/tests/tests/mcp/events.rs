@@ -94,7 +94,7 @@ fn whatever_writes_to_the_project_is_an_event(w: &Desk) {
         let mut total = 0;
         while total < 1500 {
             let change = client.event("file.change", "many");
-            assert!(change["data"]["files"].as_array().unwrap().len() <= 1000);
+            assert!(change["data"]["files"].as_array().unwrap().len() <= 200);
             total += change["data"]["total"].as_u64().unwrap();
         }
         assert!(client.call("sandbox_context", json!({})).to_string().len() < 6000);
@@ -139,4 +139,15 @@ fn an_older_client_chooses_by_level_or_by_resource(w: &Desk) {
     client.event("file.change", "later");
     client.request("ping", json!({}));
     assert_eq!(client.unread, [Value::Null; 0]);
+}
+
+#[apply(both)]
+fn no_event_names_what_the_sandbox_cannot_see(w: &Desk) {
+    w.write("covered/first", "");
+    w.set_env("AIO_HOME", &w.path("project/state"));
+    let mut client = w.serve(&format!("-- --workspace write --tmpfs {}", w.path("project/covered")));
+    client.call("sandbox_context", json!({}));
+    w.write("covered/second", "");
+    w.write("src/seen", "");
+    assert_eq!(client.event("file.change", "")["data"]["files"], changed(w, &[("src/seen", "written")]));
 }

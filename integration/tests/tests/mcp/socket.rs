@@ -127,6 +127,11 @@ fn each_line_gets_its_answer_or_its_error(w: &Desk) {
     assert_eq!(answers[1]["result"]["stdout"], "late\n");
     says(&answers[2]["result"]["structuredContent"], "aio-mcp.sock");
     says(&client.talk(&"x".repeat(3 << 20))[0]["error"], "larger than");
+    let crowded = json!({"id": 1, "method": "ping", "params": {"all": vec![0; 2000]}});
+    says(&client.talk(&crowded.to_string())[0]["error"], "more than 1024 values");
+    let quoted = json!({"id": "one", "method": "ping", "params": {"all": r#"\",{"#.repeat(2000)}});
+    assert_eq!(client.talk(&quoted.to_string())[0]["result"], json!({}));
+    says(&client.talk(r#"{"id": [1], "method": "ping"}"#)[0]["error"], "an id is");
 
     let command = format!("mcp-cli shell_execute command=\"{}\"", sleeper(w, "left"));
     let caller = client.call("shell_execute", json!({"command": command, "background": true}));
@@ -142,6 +147,8 @@ fn the_socket_outlasts_a_restart_and_the_end_of_another_server(w: &Desk) {
     let mut first = w.serve("--sandbox shared");
     first.call("sandbox_checkpoint", json!({"tag": "start"}));
     first.call("sandbox_restore", json!({"tag": "start"}));
+    first.output(ping);
+    first.output("rm /tmp/*");
     first.output(ping);
     let mut second = w.serve("--sandbox shared");
     second.output(leads_here);
@@ -175,4 +182,52 @@ print(next(event for event in map(json.loads, lines) if event["params"]["kind"] 
     }
     let told = client.call("shell_input", json!({"job": deaf["job"], "text": "\n"}));
     client.awaits(&told, "'count'");
+}
+
+#[apply(both)]
+fn no_request_outlasts_the_sandbox_that_made_it(w: &Desk) {
+    // It fills the connection, and keeps that open by sending the server its own end.
+    const STUBBORN: &str = r#"python3 -uc '
+import json, socket, time
+line = socket.socket(socket.AF_UNIX)
+line.connect("/tmp/aio-mcp.sock")
+ask = lambda command: json.dumps({"method": "shell_execute", "params": {"command": command}}).encode() + b"\n"
+line.sendall(ask("echo >> waiting; sleep 600") * 16 + ask("touch later") * 200)
+socket.send_fds(line, [b"\n"], [line.fileno()])
+print("sent")
+time.sleep(600)'"#;
+    let mut client = w.serve("--sandbox box");
+    client.call("sandbox_checkpoint", json!({"tag": "clean"}));
+    let begin = |client: &mut Client| {
+        let job = client.call("shell_execute", json!({"command": STUBBORN, "background": true}));
+        client.awaits(&job, "sent");
+        eventually("its commands to run", || client.run("wc -l < waiting")["stdout"] == "16\n");
+    };
+    let await_ends = || {
+        let count = |records: &[Value], is_it: fn(&&Value) -> bool| records.iter().filter(is_it).count();
+        eventually("its calls to end", || {
+            let all = w.records("--filter shell_execute");
+            count(&all, |record| record["verdict"] == "allowed")
+                == count(&all, |record| record["event"] == "result")
+        })
+    };
+    begin(&mut client);
+    client.call("sandbox_restore", json!({"tag": "clean"}));
+    await_ends();
+    assert_eq!(client.output("ls"), "README\nsrc");
+    begin(&mut client);
+    w.host("aio-run stop box").ok();
+    await_ends();
+    assert_eq!(w.host("aio-run exec box -- true").code, 125);
+}
+
+#[apply(both)]
+fn calls_beyond_the_limit_are_refused_and_logged(w: &Desk) {
+    let mut client = w.serve("");
+    let many = "for n in $(seq 65); do mcp-cli shell_execute command='sleep 600' 2>&1 & done; wait";
+    let job = client.call("shell_execute", json!({"command": many, "background": true}));
+    client.awaits(&job, "64 calls from the sandbox are running");
+    assert_eq!(w.records("--denied").len(), 1);
+    client.call("shell_kill", json!({"job": job["job"]}));
+    eventually("the calls to end", || client.run("mcp-cli file_list")["exit_code"] == 0);
 }

@@ -65,6 +65,15 @@ pub struct State {
     memory_limit_bytes: u64,
 }
 
+/// Kills what a start has launched, if that fails or is cancelled.
+struct Unfinished<T: Instance>(&'static Component<T>);
+
+impl<T: Instance> Drop for Unfinished<T> {
+    fn drop(&mut self) {
+        self.0.kill_processes();
+    }
+}
+
 impl<T: Instance> Component<T> {
     pub fn new(memory: Size, idle_stop: Timeout) -> Self {
         Self {
@@ -98,9 +107,15 @@ impl<T: Instance> Component<T> {
                 Some(why) => self.retire(hub, &instance, why),
             }
         }
-        // A start that failed, or was cancelled, may have left some.
-        self.kill_processes();
-        let instance = Arc::new(start.await.inspect_err(|_| self.kill_processes())?);
+        let unfinished = Unfinished(self);
+        let limit = async {
+            loop {
+                tokio::time::sleep(TICK).await;
+                let _ = tokio::task::spawn_blocking(|| self.limit_memory(hub)).await;
+            }
+        };
+        let instance = Arc::new(tokio::select! { started = start => started?, never = limit => never });
+        std::mem::forget(unfinished);
         *lock(&self.instance) = Some(instance.clone());
         if let Some(why) = lock(&self.last_end).take() {
             hub.sandbox.note(format!("The {} was started again, as {why}. {}", T::NAME, T::LOSS));

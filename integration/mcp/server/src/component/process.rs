@@ -62,12 +62,20 @@ pub struct Process {
 
 impl Process {
     pub(super) async fn start(hub: &'static Hub, launch: Launch) -> Result<Arc<Self>> {
-        blocking(move || Self::start_now(hub, launch)).await
+        /// Nobody takes the process if the call is cancelled meanwhile.
+        struct Untaken(Option<Arc<Process>>);
+        impl Drop for Untaken {
+            fn drop(&mut self) {
+                self.0.iter().for_each(|process| process.kill("it was stopped"));
+            }
+        }
+        let mut started = blocking(move || Self::start_now(hub, launch).map(Some).map(Untaken)).await?;
+        started.0.take().ok_or_else(|| Error::new("the server is shutting down"))
     }
 
     fn start_now(hub: &'static Hub, mut launch: Launch) -> Result<Arc<Self>> {
         let (program, cannot) = (launch.program, || format!("cannot start {}", launch.program.names[0]));
-        hub.sandbox.up()?;
+        hub.inside.ensure(hub, &*hub.sandbox.up()?);
         let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context(cannot)?;
         let_anyone_reopen(reader.as_fd()).context(cannot)?;
         let input = launch.input.take().map_or_else(|| File::open("/dev/null").map(Into::into), Ok);

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
+use aio_launch::mountinfo::MountTable;
+use rustix::time::{ClockId, clock_gettime};
 use serde_json::{Value, json};
 
 use super::Kind;
@@ -17,11 +19,14 @@ use crate::sandbox::Up;
 /// The least time between two surveys after calls, and between two while no call writes.
 const AFTER_CALLS: Duration = Duration::from_millis(50);
 const UNASKED: Duration = Duration::from_secs(1);
-/// Surveys take at most a tenth of the time while calls or jobs run, and otherwise a hundredth of that.
+/// Surveys take at most a tenth of a core while calls or jobs run, and otherwise a hundredth of that.
 const BUSY_SHARE: u32 = 10;
 const IDLE_SHARE: u32 = 1000;
+/// Nothing waits for a survey that takes longer.
+const QUICK: Duration = Duration::from_millis(20);
 /// In one event.
-const MAX_PATHS: usize = 1000;
+const MAX_PATHS: usize = 200;
+const MAX_PATHS_BYTES: usize = 32 << 10;
 /// With more since the last survey, none is named as a cause.
 const MAX_CALLS: usize = 64;
 /// How far the clock of files can be behind.
@@ -32,16 +37,19 @@ pub struct Watcher {
     hints: Mutex<Hints>,
     is_due: Condvar,
     /// Held during a survey.
-    last: Mutex<Last>,
+    last: Mutex<Option<(Place, Survey)>>,
 }
 
-/// The calls that run, or that have ended since the last survey began.
 #[derive(Default)]
 struct Hints {
     is_due: bool,
+    /// Those that run, or that have ended since the last survey began.
     calls: Vec<Writer>,
+    /// The last survey's CPU time.
+    took: Duration,
 }
 
+#[derive(Clone)]
 struct Writer {
     ids: Ids,
     began: i64,
@@ -50,12 +58,20 @@ struct Writer {
     named: Option<(PathBuf, bool)>,
 }
 
+/// Where one start of the sandbox writes to the project.
+struct Place {
+    since: SystemTime,
+    /// On the host.
+    folder: PathBuf,
+    /// What the sandbox has covered by a mount, such as the folder with the audit log.
+    hidden: Vec<PathBuf>,
+}
+
 #[derive(Default)]
-struct Last {
-    /// The start of the sandbox, and the host's folder that then took its writes to the project.
-    place: Option<(SystemTime, Option<PathBuf>)>,
-    survey: Survey,
-    took: Duration,
+struct Changes {
+    files: Vec<Value>,
+    bytes: usize,
+    total: usize,
 }
 
 fn nanoseconds(time: SystemTime) -> i64 {
@@ -66,12 +82,8 @@ fn now() -> i64 {
     nanoseconds(SystemTime::now())
 }
 
-fn folder_of(hub: &Hub, up: &Up) -> Option<PathBuf> {
-    match up.description.workspace.as_str() {
-        "review" => hub.sandbox.named.changes().live_upper(),
-        "write" => up.description.project.first().cloned(),
-        _ => None,
-    }
+fn cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 
 impl Watcher {
@@ -83,16 +95,26 @@ impl Watcher {
         }
     }
 
-    pub fn end(&self, tool: &str, ids: &Ids, result: Option<&Fields>) {
+    pub fn end(&self, hub: &Hub, tool: &str, ids: &Ids, result: Option<&Fields>) {
         let field = |name| result?.get(name)?.as_str().map(PathBuf::from);
+        let named = match tool {
+            "file_write" | "file_edit" => field("path").zip(Some(true)),
+            "file_delete" => field("deleted").zip(Some(false)),
+            _ => None,
+        };
+        let is_in_project = |path: &Path| {
+            hub.sandbox
+                .known()
+                .is_some_and(|up| up.description.project.last().is_some_and(|top| path.starts_with(top)))
+        };
+        if let Some((path, exists)) = named.as_ref().filter(|(path, _)| !is_in_project(path)) {
+            let mut changes = Changes::default();
+            changes.add(path, *exists);
+            changes.publish(hub, Some(ids));
+        }
         let mut hints = lock(&self.hints);
         if let Some(call) = hints.calls.iter_mut().rfind(|call| call.ids.request_id == ids.request_id) {
-            call.ended = Some(now());
-            call.named = match tool {
-                "file_write" | "file_edit" => field("path").zip(Some(true)),
-                "file_delete" => field("deleted").zip(Some(false)),
-                _ => None,
-            };
+            (call.ended, call.named) = (Some(now()), named);
         }
         if !std::mem::replace(&mut hints.is_due, true) {
             self.is_due.notify_one();
@@ -101,8 +123,8 @@ impl Watcher {
 
     pub fn follow(&self, hub: &Hub) {
         loop {
-            let took = self.survey(hub);
-            let (began, least) = (Instant::now(), took * BUSY_SHARE);
+            self.survey(hub);
+            let (began, took) = (Instant::now(), lock(&self.hints).took);
             loop {
                 let waited =
                     self.is_due.wait_timeout_while(lock(&self.hints), UNASKED, |hints| !hints.is_due);
@@ -111,99 +133,122 @@ impl Watcher {
                     break;
                 }
             }
-            std::thread::sleep(least.saturating_sub(began.elapsed()).max(AFTER_CALLS));
+            std::thread::sleep((took * BUSY_SHARE).saturating_sub(began.elapsed()).max(AFTER_CALLS));
         }
     }
 
-    /// Publishes what is new. Returns how long the survey took.
-    pub fn survey(&self, hub: &Hub) -> Duration {
+    /// Publishes what is new, unless that would take long.
+    pub fn catch_up(&self, hub: &Hub) {
+        if lock(&self.hints).took < QUICK {
+            self.survey(hub);
+        }
+    }
+
+    fn survey(&self, hub: &Hub) {
         let mut last = lock(&self.last);
-        let Some(up) = hub.sandbox.known() else { return Duration::ZERO };
-        let project = up.description.project.last().map_or(Path::new(""), Path::new);
+        let Some(up) = hub.sandbox.known() else { return };
         lock(&self.hints).is_due = false;
-        let (began, found, only_job) = (now(), last.renew(hub, &up), hub.shell.only_call());
-        let mut hints = lock(&self.hints);
-        let mut changes = BTreeMap::new();
-        for Difference { path, changed_ns } in found {
-            let path = project.join(path);
-            let ids = hints.cause(&path, changed_ns, only_job.as_ref());
-            changes.insert(path, (changed_ns.is_some(), ids.cloned()));
+        let (began, cpu) = (now(), cpu_time());
+        let (place, earlier) = last.take().filter(|(place, _)| place.since == up.since).unzip();
+        let found = place
+            .or_else(|| Place::of(hub, &up))
+            .map(|place| (Survey::of(&place.folder, &place.hidden), place));
+        let calls = {
+            let mut hints = lock(&self.hints);
+            let calls = hints.calls.clone();
+            // One that has ended since may have written since.
+            hints.calls.retain(|call| call.ended.is_none_or(|time| time >= began));
+            calls
+        };
+        // The folder of a sandbox that has ended is taken apart.
+        if let Some((survey, place)) = found.filter(|_| hub.sandbox.named.started_at() == Some(up.since)) {
+            // At first, what was there before is no news. A deletion has no time, so it counts in a start of this server's.
+            let (start, is_ours) = (nanoseconds(up.since.max(hub.started)), up.since >= hub.started);
+            let is_news = |change: &Difference<'_>| {
+                earlier.is_some() || change.changed_ns.map_or(is_ours, |time| time >= start)
+            };
+            publish(
+                hub,
+                &up,
+                &calls,
+                survey.since(earlier.as_ref().unwrap_or(&Survey::default())).filter(is_news),
+            );
+            *last = Some((place, survey));
         }
-        // Any other may have written since, and so stays for the next survey.
-        for call in hints.calls.extract_if(.., |call| call.ended.is_some_and(|time| time < began)) {
-            let unseen = call.named.filter(|(path, _)| !last.covers(path, project));
-            changes.extend(unseen.map(|(path, exists)| (path, (exists, Some(call.ids)))));
-        }
-        drop(hints);
-        publish(hub, changes);
-        last.took
+        lock(&self.hints).took = cpu_time() - cpu;
     }
 }
 
-impl Hints {
-    /// The call that has named the path, or else the only one that ran at the time, which a deletion does not have.
-    fn cause<'a>(&'a self, path: &Path, time: Option<i64>, only_job: Option<&'a Ids>) -> Option<&'a Ids> {
-        let ran_then = |call: &&Writer| {
-            time.is_none_or(|time| (call.began..=call.ended.unwrap_or(i64::MAX)).contains(&time))
-        };
-        let calls = self.calls.iter().rev().filter(ran_then);
-        let names_it = |call: &&Writer| {
-            call.named
-                .as_ref()
-                .is_some_and(|(named, exists)| path.starts_with(named) && *exists == time.is_some())
-        };
-        let mut others = calls.clone().filter(|call| call.named.is_none());
-        match (calls.clone().find(names_it), others.next(), others.next()) {
-            _ if self.calls.len() >= MAX_CALLS => None,
-            (Some(call), ..) | (None, Some(call), None) => Some(&call.ids),
-            (None, None, _) => only_job,
+impl Place {
+    fn of(hub: &Hub, up: &Up) -> Option<Self> {
+        let (since, about) = (up.since, &up.description);
+        match (about.workspace.as_str(), about.project.as_slice()) {
+            ("review", [_, _]) => {
+                Some(Self { since, folder: hub.sandbox.named.changes().live_upper()?, hidden: Vec::new() })
+            }
+            ("write", [host, guest]) => {
+                let mounts =
+                    MountTable::parse(std::fs::read(format!("/proc/{}/mountinfo", about.init)).ok()?);
+                let hidden =
+                    mounts.iter().filter_map(|mount| mount.point.strip_prefix(guest).ok()).map(Into::into);
+                Some(Self { since, folder: host.clone(), hidden: hidden.collect() })
+            }
             _ => None,
         }
     }
 }
 
-impl Last {
-    fn renew(&mut self, hub: &Hub, up: &Up) -> Vec<Difference> {
-        let is_first = self.place.as_ref().is_none_or(|(since, _)| *since != up.since);
-        // The folder of a sandbox that has ended is taken apart.
-        let is_up = || hub.sandbox.named.started_at() == Some(up.since);
-        let place =
-            self.place.clone().filter(|_| !is_first).unwrap_or_else(|| (up.since, folder_of(hub, up)));
-        let began = Instant::now();
-        let survey = place.1.as_deref().map(Survey::of).unwrap_or_default();
-        self.took = began.elapsed();
-        if !is_up() {
-            return Vec::new();
-        }
-        let earlier = std::mem::replace(&mut self.survey, survey);
-        let mut found = self.survey.since(&if is_first { Survey::default() } else { earlier });
-        // What was there before is no news. Deletions have no time, so they count only in a start of this server's.
-        let (start, is_ours) = (nanoseconds(up.since.max(hub.started)), up.since >= hub.started);
-        found.retain(|change| !is_first || change.changed_ns.map_or(is_ours, |time| time >= start));
-        self.place = Some(place);
-        found
-    }
-
-    fn covers(&self, path: &Path, project: &Path) -> bool {
-        let has_folder = self.place.as_ref().is_some_and(|(_, folder)| folder.is_some());
-        has_folder && path.starts_with(project)
+/// The call that has named the path, or else the only one that ran at the time, which a deletion does not have.
+fn cause<'a>(
+    all: &'a [Writer],
+    path: &Path,
+    time: Option<i64>,
+    only_job: Option<&'a Ids>,
+) -> Option<&'a Ids> {
+    let ran_then = |call: &&Writer| {
+        time.is_none_or(|time| (call.began..=call.ended.unwrap_or(i64::MAX)).contains(&time))
+    };
+    let calls = all.iter().rev().filter(ran_then);
+    let names_it = |call: &&Writer| {
+        call.named
+            .as_ref()
+            .is_some_and(|(named, exists)| path.starts_with(named) && *exists == time.is_some())
+    };
+    let mut others = calls.clone().filter(|call| call.named.is_none());
+    match (calls.clone().find(names_it), others.next(), others.next()) {
+        _ if all.len() >= MAX_CALLS => None,
+        (Some(call), ..) | (None, Some(call), None) => Some(&call.ids),
+        (None, None, _) => only_job,
+        _ => None,
     }
 }
 
 /// One event for each cause.
-fn publish(hub: &Hub, changes: BTreeMap<PathBuf, (bool, Option<Ids>)>) {
-    let mut causes = BTreeMap::<Option<String>, (Option<Ids>, Vec<Value>, usize)>::new();
-    for (path, (exists, ids)) in changes {
-        let key = ids.as_ref().map(|ids| ids.request_id.clone());
-        let (_, listed, total) = causes.entry(key).or_insert((ids, Vec::new(), 0));
-        *total += 1;
-        if listed.len() < MAX_PATHS {
-            listed.push(
+fn publish<'a>(hub: &Hub, up: &Up, calls: &[Writer], found: impl Iterator<Item = Difference<'a>>) {
+    let (only_job, mut causes) = (hub.shell.only_call(), BTreeMap::<_, (_, Changes)>::new());
+    for Difference { path, changed_ns } in found {
+        let path = up.description.project.last().map_or(path.into(), |top| top.join(path));
+        let ids = cause(calls, &path, changed_ns, only_job.as_ref());
+        causes
+            .entry(ids.map(|ids| &ids.request_id))
+            .or_insert((ids, Changes::default()))
+            .1
+            .add(&path, changed_ns.is_some());
+    }
+    causes.into_values().for_each(|(ids, changes)| changes.publish(hub, ids));
+}
+
+impl Changes {
+    fn add(&mut self, path: &Path, exists: bool) {
+        (self.total, self.bytes) = (self.total + 1, self.bytes + path.as_os_str().len());
+        if self.total <= MAX_PATHS && self.bytes <= MAX_PATHS_BYTES {
+            self.files.push(
                 json!({"path": path.to_string_lossy(), "change": if exists { "written" } else { "deleted" }}),
             );
         }
     }
-    for (ids, files, total) in causes.into_values() {
-        hub.publish(Kind::FileChange, ids.as_ref(), json!({"files": files, "total": total}));
+
+    fn publish(self, hub: &Hub, ids: Option<&Ids>) {
+        hub.publish(Kind::FileChange, ids, json!({"files": self.files, "total": self.total}));
     }
 }

@@ -6,6 +6,7 @@ mod subscription;
 mod survey;
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::time::SystemTime;
 
@@ -13,12 +14,15 @@ use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 pub use subscription::Subscription;
 
+use crate::budget::Budget;
 use crate::hub::Hub;
 use crate::ids::Ids;
 use crate::lock;
 
 /// How many are kept for those who have not subscribed.
 const RECENT: usize = 100;
+/// Of a record's own fields.
+const RECORD_BYTES: usize = 400;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -43,11 +47,21 @@ pub struct Event {
     pub data: Value,
 }
 
-#[derive(Default)]
 pub struct Events {
     pub files: files::Watcher,
     recent: Mutex<VecDeque<Arc<Event>>>,
     subscribers: Mutex<Vec<Weak<Subscription>>>,
+    /// A page or a program can cause events without end, and a full log refuses every sandbox's calls.
+    log_share: Budget,
+    /// Since the last one that was logged.
+    unlogged: AtomicU64,
+}
+
+impl Default for Events {
+    fn default() -> Self {
+        let (files, recent, subscribers, unlogged) = Default::default();
+        Self { files, recent, subscribers, log_share: Budget::new(8 << 10, 64 << 20), unlogged }
+    }
 }
 
 impl Kind {
@@ -118,7 +132,7 @@ impl Hub {
     pub fn publish(&self, kind: Kind, ids: Option<&Ids>, data: Value) {
         let event = Event::new(kind, ids.cloned().unwrap_or_else(|| Ids::new(self.id.clone(), None)), data);
         if kind != Kind::PageConsole {
-            self.record_object("event", Some(&event.ids), &json!({"kind": kind, "data": event.data}));
+            self.log_event(&event);
             let mut recent = lock(&self.events.recent);
             recent.push_back(event.clone());
             let surplus = recent.len().saturating_sub(RECENT);
@@ -126,5 +140,19 @@ impl Hub {
         }
         let subscribers = lock(&self.events.subscribers);
         subscribers.iter().filter_map(Weak::upgrade).for_each(|subscriber| subscriber.offer(&event));
+    }
+
+    fn log_event(&self, event: &Event) {
+        let Events { log_share, unlogged, .. } = &self.events;
+        if log_share.debt().is_some() {
+            unlogged.fetch_add(1, Ordering::Relaxed);
+            return;
+        }
+        let mut record = json!({"kind": event.kind, "data": event.data});
+        if let count @ 1.. = unlogged.swap(0, Ordering::Relaxed) {
+            record["unlogged"] = count.into();
+        }
+        log_share.spend(RECORD_BYTES + record.to_string().len());
+        self.record_object("event", Some(&event.ids), &record);
     }
 }

@@ -4,15 +4,18 @@
 //! so hide the host's edits.
 
 use std::collections::BTreeMap;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::fd::OwnedFd;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use aio_sandbox::pending::{Stamp, is_whiteout};
-use aio_sys::tree::{list, open_dir};
-use rustix::fs::{AtFlags, CWD, FileType, statat};
+use aio_sys::tree::open_dir;
+use rustix::fs::{AtFlags, CWD, Dir, FileType, statat};
 
-const MAX_ENTRIES: usize = 200_000;
+/// Of all paths together, each with what it takes to keep one.
+const MAX_BYTES: usize = 24 << 20;
+const ENTRY_BYTES: usize = 128;
 const MAX_PATH_BYTES: usize = 1024;
 /// These folders are no person's work, nor is one that holds any of the marks.
 const SKIPPED: [&str; 3] = [".git", "node_modules", "__pycache__"];
@@ -22,44 +25,54 @@ const MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
 pub struct Survey {
     /// `None` where an overlay hides a lower entry.
     files: BTreeMap<PathBuf, Option<Stamp>>,
-    entries: usize,
+    bytes: usize,
     /// What these hold is unknown.
     skipped: Vec<PathBuf>,
 }
 
-pub struct Difference {
-    pub path: PathBuf,
+pub struct Difference<'a> {
+    pub path: &'a Path,
     /// `None` if it has been deleted.
     pub changed_ns: Option<i64>,
 }
 
 impl Survey {
-    pub fn of(root: &Path) -> Self {
+    /// It does not look at the `hidden` paths below `root`.
+    pub fn of(root: &Path, hidden: &[PathBuf]) -> Self {
         let mut survey = Self::default();
-        survey.add(open_dir(CWD, root).ok(), Path::new(""));
+        survey.add(open_dir(CWD, root).ok(), Path::new(""), hidden);
         survey.skipped.sort();
         survey
     }
 
-    fn add(&mut self, folder: Option<OwnedFd>, path: &Path) {
-        let names = folder.as_ref().and_then(|folder| list(folder, "").ok());
-        let is_work = |names: &Vec<OsString>| {
-            path.as_os_str().is_empty() || !names.iter().any(|name| MARKS.iter().any(|mark| name == mark))
-        };
-        let fits = |names: &Vec<_>| {
-            self.entries + names.len() <= MAX_ENTRIES && path.as_os_str().len() < MAX_PATH_BYTES
-        };
-        let Some((folder, mut names)) = folder.zip(names.filter(is_work).filter(fits)) else {
-            return self.skipped.push(path.into());
-        };
-        self.entries += names.len();
+    /// `None` if they cannot be read, or do not fit.
+    fn names_in(&mut self, folder: &OwnedFd, path: &Path) -> Option<Vec<OsString>> {
+        let mut names = Vec::new();
+        for entry in Dir::read_from(folder).ok()? {
+            let name = OsStr::from_bytes(entry.ok()?.file_name().to_bytes()).to_owned();
+            self.bytes += ENTRY_BYTES + path.as_os_str().len() + name.len();
+            (self.bytes <= MAX_BYTES).then_some(())?;
+            names.extend(Some(name).filter(|name| name != "." && name != ".."));
+        }
         names.sort();
+        Some(names)
+    }
+
+    fn add(&mut self, folder: Option<OwnedFd>, path: &Path, hidden: &[PathBuf]) {
+        let is_work = |folder: &OwnedFd| {
+            let has = |mark: &&str| statat(folder, *mark, AtFlags::SYMLINK_NOFOLLOW).is_ok();
+            path.as_os_str().is_empty() || path.as_os_str().len() < MAX_PATH_BYTES && !MARKS.iter().any(has)
+        };
+        let listed = folder.filter(is_work).and_then(|folder| Some((self.names_in(&folder, path)?, folder)));
+        let Some((names, folder)) = listed else { return self.skipped.push(path.into()) };
         for name in names.iter().filter(|name| !SKIPPED.iter().any(|skipped| name == skipped)) {
-            let Ok(stat) = statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
-            if FileType::from_raw_mode(stat.st_mode).is_dir() {
-                self.add(open_dir(&folder, name).ok(), &path.join(name));
-            } else {
-                self.files.insert(path.join(name), (!is_whiteout(&stat)).then(|| Stamp::of(&stat)));
+            let path = path.join(name);
+            match statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| !hidden.contains(&path)) {
+                Some(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => {
+                    self.add(open_dir(&folder, name).ok(), &path, hidden)
+                }
+                Some(stat) => drop(self.files.insert(path, (!is_whiteout(&stat)).then(|| Stamp::of(&stat)))),
+                None => {}
             }
         }
     }
@@ -69,13 +82,13 @@ impl Survey {
             .any(|folder| self.skipped.binary_search_by(|known| known.as_path().cmp(folder)).is_ok())
     }
 
-    pub fn since(&self, earlier: &Self) -> Vec<Difference> {
+    pub fn since<'a>(&'a self, earlier: &'a Self) -> impl Iterator<Item = Difference<'a>> {
         let changed = self.files.iter().filter(|(path, stamp)| earlier.files.get(*path) != Some(stamp));
         let changed = changed.map(|(path, stamp)| (path, stamp.map(|stamp| stamp.changed_ns)));
         let is_gone = |(path, stamp): &(&PathBuf, &Option<Stamp>)| {
             stamp.is_some() && !self.files.contains_key(*path) && !self.has_skipped(path)
         };
         let gone = earlier.files.iter().filter(is_gone).map(|(path, _)| (path, None));
-        changed.chain(gone).map(|(path, changed_ns)| Difference { path: path.clone(), changed_ns }).collect()
+        changed.chain(gone).map(|(path, changed_ns)| Difference { path, changed_ns })
     }
 }

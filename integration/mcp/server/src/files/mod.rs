@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use aio_launch::{Job, RunningJob};
 use aio_sandbox::named::{Glance, Line, TOOLS_PROGRAM};
@@ -40,6 +40,8 @@ struct Waiting {
     tool: &'static str,
     arguments: Box<RawValue>,
     writes: bool,
+    /// As a [`Call`](crate::hub::Call) has it.
+    inside: Option<SystemTime>,
     answer: Answer,
 }
 
@@ -70,8 +72,18 @@ impl Files {
     }
 
     pub async fn call(&self, tool: &'static str, arguments: Box<RawValue>, writes: bool) -> Result<Fields> {
+        self.call_for(None, tool, arguments, writes).await
+    }
+
+    pub async fn call_for(
+        &self,
+        inside: Option<SystemTime>,
+        tool: &'static str,
+        arguments: Box<RawValue>,
+        writes: bool,
+    ) -> Result<Fields> {
         let (answer, answered) = oneshot::channel();
-        self.queue.get().map(|queue| queue.send(Waiting { tool, arguments, writes, answer }));
+        self.queue.get().map(|queue| queue.send(Waiting { tool, arguments, writes, inside, answer }));
         answered.await.unwrap_or_else(|_| {
             let error = "the file tools' process in the sandbox was killed or is stuck, so the call may not have been carried out";
             Err(Error::new(error).with_remedy("the next call starts a new one"))
@@ -93,15 +105,18 @@ fn dispatch(hub: &'static Hub, calls: &Receiver<Waiting>) {
                 continue;
             }
         };
-        let batch = Vec::from_iter([first].into_iter().chain(calls.try_iter()));
+        let mut batch = Vec::from_iter([first].into_iter().chain(calls.try_iter()));
+        // `None` is the least, so one call of the agent's is enough to restart the sandbox.
+        let since = batch.iter().map(|call| call.inside).min().flatten();
         let mut prepare = || {
-            let up = hub.sandbox.up()?;
+            let up = hub.sandbox.up_for(since)?;
             worker.take_if(|worker| !worker.is_alive()).inspect(|worker| worker.retire(&hub.sandbox));
             let started = worker.take().map_or_else(|| Worker::start(&hub.sandbox), Ok)?;
             hub.sandbox.glance(&worker.insert(started).line).map(|looked| (up, looked))
         };
         match (prepare(), &mut worker) {
             (Ok((up, (mut glance, notes))), Some(worker)) => {
+                batch.retain(|call| hub.sandbox.check_start(call.inside).is_ok());
                 let writes = batch.iter().any(|call| call.writes);
                 writes.then(|| glance.settle());
                 worker.send(batch, &hub.shell.cwd(&up), &up.description.home, &notes.into());

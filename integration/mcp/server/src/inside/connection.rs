@@ -1,27 +1,33 @@
 //! One program's connection: a JSON-RPC message on each line. Whoever writes them is hostile.
 
+use std::os::fd::AsFd;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use rmcp::ErrorData;
-use rmcp::model::ErrorCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
-use tokio::sync::mpsc;
+use tokio::sync::{SemaphorePermit, SetOnce, mpsc};
 
-use super::MAX_CALLS;
-use crate::events::{Kind, Subscription};
-use crate::hub::{Call, Failure, Fields, Hub};
-use crate::ids::{self, Ids};
-use crate::protocol::result_of;
+use super::methods::{Caller, REFUSED};
+use crate::events::Subscription;
+use crate::hub::{Fields, Hub};
+use crate::ids;
 
-const MAX_LINE_BYTES: usize = 2 << 20;
+const MAX_LINE_BYTES: usize = 1 << 20;
+/// In one line. Each takes a hundred times its bytes once it is parsed.
+const MAX_VALUES: usize = 1024;
+const MAX_ID_BYTES: usize = 256;
 /// Of requests whose answers have not been taken. Reading waits beyond that.
 const MAX_OPEN: usize = 16;
-/// The policy has denied the call, or the tool has failed.
-const REFUSED: ErrorCode = ErrorCode(-32000);
+/// What a request costs beside its bytes.
+pub const REQUEST_BYTES: usize = 2 << 10;
+/// The log cuts a result to less than this.
+const MAX_LOGGED_BYTES: usize = 64 << 10;
 
 #[derive(Deserialize)]
 struct Request {
@@ -31,199 +37,146 @@ struct Request {
     params: Option<Fields>,
 }
 
-#[derive(Clone)]
-struct Connection {
-    hub: &'static Hub,
-    context_id: String,
-    events: Arc<Subscription>,
-    /// Closed once the program has gone.
-    answers: mpsc::Sender<Value>,
-}
+/// A line, and its share of the bytes that may wait for their readers.
+type Answer = (String, Option<SemaphorePermit<'static>>);
 
-pub fn is_offered(tool: &str) -> bool {
-    ["shell_", "file_", "browser_", "vscode_"].iter().any(|family| tool.starts_with(family))
-        && tool != "file_transfer"
-}
-
-pub async fn serve(hub: &'static Hub, mut socket: UnixStream) {
+/// `since` is the start of the sandbox that has the socket.
+pub async fn serve(hub: &'static Hub, since: SystemTime, mut socket: UnixStream) {
+    // The writer needs the socket's own readiness.
+    let twin =
+        socket.as_fd().try_clone_to_owned().and_then(|fd| AsyncFd::with_interest(fd, Interest::WRITABLE));
+    let Ok(twin) = twin else { return };
+    let hangup = async {
+        while let Ok(mut ready) = twin.writable().await
+            && !ready.ready().is_write_closed()
+        {
+            ready.clear_ready();
+        }
+    };
     let (context_id, (answers, queue)) = (ids::short(), mpsc::channel(MAX_OPEN));
     let events = hub.events.subscribe(&context_id, Vec::new());
-    let (input, output) = socket.split();
-    let connection = Connection { hub, context_id, events: events.clone(), answers };
+    let caller = Arc::new(Caller { hub, since, context_id, events, has_gone: SetOnce::new() });
+    let ((input, output), mut start) = (socket.split(), hub.inside.start.subscribe());
+    // A program that has only ended its input, as `nc` does, still gets its answers.
+    let read = async { (read(&caller, input, answers).await, std::future::pending::<()>().await) };
     tokio::select! {
-        () = connection.read(input) => {}
-        () = write(output, queue, &events) => {}
+        biased;
+        () = hangup => {}
+        // Its end of the connection can outlive it, in a message that is on its way here.
+        _ = start.wait_for(|start| *start != Some(since)) => {}
+        () = write(output, queue, &caller.events) => {}
+        _ = read => {}
     }
+    let _ = caller.has_gone.set(());
 }
 
 /// Returns when there is nothing more to send, or nobody to send it to.
-async fn write(mut output: WriteHalf<'_>, mut answers: mpsc::Receiver<Value>, events: &Subscription) {
+async fn write(mut output: WriteHalf<'_>, mut answers: mpsc::Receiver<Answer>, events: &Subscription) {
     let mut is_asking = true;
     while is_asking || events.wants_any() {
-        let message = tokio::select! {
+        let answer = tokio::select! {
             biased;
             answer = answers.recv(), if is_asking => answer,
-            event = events.next() => Some(json!({"jsonrpc": "2.0", "method": "event", "params": *event})),
+            event = events.next() => Some((format!("{}\n", json!({"jsonrpc": "2.0", "method": "event", "params": *event})), None)),
         };
-        match message {
-            Some(message) if output.write_all(format!("{message}\n").as_bytes()).await.is_err() => return,
+        match answer {
+            Some((line, _share)) if output.write_all(line.as_bytes()).await.is_err() => return,
             Some(_) => {}
             None => is_asking = false,
         }
     }
 }
 
-fn answer(id: Value, outcome: Result<Value, ErrorData>) -> Value {
+fn line_of(id: &Value, outcome: Result<Value, ErrorData>) -> String {
     match outcome {
-        Ok(result) => json!({"jsonrpc": "2.0", "id": id, "result": result}),
-        Err(error) => json!({"jsonrpc": "2.0", "id": id, "error": error}),
+        Ok(result) => format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "result": result})),
+        Err(error) => format!("{}\n", json!({"jsonrpc": "2.0", "id": id, "error": error})),
     }
 }
 
-impl Connection {
-    /// Returns once the program has gone. One that has only ended its input, as `nc` does, still gets its answers.
-    async fn read(self, input: ReadHalf<'_>) {
-        let mut lines = BufReader::new(input);
-        while let Ok(place) = self.answers.clone().reserve_owned().await {
-            let mut line = Vec::new();
-            let Ok(1..) = (&mut lines).take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await
-            else {
-                break;
-            };
-            self.hub.inside.pace.wait(line.len()).await;
-            if line.len() > MAX_LINE_BYTES {
-                let error = format!("the message is larger than {MAX_LINE_BYTES} bytes");
-                place.send(answer(Value::Null, Err(ErrorData::invalid_request(error, None))));
-                self.events.choose(Vec::new());
-                break;
+async fn read(caller: &Arc<Caller>, input: ReadHalf<'_>, answers: mpsc::Sender<Answer>) {
+    let (mut lines, inside) = (BufReader::new(input), &caller.hub.inside);
+    while let Ok(place) = answers.clone().reserve_owned().await {
+        let mut line = Vec::new();
+        let Ok(1..) = (&mut lines).take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await else {
+            return;
+        };
+        inside.pace.take(REQUEST_BYTES + line.len()).await;
+        let request = match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
+            _ if line.len() > MAX_LINE_BYTES => {
+                Err(invalid(format!("the message is larger than {MAX_LINE_BYTES} bytes")))
             }
-            match line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii() {
-                [] => {}
-                text => match serde_json::from_slice(text) {
-                    Ok(request) => drop(tokio::spawn(self.clone().handle(request, place))),
-                    Err(error) => drop(place.send(unreadable(text, &error))),
-                },
-            }
-        }
-        drop(self);
-        await_hangup(lines.get_ref().as_ref()).await;
-    }
-
-    async fn handle(self, Request { id, method, params }: Request, place: mpsc::OwnedPermit<Value>) {
-        let mut params = params.unwrap_or_default();
-        let meta = params.remove("_meta").unwrap_or_default();
-        let ids = Ids::new(self.context_id.clone(), meta["traceparent"].as_str());
-        let outcome = match method.as_str() {
-            "ping" => Ok(json!({})),
-            "discover" => Ok(self.discover().await),
-            "subscribe" => self.subscribe(&ids, params),
-            "unsubscribe" => {
-                self.events.choose(Vec::new());
-                Ok(json!({}))
-            }
-            "tools/list" => Ok(json!({"tools": Vec::from_iter(self.tools())})),
-            "tools/call" => self.call_as_mcp(ids, params).await,
-            tool => match self.call(ids, tool, params).await {
-                Ok(fields) => Ok(fields.into()),
-                Err(Failure::Refused(why)) => Err(ErrorData::new(REFUSED, why, None)),
-                Err(Failure::Invalid(why)) if self.tools().any(|known| known.name == tool) => {
-                    Err(ErrorData::invalid_params(why, None))
-                }
-                Err(Failure::Invalid(why)) => Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, why, None)),
-            },
+            [] => continue,
+            text => parse(text),
         };
-        id.map(|id| place.send(answer(id, outcome)));
-    }
-
-    fn tools(&self) -> impl Iterator<Item = &'static rmcp::model::Tool> {
-        self.hub.tools().iter().map(|tool| &tool.listing).filter(|tool| is_offered(&tool.name))
-    }
-
-    async fn discover(&self) -> Value {
-        let hub = self.hub;
-        let states = crate::blocking(|| Ok((hub.browser.state(), hub.editor.state()))).await.ok().unzip();
-        let always = json!({"running": true});
-        json!({
-            "version": env!("CARGO_PKG_VERSION"),
-            "components": {"shell": always, "file": always, "browser": states.0, "editor": states.1},
-            "tools": Vec::from_iter(self.tools().map(|tool| &tool.name)),
-            "events": Kind::ALL,
-        })
-    }
-
-    fn subscribe(&self, ids: &Ids, params: Fields) -> Result<Value, ErrorData> {
-        #[derive(Deserialize)]
-        #[serde(deny_unknown_fields)]
-        struct Wanted {
-            #[serde(default)]
-            kinds: Vec<String>,
+        match request {
+            Ok(request) => drop(tokio::spawn(handle(caller.clone(), request, line.len(), place))),
+            Err((id, error)) => drop(place.send((line_of(&id, Err(error)), None))),
         }
-        let invalid = |why: String| ErrorData::invalid_params(why, None);
-        let Wanted { kinds } = crate::tools::parse("subscribe", &params).map_err(invalid)?;
-        let kind_of = |name: &String| {
-            let known = Kind::ALL.map(Kind::name).join(", ");
-            let found = Kind::ALL.into_iter().find(|kind| kind.name() == name);
-            found.ok_or_else(|| invalid(format!("there is no event {name:.80?}, only: {known}")))
-        };
-        let named = kinds.iter().map(kind_of).collect::<Result<Vec<_>, _>>()?;
-        let kinds = match named.is_empty() {
-            true => Kind::usual(),
-            false => Kind::ALL.into_iter().filter(|kind| named.contains(kind)).collect(),
-        };
-        let verdict = self.hub.judge_events();
-        let (rule, said) = (verdict.rule, if verdict.allowed { "allowed" } else { "denied" });
-        let record = json!({"tool": "subscribe", "via": "socket", "verdict": said, "rule": rule, "arguments": {"kinds": kinds}});
-        self.hub.record_object("call", Some(ids), &record);
-        if !verdict.allowed {
-            return Err(ErrorData::new(REFUSED, verdict.reason, None));
+        if line.len() > MAX_LINE_BYTES {
+            return caller.events.choose(Vec::new());
         }
-        self.events.choose(kinds.clone());
-        Ok(json!({"kinds": kinds}))
-    }
-
-    async fn call_as_mcp(&self, ids: Ids, params: Fields) -> Result<Value, ErrorData> {
-        #[derive(Deserialize)]
-        struct Params {
-            name: String,
-            arguments: Option<Fields>,
-        }
-        let Params { name, arguments } =
-            crate::tools::parse("tools/call", &params).map_err(|why| ErrorData::invalid_params(why, None))?;
-        result_of(self.call(ids, &name, arguments.unwrap_or_default()).await).map(|result| json!(result))
-    }
-
-    async fn call(&self, ids: Ids, tool: &str, arguments: Fields) -> Result<Fields, Failure> {
-        // A call may wait for one that its own command has made, so none waits for a place.
-        let Ok(_place) = self.hub.inside.calls.try_acquire() else {
-            return Err(Failure::Refused(format!(
-                "{MAX_CALLS} calls from the sandbox are running, which is the limit"
-            )));
-        };
-        let call = Call::from_inside(ids);
-        let mut work = std::pin::pin!(self.hub.call(&call, tool, arguments));
-        tokio::select! {
-            outcome = &mut work => return outcome,
-            () = self.answers.closed() => call.cancel(),
-        }
-        work.await
     }
 }
 
-fn unreadable(text: &[u8], error: &serde_json::Error) -> Value {
-    let id = serde_json::from_slice::<Fields>(text).ok().and_then(|mut fields| fields.remove("id"));
-    let error = match error.is_data() {
-        true => ErrorData::invalid_request(
-            "a request is an object with a method, and its params are an object",
-            None,
-        ),
-        false => ErrorData::parse_error(format!("this is not JSON: {error}"), None),
+async fn handle(caller: Arc<Caller>, request: Request, bytes: usize, place: mpsc::OwnedPermit<Answer>) {
+    let (inside, Request { id, method, params }) = (&caller.hub.inside, request);
+    let is_logged = !["ping", "discover", "unsubscribe", "tools/list"].contains(&method.as_str());
+    let outcome = match inside.log_share.debt().filter(|_| is_logged) {
+        Some(debt) => {
+            let why = format!(
+                "the sandbox's calls have used up their share of the audit log; try again in {} s",
+                debt.as_secs() + 1
+            );
+            return drop(
+                id.map(|id| place.send((line_of(&id, Err(ErrorData::new(REFUSED, why, None))), None))),
+            );
+        }
+        None => caller.answer(&method, params.unwrap_or_default()).await,
     };
-    answer(id.unwrap_or_default(), Err(error))
+    let line = line_of(id.as_ref().unwrap_or(&Value::Null), outcome);
+    if is_logged {
+        inside.log_share.spend(REQUEST_BYTES / 2 + bytes + line.len().min(MAX_LOGGED_BYTES));
+    }
+    let Some(id) = id else { return };
+    place.send(match inside.unread.try_acquire_many(line.len().try_into().unwrap_or(u32::MAX)) {
+        Ok(share) => (line, Some(share)),
+        Err(_) => {
+            let why =
+                "the request was carried out, but too many answers are waiting for programs to read them";
+            (line_of(&id, Err(ErrorData::new(REFUSED, why, None))), None)
+        }
+    });
 }
 
-async fn await_hangup(socket: &UnixStream) {
-    while socket.ready(Interest::WRITABLE).await.is_ok_and(|ready| !ready.is_write_closed()) {
-        // The socket is writable all the while, so no wait ends only with the hang-up.
-        tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+fn invalid(why: impl Into<String>) -> (Value, ErrorData) {
+    (Value::Null, ErrorData::invalid_request(why.into(), None))
+}
+
+/// The error comes with the request's id, where it has one.
+fn parse(text: &[u8]) -> Result<Request, (Value, ErrorData)> {
+    if count_values(text) > MAX_VALUES {
+        return Err(invalid(format!("the message has more than {MAX_VALUES} values")));
     }
+    let message: Value = serde_json::from_slice(text)
+        .map_err(|error| (Value::Null, ErrorData::parse_error(format!("this is not JSON: {error}"), None)))?;
+    let id = message["id"].clone();
+    if !(id.is_null() || id.is_number() || id.as_str().is_some_and(|id| id.len() <= MAX_ID_BYTES)) {
+        return Err(invalid(format!("an id is a number, or a string of at most {MAX_ID_BYTES} bytes")));
+    }
+    let request =
+        Some(message).filter(Value::is_object).and_then(|message| serde_json::from_value(message).ok());
+    request
+        .ok_or_else(|| (id, invalid("a request is an object with a method, and its params are an object").1))
+}
+
+/// At least as many as there are, but for one.
+fn count_values(text: &[u8]) -> usize {
+    let (mut is_in_string, mut is_escaped) = (false, false);
+    let starts_value = |byte: &&u8| {
+        is_in_string ^= **byte == b'"' && !is_escaped;
+        is_escaped = is_in_string && **byte == b'\\' && !is_escaped;
+        !is_in_string && b"[{,".contains(byte)
+    };
+    text.iter().filter(starts_value).count()
 }

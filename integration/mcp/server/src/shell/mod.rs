@@ -32,6 +32,7 @@ use state::{Dump, State, quoted};
 
 use crate::hub::{Call, Hub};
 use crate::ids::Ids;
+use crate::inside::MEND_LINK;
 use crate::sandbox::Up;
 use crate::{events, lock, spawn};
 
@@ -118,7 +119,7 @@ impl Shell {
 
     /// The command's order, its folder, and the state that it starts from.
     fn prepare(&self, hub: &Hub, call: &Call, command: &Command<'_>) -> Result<(Order, PathBuf, State)> {
-        let up = hub.sandbox.up()?;
+        let up = hub.sandbox.up_for(call.inside)?;
         let running = self.running();
         if running >= MAX_RUNNING {
             return Err(Error::new(format!("{MAX_RUNNING} jobs are running, which is the limit"))
@@ -184,6 +185,7 @@ impl Shell {
         let looked = hub.sandbox.glance(&spare.started.line);
         spare.claim(&hub.sandbox);
         let (glance, notes) = looked?;
+        hub.sandbox.check_start(call.inside)?;
         if call.is_cancelled() {
             fail!("the call was cancelled");
         }
@@ -230,7 +232,7 @@ impl Shell {
         if dumps == NO_FOLDER {
             return Err(self.no_folder(&cwd, command));
         }
-        if let Some((base, mut end)) = base.zip(Dump::take(&mut dumps)).filter(|_| !call.is_from_inside) {
+        if let Some((base, mut end)) = base.zip(Dump::take(&mut dumps)).filter(|_| call.inside.is_none()) {
             command.cwd.inspect(|_| end.cwd.clone_from(&cwd));
             report.cwd = (end.cwd != cwd && end.cwd.is_absolute()).then(|| end.cwd.to_string_lossy().into());
             lock(&self.state).merge(base.variables, (start, &cwd), end);
@@ -263,7 +265,7 @@ impl Shell {
         hub.sandbox.known().inspect(|up| hub.inside.ensure(hub, up));
         let (glance, notes) = hub.sandbox.glance(&hub.sandbox.named.line()?)?;
         let (mut env, mut script) =
-            (Vec::from_iter(has_terminal.then(|| OsString::from("TERM=dumb"))), Vec::new());
+            (Vec::from_iter(has_terminal.then(|| OsString::from("TERM=dumb"))), Vec::from(MEND_LINK));
         for (name, value) in state.variables {
             match value {
                 // The shell itself is looked for on the sandbox's own.
@@ -286,6 +288,7 @@ impl Shell {
         let (started, _) = started.map_err(|error| {
             if error.kind == Kind::NoWorkingDirectory { self.no_folder(&cwd, command) } else { error }
         })?;
+        hub.sandbox.check_start(call.inside)?;
         let mut pump = Pump::new(order, started, None)?;
         let job = pump.job.clone();
         self.register(&job, notes);
@@ -302,10 +305,13 @@ impl Shell {
                 Some(&job.ids),
                 &json!({"tool": "shell_execute", "duration_ms": duration_ms, "result": result}),
             );
-            publish_exit(hub, job);
+            let job = job.clone();
             if lingers {
-                linger(hub, pump);
+                linger(hub, pump)
+            } else {
+                drop(pump)
             }
+            publish_exit(hub, &job);
         })?;
         Ok(job)
     }

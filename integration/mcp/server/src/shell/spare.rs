@@ -17,6 +17,7 @@ use rustix::process::Pid;
 
 use super::state::{State, path_word, quoted};
 use crate::hub::Hub;
+use crate::inside::MEND_LINK;
 use crate::lock;
 use crate::sandbox::Sandbox;
 
@@ -117,7 +118,8 @@ impl Spare {
             self.descriptor
         );
         let line = [
-            &b"cd -- "[..],
+            MEND_LINK.as_bytes(),
+            b"cd -- ",
             &path_word(cwd),
             refuse.as_bytes(),
             &state.exports(),

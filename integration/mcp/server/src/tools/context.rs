@@ -141,7 +141,7 @@ impl ServerTool for Context {
         let up = hub.sandbox.up()?;
         let (about, reach) = (&up.description, hub.sandbox.named.settings()?.reach);
         let (files, conflicts) = count_changes(hub, about)?;
-        hub.events.files.survey(hub);
+        hub.events.files.catch_up(hub);
         let events = hub.events.recent();
         let job_state = |job: &std::sync::Arc<crate::shell::Job>| {
             let now = job.progress();

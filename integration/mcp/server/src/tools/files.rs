@@ -44,12 +44,12 @@ fn of<T: FileTool, const WRITES: bool>(title: &str, effect: Effect) -> Tool {
 
 fn forward<T: FileTool, const WRITES: bool>(
     hub: &'static Hub,
-    _: &Arc<Call>,
+    call: &Arc<Call>,
     arguments: &Fields,
 ) -> Result<Work, String> {
     parse::<T>(T::NAME, arguments)?;
     let arguments = to_raw_value(arguments).map_err(|error| error.to_string())?;
-    Ok(Box::pin(hub.files.call(T::NAME, arguments, WRITES)))
+    Ok(Box::pin(hub.files.call_for(call.inside, T::NAME, arguments, WRITES)))
 }
 
 fn transfer(hub: &'static Hub, call: &Arc<Call>, arguments: &Fields) -> Result<Work, String> {
