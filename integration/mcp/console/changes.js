@@ -57,12 +57,12 @@ const listOf = (names) =>
 /**
  * @param {import("./api.js").State} state
  * @param {HTMLElement} badge
- * @returns {import("./api.js").View & {suspect: () => void}}
+ * @returns {import("./api.js").View & {notice: (records: import("./audit.js").Entry[]) => void}}
  */
 export function changesView(state, badge) {
   if (state.workspace !== "review") {
     const [title, why] = NO_REVIEW[state.workspace];
-    return { element: h("section", {}, blank("changes", title, h("p", {}, why))), suspect() {} };
+    return { element: h("section", {}, blank("changes", title, h("p", {}, why))), notice() {} };
   }
   /** @type {Review} */
   let review = { files: [] };
@@ -381,18 +381,22 @@ export function changesView(state, badge) {
     else draw(found);
   }
 
-  const suspect = () => {
+  addEventListener("focus", () => {
     isSuspect = true;
-  };
-  addEventListener("focus", suspect);
+  });
   setButtons();
   return {
     element,
-    suspect,
     show: () => void work(),
+    notice(records) {
+      isSuspect ||= records.some(({ event }) => ["result", "job", "event"].includes(event));
+      if (element.hidden && records.some(({ kind }) => kind === "file.change")) badge.textContent = "new";
+    },
     update() {
+      // From another view it looks only once, for the badge, so that watching an agent does not keep pausing it.
+      const isDue = nextLook === 0 || (isSuspect && !element.hidden && performance.now() >= nextLook);
       // The next look that the person asks for reports a failure.
-      if (isSuspect && !isBusy && !document.hidden && performance.now() >= nextLook) check().catch(() => {});
+      if (isDue && !isBusy && !document.hidden) check().catch(() => {});
     },
   };
 }

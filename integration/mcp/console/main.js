@@ -18,7 +18,12 @@ function lockOut() {
   const why = credential()
     ? "This tab has the link of an earlier server. Each start prints a new one."
     : "The link has the console's credential, which an agent's token cannot replace.";
-  const how = h("pre", {}, `$ aio-mcp serve --http ${location.port || 80}\n`, h("b", {}, `aio-mcp: console: ${location.origin}/#key=…`));
+  const how = h(
+    "pre",
+    {},
+    `$ aio-mcp serve --http ${location.port || 80}\n`,
+    h("b", {}, `aio-mcp: console: ${location.origin}/#key=…`),
+  );
   fill(document.body, h("main", {}, blank("lock", "Open the link that the server has printed", h("p", {}, why), how)));
 }
 
@@ -118,7 +123,7 @@ function build(first) {
     for (const { view } of pages) view.update?.(state);
   }
   function follow() {
-    let silence = 0;
+    let [silence, isHistory] = [0, true];
     const lose = () => {
       live.close();
       clearTimeout(silence);
@@ -132,12 +137,13 @@ function build(first) {
       silence = window.setTimeout(lose, SILENCE_MS);
       if (state) update(state);
       if (records?.length) audit.add(records, skipped);
-      if (records?.some(({ event }) => ["result", "job", "event"].includes(event))) changes.suspect();
+      if (records && !isHistory) changes.notice(records);
+      isHistory = false;
     };
     const live = connect("live", onMessage, lose);
   }
-  update(first);
   tabs.select(Number(sessionStorage.getItem("view")) || 0, true);
+  update(first);
   follow();
 }
 

@@ -2,6 +2,7 @@
 
 import assert from "node:assert/strict";
 import { existsSync, readFileSync, writeFileSync } from "node:fs";
+import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { setTimeout } from "node:timers/promises";
 import type { Locator, Page } from "playwright-core";
 import { reviewAndApply, show, visit } from "./console.ts";
@@ -118,7 +119,7 @@ const checks: Record<string, (page: Page) => Promise<void>> = {
       "rgb(1, 2, 3)",
     );
     assert.equal(await view.locator("img").count(), 0);
-    await enter("printf '\\e[6n'; IFS=';' read -srd R _ column; echo at=$column", /^at=1$/);
+    await enter("IFS=';' read -sr -p $'\\e[6n' -d R _ column; echo at=$column", /^at=1$/);
 
     await page.setViewportSize({ width: 900, height: 600 });
     await sees(view, /^1[01]\d × \d+$/);
@@ -343,6 +344,15 @@ const checks: Record<string, (page: Page) => Promise<void>> = {
     await holds("location.port == 3000");
     await press(view, "Close New tab");
     await view.getByText("New tab").waitFor({ state: "detached" });
+
+    // The sandbox has its own list of processes, in which these are the agent's browser's.
+    await run("kill -KILL $(grep -la -e '--type=[r]enderer' /proc/[0-9]*/cmdline | cut -d/ -f3)");
+    await sees(view, "Crashed");
+    await go("data:text/html,<body bgcolor=red>");
+    await until("a page shows after a crash", isRed);
+    await run("echo beside > new");
+    await sees(page.getByRole("tab", { name: "Changes" }), "new");
+    assert.match(await reviewAndApply(page), /beside.*Applied 1 file/s);
   },
 
   async editor(page) {
@@ -356,7 +366,38 @@ const checks: Record<string, (page: Page) => Promise<void>> = {
     await agent("vscode_open_file", { path: "notes.md" });
     await show(page, "Editor");
     await agent("vscode_run_command", { command: "markdown.showPreview" });
-    await view.frameLocator("iframe").frameLocator("iframe.webview").frameLocator("#active-frame").getByRole("heading", { name: "Rendered" }).waitFor();
+    await view
+      .frameLocator("iframe")
+      .frameLocator("iframe.webview")
+      .frameLocator("#active-frame")
+      .getByRole("heading", { name: "Rendered" })
+      .waitFor();
+  },
+
+  /** As through `ssh -L`, which has another port, and which breaks. It follows `previews`. */
+  async tunnel(page) {
+    const sockets: Socket[] = [];
+    const tunnel = createServer((near) => {
+      const far = connect(Number(new URL(link).port), "127.0.0.1");
+      for (const socket of [near, far]) sockets.push(socket.on("error", () => socket.destroy()).unref());
+      near.pipe(far).pipe(near);
+    }).unref();
+    await new Promise<void>((listens) => tunnel.listen(0, "127.0.0.1", listens));
+    const other = await page.context().newPage();
+    await other.goto(`http://localhost:${(tunnel.address() as AddressInfo).port}/${new URL(link).hash}`);
+    const previews = await show(other, "Previews");
+    await press(previews, "3000");
+    await sees(previews.frameLocator("iframe").locator("body"), "hot for");
+    const terminal = await show(other, "Terminal");
+    await sees(terminal.locator(".screen"), /[$#]/);
+    await other.keyboard.type("echo $((6 * 7)); until test -e /tmp/go; do sleep 0.1; done; echo back-$?\n");
+    await sees(terminal, /^42$/);
+    for (const socket of sockets) socket.destroy();
+    await sees(other.getByRole("alert"), "Reconnecting…");
+    await run("touch /tmp/go");
+    await sees(terminal, /^back-0$/);
+    await sees(other.getByRole("status"), "Running");
+    await other.close();
   },
 
   async outage(page) {

@@ -1,5 +1,7 @@
 //! Who gets into the console, and what the sandbox's own origins reach.
 
+use std::net::TcpListener;
+
 use aio_tests::*;
 
 use super::Served;
@@ -85,6 +87,11 @@ fn what_the_sandbox_serves_has_origins_of_its_own(w: &Desk) {
     for header in [&format!("Origin: http://{other}"), "Sec-Fetch-Site: cross-site"] {
         has(&at(&site, "/", &format!("-H '{header}'")), 403, &["Another site"]);
         has(&at(&editor, "/", &format!("{UPGRADE} -H '{header}'")), 403, &["Another site"]);
+    }
+    if TcpListener::bind("[::1]:0").is_ok() {
+        let twin = format!("--connect-to ::[::1]:{port}");
+        has(&at(&site, "/", &twin), 200, &["echo / "]);
+        has(&server.get("/healthz", &twin), 404, &[]);
     }
     has(&server.get("/console/api/origin/65536", &server.credential()), 422, &["from 1 to 65535"]);
     assert_eq!(server.api("state", None)["editor"], false);

@@ -32,7 +32,7 @@ fn a_person_previews_follows_the_log_and_reviews(w: &Desk) {
     let mut server = Served::start(w, "--policy ../policy.toml");
     let (pid, link) = (server.job.pid(), &server.link);
     let mut person =
-        w.start_host(&format!("SERVER_PID={pid} {check} '{link}' previews audit changes outage"));
+        w.start_host(&format!("SERVER_PID={pid} {check} '{link}' previews tunnel audit changes outage"));
     person.awaits("offline");
     server.job.finish().ok();
     let _next =
