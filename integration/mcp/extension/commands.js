@@ -67,10 +67,11 @@ export async function run({ command, args, saves, bytes }) {
     result = await vscode.commands.executeCommand(command, ...JSON.parse(JSON.stringify(args), revive));
   } catch (error) {
     if (messageOf(error) === `command '${command}' not found`) throw await unknown(command);
+    if (messageOf(error) === "Canceled") throw new Error(`${command} was cancelled, or has closed or reloaded the window`);
     throw new Error(`${command} failed: ${messageOf(error)}`);
   }
   // What the command has done to the editors is reported after its result.
-  await ping();
+  await ping().catch(() => {});
   return { ...bounded(result, bytes), active: cursor() };
 }
 

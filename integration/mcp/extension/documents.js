@@ -27,6 +27,14 @@ export function loaded(name) {
   return vscode.workspace.textDocuments.find((document) => nameOf(document.uri) === name);
 }
 
+/**
+ * VS Code does not always tell an extension that a new file is dirty.
+ * @param {vscode.TextDocument} document
+ */
+export function isUnsaved(document) {
+  return document.isUntitled ? document.getText() !== "" : document.isDirty;
+}
+
 export function openNames() {
   const inputs = vscode.window.tabGroups.all.flatMap((group) => group.tabs).map((tab) => tab.input);
   return [...new Set(inputs.flatMap((input) => (input instanceof vscode.TabInputText && nameOf(input.uri)) || []))];

@@ -3,7 +3,18 @@
 import { access, constants } from "node:fs/promises";
 import * as vscode from "vscode";
 import { cannot, MAX_FILE_BYTES, withLf } from "./disk.js";
-import { checkSurvives, editorOf, load, nameOf, placeOf, positionIn, replaceText, revert, show } from "./documents.js";
+import {
+  checkSurvives,
+  editorOf,
+  isUnsaved,
+  load,
+  nameOf,
+  placeOf,
+  positionIn,
+  replaceText,
+  revert,
+  show,
+} from "./documents.js";
 import { flush, isInConflict, moveTo } from "./mirror.js";
 
 const MAX_SELECTION_BYTES = 1000;
@@ -15,7 +26,7 @@ async function describe(document) {
     path: nameOf(document.uri),
     language: document.languageId,
     lines: document.lineCount,
-    dirty: document.isDirty,
+    dirty: isUnsaved(document),
     changed_on_disk: await isInConflict(document),
     encoding: document.encoding,
     line_ending: document.eol === vscode.EndOfLine.CRLF ? "crlf" : "lf",

@@ -6,6 +6,7 @@ import * as vscode from "vscode";
 import { decode, digest, read, textOnDisk } from "./disk.js";
 import {
   activeEditor,
+  isUnsaved,
   load,
   loaded,
   nameOf,
@@ -49,7 +50,7 @@ function warn(text) {
 function tell(document) {
   const path = nameOf(document.uri);
   if (!path || adopting.has(path)) return;
-  if (document.isClosed || !document.isDirty) {
+  if (document.isClosed || !isUnsaved(document)) {
     if (document.isClosed) bases.delete(path);
     else bases.set(path, digest(document.getText()));
     if (told.delete(path)) send("draft", { path, draft: null });
@@ -147,7 +148,7 @@ async function take(path, { text, base, encoding }) {
   }
   const wasDirty = document.isDirty;
   await replaceText(document, text);
-  if (!document.isDirty) return send("draft", { path, draft: null });
+  if (!isUnsaved(document)) return send("draft", { path, draft: null });
   bases.set(path, base);
   told.set(path, document.version);
   if (!wasDirty && (await isInConflict(document))) {
@@ -162,7 +163,7 @@ async function take(path, { text, base, encoding }) {
 export async function adopt({ path, draft }) {
   const known = loaded(path);
   // What has just been typed here is newer, and is on its way to the server.
-  if (known?.isDirty && told.get(path) !== known.version) return;
+  if (known && isUnsaved(known) && told.get(path) !== known.version) return;
   adopting.add(path);
   try {
     if (draft) await take(path, draft);

@@ -159,6 +159,7 @@ impl ServerTool for Context {
         let host_ports = Vec::from_iter(reach.host_ports.iter().map(|port| port.0));
         let mut listening = if about.net == "host" { BTreeSet::new() } else { listening_ports(about.init) };
         listening.retain(|port| !host_ports.contains(port));
+        hub.editor.peek().inspect(|editor| _ = listening.remove(&editor.server.port));
         Ok(State {
             sandbox: hub.sandbox.name().into(),
             cwd: hub.shell.cwd(&up).to_string_lossy().into(),

@@ -2,7 +2,7 @@
 
 use aio_tests::*;
 
-use super::{GET, OPEN, SAVE, SET, events, lend_editor};
+use super::{GET, OPEN, RUN, SAVE, SET, events, lend_editor};
 use crate::client::{Client, Desk, says};
 
 /// Kills the sandbox's processes whose command line has `word`, which only this test can have started.
@@ -23,6 +23,8 @@ fn unsaved_work_outlives_a_crash_and_holds_off_the_idle_stop(w: &Desk) {
     let Some(editor) = lend_editor(w) else { return };
     let mut client = w.serve(&format!("--idle-stop 2s -- {editor}"));
     client.call(SET, json!({"path": "src/main.txt", "content": "😁 first\n"}));
+    client.call(RUN, json!({"command": "workbench.action.files.newUntitledFile"}));
+    let untitled = client.call(SET, json!({"content": "note"}));
     client.call(SET, json!({"path": "README", "content": "one\ntwo\n"}));
     client.call(OPEN, json!({"path": "README", "line": 2, "column": 2}));
 
@@ -50,6 +52,10 @@ fn unsaved_work_outlives_a_crash_and_holds_off_the_idle_stop(w: &Desk) {
     kill(&mut client, "type=renderer");
     says(&client.call(SAVE, json!({}))["notes"], "window had crashed");
     assert_eq!(client.output("cat README"), "one\ntwo");
+
+    assert_eq!(client.call(GET, json!({"path": untitled["path"]}))["content"], "note");
+    client.call(OPEN, json!({"path": untitled["path"]}));
+    client.call(RUN, json!({"command": "workbench.action.revertAndCloseActiveEditor"}));
 
     client.job.finish().ok();
     let after = other.call(GET, json!({"path": "src/main.txt"}));

@@ -1,6 +1,7 @@
 //! VS Code in the sandbox. One start takes seconds, so each test checks many things.
 
 mod life;
+mod person;
 mod tools;
 
 use aio_tests::*;

@@ -6,6 +6,25 @@ use serde_json::Value;
 use super::{GET, INSPECT, OPEN, RUN, SAVE, SET, content, lend_editor, saves};
 use crate::client::{Client, Desk, says};
 
+/// An extension that offers its symbols only a while after it has started.
+const LATE_MANIFEST: &str = r#"{"name": "late", "publisher": "test", "version": "1.0.0", "main": "main.js",
+    "engines": {"vscode": "^1.100.0"}, "activationEvents": ["onLanguage:python"]}"#;
+const LATE_SERVER: &str = r#"
+    const { languages, Location, Position, SymbolInformation } = require("vscode");
+    const provideDocumentSymbols = ({ uri }) => [new SymbolInformation("f", 11, "", new Location(uri, new Position(0, 4)))];
+    exports.activate = () => void setTimeout(() => languages.registerDocumentSymbolProvider("python", { provideDocumentSymbols }), 500);"#;
+
+/// Poses as a person's window, and ends once the server has dropped it for each message that is malformed or too large.
+const IMPOSTOR: &str = r#"python3 -c '
+import glob, socket
+for junk in b"junk\n", b"{\"view\": {\"focused\": true, \"open\": [" + b"\"x\"," * 200 + b"\"x\"]}}\n", b" " * (16 << 20):
+    with socket.socket(socket.AF_UNIX) as server:
+        server.connect(glob.glob("/run/aio-editor.*/server.sock")[0])
+        server.sendall(b"{\"hello\": \"person\"}\n" + junk)
+        while server.recv(9999):
+            pass
+'"#;
+
 #[apply(user_only)]
 fn the_tools_work_on_the_sandboxs_files_under_its_policy(w: &Desk) {
     let Some(editor) = lend_editor(w) else { return };
@@ -17,10 +36,16 @@ fn the_tools_work_on_the_sandboxs_files_under_its_policy(w: &Desk) {
     w.write("src/lib.ts", "export function double(n: number) {\n  return n * 2;\n}\n");
     w.write("src/use.ts", "import { double } from './lib';\nexport const four = double('2');\n");
     w.write("bad.json", "{\n  \"a\": 1,\n  \"b\" 2\n}\n");
-    let mut client = w.serve(&format!("-- {editor} --read-only"));
+    w.write("a.py", "def f(): pass\n");
+    w.host("mkdir -p ../added/late").ok();
+    w.write("../added/late/package.json", LATE_MANIFEST);
+    w.write("../added/late/main.js", LATE_SERVER);
+    let added = "-v $SCRATCH/added:$HOME/.local/share/code-server/extensions";
+    let mut client = w.serve(&format!("-- {editor} {added} --read-only"));
     client.fails(GET, json!({}), "no text file is active");
     inspects(w, &mut client);
     assert_eq!(w.host("aio-run diff").stdout, "", "the editor has left something in the project");
+    client.output(IMPOSTOR);
     opens_and_reads(&mut client);
     changes_and_saves(w, &mut client);
     keeps_encodings(&mut client);
@@ -52,6 +77,7 @@ fn inspects(w: &Desk, client: &mut Client) {
     let question = json!({"kind": "references", "path": "src/lib.ts", "line": 1, "column": 18});
     assert_eq!(found(client, question).len(), 3);
     assert_eq!(found(client, json!({"kind": "symbols", "path": "src/lib.ts"})), ["lib.ts:1:17 double"]);
+    assert_eq!(found(client, json!({"kind": "symbols", "path": "a.py"})), ["a.py:1:5 f"]);
     client.fails(INSPECT, json!({"path": "README"}), "no language server for plaintext");
     client.call(INSPECT, json!({"path": "package.json"}));
 

@@ -193,7 +193,8 @@ impl Windows {
             Message::Saved(path) => {
                 let saver = lock(&window.saver).clone();
                 let ids = saver.filter(|(_, only)| only.iter().all(|only| *only == path)).map(|(ids, _)| ids);
-                let by = if ids.is_none() && window.is_persons() { "person" } else { "agent" };
+                let is_attached = window.is_persons() && self.state.borrow().sockets > 0;
+                let by = if ids.is_none() && is_attached { "person" } else { "agent" };
                 hub.publish(Kind::EditorSave, ids.as_ref(), json!({"path": path, "by": by}));
                 sleep(SAVE_PAUSE).await;
             }
