@@ -73,6 +73,10 @@ export function flush() {
   timer = undefined;
   changed.forEach(tell);
   changed.clear();
+  tellView();
+}
+
+function tellView() {
   const view = { active: cursor(), open: openNames().slice(-MAX_OPEN_FILES), focused: vscode.window.state.focused };
   if (JSON.stringify(view) !== lastView) send("view", view);
   lastView = JSON.stringify(view);
@@ -83,9 +87,10 @@ export function flush() {
  * @param {vscode.TextDocument} [document]
  */
 function flushSoon(document) {
+  if (timer && !document) return;
   if (document) changed.add(document);
-  if (document) clearTimeout(timer);
-  if (document || !timer) timer = setTimeout(flush, DELAY_MS);
+  clearTimeout(timer);
+  timer = setTimeout(flush, DELAY_MS);
 }
 
 /**
@@ -211,7 +216,7 @@ export function follow() {
   workspace.onDidCloseTextDocument(flushSoon);
   workspace.onWillSaveTextDocument((event) => event.waitUntil(beforeSave(event.document)));
   workspace.onDidSaveTextDocument(afterSave);
-  window.onDidChangeWindowState(() => flushSoon());
+  window.onDidChangeWindowState(tellView);
   window.onDidChangeActiveTextEditor(() => flushSoon());
   window.onDidChangeTextEditorSelection(() => flushSoon());
   window.tabGroups.onDidChangeTabs(() => flushSoon());

@@ -55,7 +55,8 @@ impl Headless {
                 process.kill("its page crashed");
             }
         });
-        cdp.tell(session, "Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
+        // The page crashes if it navigates while this is under way.
+        cdp.send(session, "Emulation.setFocusEmulationEnabled", json!({"enabled": true})).await?;
         let cookie = json!({"name": CodeServer::COOKIE, "value": password, "url": url, "httpOnly": true});
         cdp.send(session, "Network.setCookie", cookie).await?;
         cdp.tell(session, "Page.navigate", json!({"url": url}));

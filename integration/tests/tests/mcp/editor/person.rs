@@ -52,14 +52,22 @@ fn the_tools_follow_a_person_and_no_unsaved_text_is_lost(w: &Desk) {
     has("both\nperson1");
     act("open");
     act("see person1");
-    eventually("the second window has the cursor", || {
-        call(OPEN, json!({"path": "README", "line": 2, "column": 8}));
-        count("[e]xtensionHost") == "2\n"
-    });
+    call(OPEN, json!({"path": "README", "line": 2, "column": 8}));
     act("type 2");
     has("both\nperson12");
+    call(OPEN, json!({"path": "src/main.txt"}));
+    act("switch");
+    eventually("the first window is the tools' again", || {
+        summary()["active"]["path"] == w.path("project/README")
+    });
+    w.write("src/main.txt", "edited on the host\n");
+    act("switch");
+    act("see edited on the host");
+    eventually("the page before the reload has no extension host", || count("[e]xtensionHost") == "2\n");
+
     act("crash");
-    call(SET, json!({"old": "both", "new": "first window"}));
+    eventually("the dead window is passed over", || summary()["active"]["path"] == w.path("project/README"));
+    call(SET, json!({"path": "README", "old": "both", "new": "first window"}));
     act("see first window");
 
     act("crash");

@@ -1,5 +1,7 @@
 // A person at the editor, for `person.ts CONSOLE_LINK`. Each line of input is an action, and "done" follows it.
 
+/// <reference lib="dom" />
+
 import { execSync } from "node:child_process";
 import { createInterface } from "node:readline";
 import { chromium, type Page } from "playwright-core";
@@ -24,6 +26,18 @@ const actions: Record<string, (page: Page, text: string) => Promise<unknown>> = 
   see: (page, text) => page.locator(".monaco-workbench").getByText(text).first().waitFor(),
   type: (page, text) => page.keyboard.type(text),
   press: (page, text) => page.keyboard.press(text),
+  // Every page of a headless browser has the focus, so it only hears of its return.
+  async switch() {
+    pages.reverse();
+    await pages[0].evaluate(async () => {
+      document.hasFocus = () => false;
+      dispatchEvent(new Event("blur"));
+      // VS Code takes a blur in only after this turn.
+      await new Promise((resolve) => setTimeout(resolve));
+      document.hasFocus = () => true;
+      dispatchEvent(new Event("focus"));
+    });
+  },
   // The page gets no chance to say goodbye.
   async crash(page) {
     const crashed = page.waitForEvent("crash");
