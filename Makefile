@@ -91,6 +91,9 @@ fuzz: build
 # the peers: the linker's own output starts more slowly.
 bench: build
 	@integration/setup.sh bench "$(PEERS)"
+	@integration/setup.sh browser
+	@integration/setup.sh sdks "$(SDKS)"
+	@integration/setup.sh editor "$(TARGET)/editor"
 	@integration/setup.sh engines "$(TARGET)/engines"
 	@integration/setup.sh debian "$(DEBIAN)"
 	@$(ALLOW)
@@ -98,7 +101,7 @@ bench: build
 	install -D -t "$(MEASURED)" $(foreach name,$(PROGRAMS) aio-bench,"$(BIN)/$(name)")
 	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
 	$(ALLOWED) "$(MEASURED)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" --debian "$(DEBIAN)" \
-	  --runtimes "$(PEERS)/bin" --runtimes "$(TARGET)/engines/usr/bin"
+	  --runtimes "$(PEERS)/bin" --runtimes "$(TARGET)/engines/usr/bin" --sdks "$(SDKS)" --editor "$(TARGET)/editor"
 
 install: build
 	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(foreach name,$(PROGRAMS),"$(BIN)/$(name)")

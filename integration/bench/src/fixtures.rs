@@ -88,6 +88,21 @@ pub fn review_project(bench: &Bench, name: &str) -> Result<PathBuf> {
     })
 }
 
+/// The pages `form.html` and `rows.html`. Each has the same form, and `seen` tells what has been done to it.
+pub fn site_project(bench: &Bench) -> Result<PathBuf> {
+    const FORM: &str = r#"<!doctype html><meta charset=utf-8><title>Orders</title><link rel=icon href="data:,">
+<script>var seen = { clicks: 0, keys: 0 }; addEventListener("keydown", () => seen.keys++)</script>
+<h1>Orders</h1><label>Customer <input id=customer></label><button id=add onclick="seen.clicks++">Add order</button>
+"#;
+    project(bench, "site", |root| {
+        let row = |at| format!("<tr><td>{at}<td>Customer {at}<td><a href=#{at}>Open</a>\n");
+        let table = |rows| format!("{FORM}<table>{}</table>", String::from_iter((0..rows).map(row)));
+        write(&root.join("form.html"), &table(3))?;
+        write(&root.join("rows.html"), &table(10_000))?;
+        write(&root.join("notes.txt"), "Opened in the editor\n")
+    })
+}
+
 /// A hundred files to a folder. Contents repeat, which spares git writing an object for each file.
 fn text_files(root: &Path, count: usize) -> Result<()> {
     for folder in 0..count / 100 {

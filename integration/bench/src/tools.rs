@@ -33,6 +33,12 @@ pub struct Choices {
     /// A Debian root filesystem to import, as a .tar.gz
     #[arg(long, value_name = "FILE")]
     debian: Option<PathBuf>,
+    /// A folder with playwright-core in its node_modules, and perhaps Node.js in its node/bin
+    #[arg(long, value_name = "DIR")]
+    sdks: Option<PathBuf>,
+    /// A conda environment with code-server
+    #[arg(long, value_name = "DIR")]
+    editor: Option<PathBuf>,
 }
 
 pub struct Peer {
@@ -47,6 +53,8 @@ pub struct Tools {
     pub aio_pkg: PathBuf,
     pub aio_mcp: PathBuf,
     pub debian: Option<PathBuf>,
+    pub sdks: Option<PathBuf>,
+    pub editor: Option<PathBuf>,
     pub busybox: PathBuf,
     pub floor: PathBuf,
     pub outside_floor: Option<PathBuf>,
@@ -98,6 +106,12 @@ impl Tools {
                 .filter(|file| file.exists())
                 .map(|file| copy_into(file, folder))
                 .transpose()?,
+            sdks: choices.sdks.as_ref().and_then(|folder| folder.canonicalize().ok()),
+            editor: choices
+                .editor
+                .as_ref()
+                .filter(|folder| folder.join("bin/code-server").exists())
+                .and_then(|folder| folder.canonicalize().ok()),
             busybox: system_program("busybox").context("install busybox-static")?,
             floor: folder.join("floor"),
             outside_floor: outside_floor

@@ -33,8 +33,8 @@ tool = "file_*"
 when.path.glob = ".env*"
 "#;
 
-struct Client<'a> {
-    server: Running<'a>,
+pub struct Client<'a> {
+    pub server: Running<'a>,
     answers: BufReader<ChildStdout>,
 }
 
@@ -56,9 +56,13 @@ fn request(id: usize, method: &str, params: &Value) -> String {
     json!({"jsonrpc": "2.0", "id": id, "method": method, "params": params}).to_string() + "\n"
 }
 
+fn is_notification(line: &str) -> bool {
+    !line.contains(r#""result":"#) && line.contains(r#""method":"notifications/"#)
+}
+
 impl<'a> Client<'a> {
     /// Returns once the server has listed its tools.
-    fn connect(serve: &'a Job) -> Result<Self> {
+    pub fn connect(serve: &'a Job) -> Result<Self> {
         let mut server = serve.start()?;
         let answers = BufReader::new(server.child.stdout.take().context("standard output is not a pipe")?);
         let mut client = Self { server, answers };
@@ -82,7 +86,9 @@ impl<'a> Client<'a> {
             let mut first_bad = None;
             for _ in requests {
                 line.clear();
-                self.answers.read_line(&mut line)?;
+                while self.answers.read_line(&mut line)? > 0 && is_notification(&line) {
+                    line.clear();
+                }
                 if !line.contains(r#""result":"#) || line.contains(r#""isError":true"#) {
                     first_bad.get_or_insert_with(|| line.clone());
                 }
@@ -99,11 +105,18 @@ impl<'a> Client<'a> {
         Ok((began.elapsed(), line))
     }
 
-    fn execute(&mut self, command: &str) -> Result<Duration> {
+    pub fn execute(&mut self, command: &str) -> Result<Duration> {
         let call = json!({"name": "shell_execute", "arguments": {"command": command}});
         let (elapsed, answer) = self.exchange(&[request(0, "tools/call", &call)])?;
         ensure!(answer.contains(r#""exit_code":0"#), "{command} failed: {answer}");
         Ok(elapsed)
+    }
+
+    /// Returns the time until the answer has been read, and its result.
+    pub fn call(&mut self, tool: &str, arguments: &Value) -> Result<(Duration, Value)> {
+        let call = json!({"name": tool, "arguments": arguments});
+        let (elapsed, answer) = self.exchange(&[request(0, "tools/call", &call)])?;
+        Ok((elapsed, answer.parse::<Value>()?["result"].take()))
     }
 
     fn pipeline(&mut self, tool: &str, arguments: impl Fn(usize) -> Value) -> Result<Duration> {

@@ -1,5 +1,6 @@
 //! The list of suites.
 
+mod browser;
 mod image;
 mod mcp;
 mod memory;
@@ -40,6 +41,8 @@ pub enum Suite {
     Network,
     /// aio-mcp: its start, a command beside bash, file calls and memory
     Mcp,
+    /// The browser tools beside a bare launch and Playwright, and the memory of the browser and the editor
+    Browser,
 }
 
 impl Suite {
@@ -56,6 +59,7 @@ impl Suite {
             Self::Named => named::run(bench),
             Self::Network => network::run(bench),
             Self::Mcp => mcp::run(bench),
+            Self::Browser => browser::run(bench),
         }
     }
 }
