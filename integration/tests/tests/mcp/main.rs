@@ -18,3 +18,4 @@ mod sdks;
 mod shell;
 mod site;
 mod socket;
+mod story;

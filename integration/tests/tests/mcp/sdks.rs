@@ -1,7 +1,7 @@
 //! Other people's clients: the official SDKs, their conformance suite, and the agents in the docs.
 
 mod agents;
-mod clients;
+pub mod clients;
 mod conformance;
 
 use std::fs;

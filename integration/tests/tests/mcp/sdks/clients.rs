@@ -1,4 +1,4 @@
-//! One tour of every tool, through each SDK, transport and protocol version.
+//! One tour of the sandbox's own tools, through each SDK, transport and protocol version.
 //!
 //! A script prints the `version` and the `tools`. Then it reads calls, a line of JSON each, and prints each
 //! one's `result` or `error`. For a call with `progress` it prints the notifications first. One with `cancel`
@@ -40,13 +40,30 @@ tours! {
     typescript_v1_2025_11: "client.ts" "v1" "2025-11-25",
 }
 
-struct Sdk {
+pub struct Sdk {
     job: Job,
-    /// The tools that have given a result.
-    used: BTreeSet<String>,
+    version: Value,
+    /// The tools that have given no result yet.
+    unused: BTreeSet<String>,
 }
 
 impl Sdk {
+    /// Unless the test must be skipped. Without a `url`, it starts the server.
+    pub fn start(w: &Desk, script: &str, mode: &str, url: &str) -> Option<Self> {
+        let command = command_for(w, &format!("integration/tests/sdks/{script}"))?;
+        let mut job = w.start_host(&format!("exec {command} {mode} {url}"));
+        let mut greeting: Value = job.line().parse().unwrap();
+        Some(Self {
+            job,
+            version: greeting["version"].take(),
+            unused: serde_json::from_value(greeting["tools"].take()).unwrap(),
+        })
+    }
+
+    pub fn unused(&self, is_wanted: impl Fn(&str) -> bool) -> Vec<&str> {
+        self.unused.iter().map(String::as_str).filter(|tool| is_wanted(tool)).collect()
+    }
+
     fn order(&mut self, order: Value) -> &mut Self {
         self.job.send(format!("{order}\n"));
         self
@@ -63,17 +80,23 @@ impl Sdk {
     }
 
     #[track_caller]
-    pub fn attempt(&mut self, tool: &str, arguments: Value) -> Value {
+    fn attempt(&mut self, tool: &str, arguments: Value) -> Value {
         self.order(json!({"name": tool, "arguments": arguments})).answer()
     }
 
     #[track_caller]
-    fn call(&mut self, tool: &str, arguments: Value) -> Value {
+    pub fn call(&mut self, tool: &str, arguments: Value) -> Value {
         let answer = self.attempt(tool, arguments);
         let fields = &answer["result"]["structuredContent"];
         assert!(fields.is_object() && answer["result"]["isError"] != true, "{answer}");
-        self.used.insert(tool.into());
+        self.unused.remove(tool);
         fields.clone()
+    }
+
+    /// The first content of a result that has an image.
+    pub fn picture(&mut self, tool: &str, arguments: Value) -> Value {
+        self.unused.remove(tool);
+        self.attempt(tool, arguments)["result"]["content"][0].take()
     }
 }
 
@@ -81,21 +104,14 @@ pub fn is_of_component(tool: &str) -> bool {
     tool.starts_with("browser_") || tool.starts_with("vscode_")
 }
 
-pub fn listed(greeting: &Value, is_wanted: impl Fn(&str) -> bool) -> BTreeSet<String> {
-    let names = greeting["tools"].as_array().unwrap().iter().map(|name| name.as_str().unwrap());
-    names.filter(|name| is_wanted(name)).map(Into::into).collect()
-}
-
 fn tour(w: &Desk, script: &str, mode: &str, version: &str, url: &str) {
     lend_sdks(w);
-    let Some(command) = command_for(w, &format!("integration/tests/sdks/{script}")) else { return };
-    let mut sdk = Sdk { job: w.start_host(&format!("exec {command} {mode} {url}")), used: BTreeSet::new() };
-    let greeting = sdk.answer();
-    assert_eq!(greeting["version"], version);
+    let Some(mut sdk) = Sdk::start(w, script, mode, url) else { return };
+    assert_eq!(sdk.version, version);
     shell_tools(&mut sdk);
     file_tools(&mut sdk, !url.is_empty());
     sandbox_tools(w, &mut sdk);
-    assert_eq!(sdk.used, listed(&greeting, |tool| !is_of_component(tool)));
+    assert_eq!(sdk.unused(|tool| !is_of_component(tool)), [""; 0]);
     errors(&mut sdk);
     progress(&mut sdk);
     cancellation(w, &mut sdk);
@@ -130,7 +146,7 @@ fn file_tools(sdk: &mut Sdk, is_http: bool) {
         false => assert_eq!(download["data"], PICTURE),
     }
     assert_eq!(
-        sdk.attempt("file_read", json!({"path": "dot.png"}))["result"]["content"][0],
+        sdk.picture("file_read", json!({"path": "dot.png"})),
         json!({"type": "image", "mimeType": "image/png", "data": PICTURE})
     );
 }
