@@ -50,8 +50,9 @@ const FLAGS: &[&str] = &[
     "--no-pings",
     "--password-store=basic",
     "--mute-audio",
-    "--disable-features=AsyncDns,AutofillServerCommunication,HttpsUpgrades,MediaRouter,NetworkTimeServiceQuerying,\
-    OptimizationHints,Prerender2,Translate,IsolateSandboxedIframes",
+    "--disable-features=AsyncDns,AutofillServerCommunication,DeferRendererTasksAfterInput,\
+    HttpsUpgrades,MediaRouter,NetworkTimeServiceQuerying,OptimizationHints,Prerender2,Translate,\
+    IsolateSandboxedIframes",
     // No tab is in front of a person, and all must keep their pace.
     "--disable-background-timer-throttling",
     "--disable-backgrounding-occluded-windows",

@@ -131,7 +131,6 @@ async fn interruption(hub: &'static Hub, url: &str, bytes: u64) -> Error {
 }
 
 impl Tabs {
-    /// Another client may have asked for something else.
     pub fn claim_downloads(&self) {
         let behavior = json!({"behavior": "allowAndName", "downloadPath": FOLDER, "eventsEnabled": true});
         self.cdp.tell(BROWSER, "Browser.setDownloadBehavior", behavior);

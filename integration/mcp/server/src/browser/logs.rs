@@ -184,11 +184,19 @@ impl Tabs {
 impl Tab {
     /// Follows an event of the `Network` domain.
     pub fn follow_request(&self, event: &str, params: &RawValue) {
-        if !["requestWillBeSent", "responseReceived", "loadingFailed"].contains(&event) {
+        if !["requestWillBeSent", "responseReceived", "responseReceivedExtraInfo", "loadingFailed"]
+            .contains(&event)
+        {
             return;
         }
         let (params, mut logs) = (parsed(params), lock(&self.logs));
         let id = text_of(&params["requestId"]);
+        // Only this one comes before the page has taken the answer.
+        if event == "responseReceivedExtraInfo" {
+            let is_final = params["statusCode"].as_u64().is_some_and(|status| status / 100 != 3);
+            self.state().awaited.take_if(|awaited| awaited == id && is_final);
+            return;
+        }
         if let Some(known) = logs.network.iter_mut().rfind(|known| known.id == id) {
             let status =
                 params["response"]["status"].as_u64().or(params["redirectResponse"]["status"].as_u64());
@@ -205,6 +213,9 @@ impl Tab {
         let url = text_of(&params["request"]["url"]);
         if event == "requestWillBeSent" && !url.starts_with("data:") {
             let is_main = params["type"] == "Document" && params["frameId"] == self.target;
+            if is_main {
+                self.state().awaited = url.starts_with("http").then(|| clipped(id, 100));
+            }
             let request = Request {
                 method: clipped(text_of(&params["request"]["method"]), 20),
                 url: clipped(url, URL_BYTES / 4),

@@ -17,6 +17,7 @@ use crate::look::Look;
 
 /// How long a navigation or a window that the page has asked for may take to start.
 const START: Duration = Duration::from_secs(1);
+const STALL_SECONDS: u32 = 5;
 const MAX_URL_BYTES: usize = 2 << 20;
 
 pub enum Go {
@@ -64,8 +65,28 @@ impl Turn<'_> {
                 _ => turn.load(&url, stage).await,
             }
         };
-        turn.guard(work, true).await?;
+        let is_stuck = tokio::select! {
+            done = turn.guard(work, true) => done.map(|_| false)?,
+            () = turn.stall() => true,
+        };
+        if !is_stuck {
+            return Ok(turn);
+        }
+        let turn = turn.start_over().await?;
+        turn.guard(turn.load(&url, stage), true).await?;
         Ok(turn)
+    }
+
+    /// Returns if the old page does not make way, though no server is being waited for.
+    async fn stall(&self) {
+        let mut stalled = 0;
+        while stalled < STALL_SECONDS {
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            let state = self.tab.state();
+            let is_stalled =
+                state.moves == self.before.moves && state.url != BLANK && state.awaited.is_none();
+            stalled = if is_stalled && !self.was_rescued() { stalled + 1 } else { 0 };
+        }
     }
 
     async fn history_entry(&self, step: isize, which: &str) -> Result<(String, Value)> {
@@ -81,7 +102,7 @@ impl Turn<'_> {
     fn start(&self, url: &str) -> u64 {
         self.lacks(format!("{} did not answer", clipped(url, 200)));
         let mut state = self.tab.state();
-        state.failure = None;
+        (state.failure, state.awaited) = (None, None);
         state.moves
     }
 

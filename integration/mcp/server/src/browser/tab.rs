@@ -48,6 +48,8 @@ pub struct State {
     pub response: Option<(String, u64)>,
     /// Why the main frame's last navigation has failed: its address and Chromium's error.
     pub failure: Option<(String, String)>,
+    /// The main frame's request, while its server has not answered.
+    pub awaited: Option<String>,
     pub dialog: Option<Dialog>,
     /// The input that a file chooser is open for, and whether it takes several.
     pub chooser: Option<(u64, bool)>,

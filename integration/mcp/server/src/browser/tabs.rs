@@ -188,10 +188,7 @@ impl Tabs {
                 self.adopt(session, info);
             }
             "Target.detachedFromTarget" => {
-                // A client that leaves takes the setting with it.
-                if lock(&self.guests).remove(session) {
-                    self.claim_downloads();
-                }
+                lock(&self.guests).remove(session);
                 self.find(|tab| tab.session == session).inspect(|tab| self.forget(tab));
             }
             "Browser.downloadWillBegin" => self.begin_download(params),
@@ -246,16 +243,20 @@ impl Tabs {
         );
         // A file that the agent has just edited must not come from the cache.
         tell("Network.setCacheDisabled", json!({"cacheDisabled": true}));
-        // With only a loopback, `navigator.onLine` is false and apps stop fetching. The figures throttle nothing.
-        let online =
-            json!({"offline": false, "latency": 1, "downloadThroughput": -1, "uploadThroughput": -1});
-        tell("Network.overrideNetworkState", online);
+        self.say_online(session);
         // Otherwise only the tab in front is drawn and has the focus.
         tell("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
         tell("Runtime.runIfWaitingForDebugger", json!({}));
         if !is_hidden {
             tokio::spawn(self.clone().start_console(tab));
         }
+    }
+
+    /// With only a loopback, `navigator.onLine` is false and apps stop fetching. The figures throttle nothing.
+    fn say_online(&self, session: &str) {
+        let online =
+            json!({"offline": false, "latency": 1, "downloadThroughput": -1, "uploadThroughput": -1});
+        self.cdp.tell(session, "Network.overrideNetworkState", online);
     }
 
     fn refuse_popup(&self, session: &str, target: &str, opener: Option<&Tab>) {
@@ -279,6 +280,10 @@ impl Tabs {
     fn on_tab_event(self: &Arc<Self>, tab: &Arc<Tab>, method: &str, params: &RawValue) {
         match method.split_once('.').unwrap_or_default() {
             ("Page", event) => {
+                // The next document may be in another process. A command that is sent now waits for that.
+                if event == "frameStartedNavigating" {
+                    self.say_online(&tab.session);
+                }
                 let had_news = tab.state().has_news;
                 tab.state().follow(&tab.target, event, &parsed(params));
                 if !had_news && tab.state().has_news {

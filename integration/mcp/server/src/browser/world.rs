@@ -31,9 +31,11 @@ static SCRIPT: LazyLock<String> = LazyLock::new(|| {
     ])
 });
 
-/// An expression for the function `enter` of these modules, whose imports must each be on one line.
+/// An expression for the function `enter` of these modules, whose imports come first.
 pub fn joined(modules: &[&str]) -> String {
-    let lines = modules.iter().flat_map(|module| module.lines()).filter(|line| !line.starts_with("import "));
+    let bodies =
+        modules.iter().map(|module| module.rsplit_once(".js\";\n").map_or(*module, |(_, body)| body));
+    let lines = bodies.flat_map(str::lines);
     let lines = Vec::from_iter(lines.map(|line| line.strip_prefix("export ").unwrap_or(line)));
     format!("(() => {{\"use strict\";\n{}\nreturn enter;}})()", lines.join("\n"))
 }
@@ -144,12 +146,12 @@ impl Turn<'_> {
 
     /// The same, in the next document if this one goes meanwhile.
     pub async fn script_anew(&self, frame: &str, name: &str, order: Value) -> Result<Value> {
-        for _ in 0..3 {
+        for _ in 0..10 {
             if let Ok(result) = self.enter(frame, name, order.clone(), None).await {
                 return result;
             }
         }
-        self.script(frame, name, order).await
+        fail!("the page keeps loading anew, so it cannot be read")
     }
 
     /// The element that was found last, for the `DOM` domain.

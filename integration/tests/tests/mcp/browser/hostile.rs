@@ -42,6 +42,8 @@ fn a_page_that_hangs_is_stopped(w: &Desk) {
     client.value_of("void setTimeout(() => { navigator.sendBeacon('/looping'); for (;;); }, 200)");
     eventually("it loops", || client.run("grep -q looping /tmp/requests")["exit_code"] == 0);
     says(&client.visit("shown.html")["notes"], "hung");
+    client.value_of("onpagehide = () => { for (;;); }");
+    says(&client.visit("login")["notes"], "hung");
     still_works(&mut client);
 }
 

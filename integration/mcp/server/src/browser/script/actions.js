@@ -1,5 +1,5 @@
 // Makes an element ready for an action, or says what it still lacks.
-import { Refusal, attribute, cut, describe, isChecked, isDisabled, nearest, squeeze } from "./dom.js";
+import { Refusal, attribute, cut, describe, drawnText, isChecked, isDisabled, nearest, squeeze } from "./dom.js";
 import { roleOf } from "./roles.js";
 
 /** @typedef {{x: number, y: number}} Point */
@@ -25,7 +25,8 @@ function boxesOf(element) {
   const hasArea = (/** @type {DOMRect} */ box) => box.width > 0 && box.height > 0;
   const style = getComputedStyle(element);
   if (style.visibility !== "visible") return [];
-  if (style.display !== "contents") return element.checkVisibility() ? [...element.getClientRects()].filter(hasArea) : [];
+  if (style.display !== "contents")
+    return element.checkVisibility() ? [...element.getClientRects()].filter(hasArea) : [];
   const range = new Range();
   range.selectNodeContents(element);
   return [...range.getClientRects()].filter(hasArea);
@@ -66,7 +67,8 @@ const scrollTo = (element, attempt) =>
 export async function aim(element, options) {
   if (!isVisible(element)) {
     // A styled checkbox is often hidden behind its label.
-    const label = element instanceof HTMLInputElement && ["checkbox", "radio"].includes(element.type) && element.labels?.[0];
+    const label =
+      element instanceof HTMLInputElement && ["checkbox", "radio"].includes(element.type) && element.labels?.[0];
     return label && !isDisabled(element) ? aim(label, options) : { lacks: "it is not visible" };
   }
   if (!options.mayBeDisabled && isDisabled(element)) return { lacks: "it is not enabled" };
@@ -195,5 +197,5 @@ export function heldBy(element) {
   if (isToggle(element)) return String(isChecked(element));
   if (element.matches("[type=password], [autocomplete*=password]")) return undefined;
   const isField = element instanceof HTMLInputElement || element instanceof HTMLTextAreaElement;
-  return isField ? element.value : element instanceof HTMLElement ? element.innerText : undefined;
+  return isField ? element.value : element instanceof HTMLElement ? drawnText(element) : undefined;
 }

@@ -93,6 +93,10 @@ export function isChecked(element) {
   return isNative ? element.checked : attribute(element, "aria-checked") === "true";
 }
 
+/** With its line breaks. @param {HTMLElement} element */
+// biome-ignore lint/performance/useDomNodeTextContent: what is drawn is wanted
+export const drawnText = (element) => element.innerText;
+
 /** For errors, as in `<button id="go"> "Send"`. @param {Element} element */
 export function describe(element) {
   const name = ["id", "name", "class"].find((name) => attribute(element, name));

@@ -46,11 +46,15 @@ const steps = {
 
 const calls = {
   /** Takes the step if exactly one element matches.
-   * @param {{target: import("./targets.js").Target, step: keyof steps | "see" | null, options: never}} order */
+   * @param {{target: import("./targets.js").Target, step: keyof typeof steps | "see" | null, options: never}} order */
   async locate({ target, step, options }) {
     const found = find(target);
-    if (step === "see" && found.length > 0) return { count: 1, lacks: found.some(isVisible) ? null : "it is not visible" };
-    if (found.length !== 1 || !step || step === "see") return { count: found.length, matches: found.slice(0, 3).map(describe) };
+    if (step === "see" && found.length > 0) {
+      return { count: 1, lacks: found.some(isVisible) ? null : "it is not visible" };
+    }
+    if (found.length !== 1 || !step || step === "see") {
+      return { count: found.length, matches: found.slice(0, 3).map(describe) };
+    }
     held = found[0];
     downloads = [];
     return { count: 1, ...(await steps[step](held, options)) };
@@ -98,7 +102,7 @@ const calls = {
   },
 };
 
-/** @param {keyof calls} name @param {never} order @param {never} element */
+/** @param {keyof typeof calls} name @param {never} order @param {never} element */
 export async function enter(name, order, element) {
   try {
     const result = await calls[name](order, element);

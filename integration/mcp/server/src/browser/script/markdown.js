@@ -1,5 +1,5 @@
 // The text that a page shows, as Markdown.
-import { Output, attribute, childrenOf, cut, isInline, squeeze, styleIfDrawn, tagOf } from "./dom.js";
+import { Output, attribute, childrenOf, cut, drawnText, isInline, squeeze, styleIfDrawn, tagOf } from "./dom.js";
 
 const MARKS = new Map(Object.entries({ b: "**", strong: "**", i: "*", em: "*", code: "`", del: "~~", s: "~~" }));
 const SILENT = new Set(["select", "textarea", "svg", "video", "audio"]);
@@ -12,7 +12,8 @@ let frameElements = [];
 /** @param {string} text */
 const paragraph = (text) => `\n\n${text}\n\n`;
 /** @param {string} url */
-const linkTo = (url) => (url.startsWith("data:") ? "data:" : cut(url, 2000).replaceAll(")", "%29").replaceAll(" ", "%20"));
+const linkTo = (url) =>
+  url.startsWith("data:") ? "data:" : cut(url, 2000).replaceAll(")", "%29").replaceAll(" ", "%20");
 
 /** @param {Node} node @param {CSSStyleDeclaration} style */
 function inside(node, style) {
@@ -57,7 +58,9 @@ function listOf(list) {
 function tableOf(table) {
   const cellText = (/** @type {Element} */ cell) => squeeze(convert(cell)).replaceAll("|", "\\|");
   const cellsOf = (/** @type {HTMLTableRowElement} */ row) =>
-    [...row.cells].filter(styleIfDrawn).flatMap((cell) => [cellText(cell), ...Array(Math.min(cell.colSpan, 50) - 1).fill("")]);
+    [...row.cells]
+      .filter(styleIfDrawn)
+      .flatMap((cell) => [cellText(cell), ...Array(Math.min(cell.colSpan, 50) - 1).fill("")]);
   const rows = [...table.rows].filter((row) => row.checkVisibility()).map(cellsOf);
   const width = rows.reduce((most, row) => Math.max(most, row.length), 0);
   if (width === 0) return "";
@@ -73,12 +76,13 @@ function convert(element) {
   if (tag === "br") return "\n";
   if (tag === "hr") return paragraph("---");
   if (tag === "iframe" || tag === "frame") return paragraph(`${FRAME}${frameElements.push(element) - 1}${FRAME}`);
-  if (tag === "ul" || tag === "ol") return element.closest("li") ? `\n${listOf(element)}\n` : paragraph(listOf(element));
+  if (tag === "ul" || tag === "ol")
+    return element.closest("li") ? `\n${listOf(element)}\n` : paragraph(listOf(element));
   if (element instanceof HTMLImageElement) return element.alt && `![${squeeze(element.alt)}](${linkTo(element.src)})`;
   // One that holds another only lays the page out.
   if (element instanceof HTMLTableElement && !element.querySelector("table")) return paragraph(tableOf(element));
   if (element instanceof HTMLPreElement) {
-    const code = element.innerText.replaceAll(FRAME, "").trimEnd();
+    const code = drawnText(element).replaceAll(FRAME, "").trimEnd();
     const fence = "`".repeat((code.match(/`{3,}/g) ?? []).reduce((most, run) => Math.max(most, run.length + 1), 3));
     return paragraph(`${fence}\n${code}\n${fence}`);
   }

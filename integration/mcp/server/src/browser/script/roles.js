@@ -63,7 +63,11 @@ export function nameOf(element, byText) {
   const root = () => /** @type {Document} */ (Node.prototype.getRootNode.call(element));
   const isButton = element instanceof HTMLInputElement && ["button", "submit", "reset"].includes(element.type);
   const sources = [
-    () => ids.flatMap((id) => root().getElementById(id) ?? []).map(textIn).join(" "),
+    () =>
+      ids
+        .flatMap((id) => root().getElementById(id) ?? [])
+        .map(textIn)
+        .join(" "),
     () => attribute(element, "aria-label"),
     () => labels.get(element)?.map(textIn).join(" "),
     () => (isButton ? element.value || element.type : attribute(element, "alt")),

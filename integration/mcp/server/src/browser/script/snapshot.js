@@ -1,5 +1,17 @@
 // The page as an outline of roles, names and refs.
-import { MAX_TEXT, Output, attribute, childrenOf, cut, isChecked, isInline, roots, squeeze, styleIfDrawn, tagOf } from "./dom.js";
+import {
+  MAX_TEXT,
+  Output,
+  attribute,
+  childrenOf,
+  cut,
+  isChecked,
+  isInline,
+  roots,
+  squeeze,
+  styleIfDrawn,
+  tagOf,
+} from "./dom.js";
 import { CONTROLS, NAMED_BY_TEXT, findLabels, nameOf, roleOf } from "./roles.js";
 import { refOf } from "./targets.js";
 
@@ -102,7 +114,10 @@ function joined(items) {
 
 /** @param {Item} item */
 const isTextCell = (item) =>
-  typeof item !== "string" && CELLS.has(item.role) && item.isPlain && item.items.every((part) => typeof part === "string");
+  typeof item !== "string" &&
+  CELLS.has(item.role) &&
+  item.isPlain &&
+  item.items.every((part) => typeof part === "string");
 
 /** @param {Item[]} items @param {string} indent @param {Output} output */
 function print(items, indent, output) {

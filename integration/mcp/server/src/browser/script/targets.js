@@ -58,7 +58,9 @@ export function find(target) {
   }
   if ("text" in target) return byText(squeeze(target.text));
   try {
-    return "xpath" in target ? byXPath(target.xpath) : roots().flatMap((root) => [...root.querySelectorAll(target.css)]);
+    return "xpath" in target
+      ? byXPath(target.xpath)
+      : roots().flatMap((root) => [...root.querySelectorAll(target.css)]);
   } catch {
     const kind = "xpath" in target ? "an XPath that selects elements" : "a CSS selector";
     throw new Refusal(`it is not ${kind}; give a ref from browser_snapshot, CSS, XPath or text=WORDS`);

@@ -2,7 +2,10 @@
 /// <reference lib="dom" />
 
 /** @param {unknown} code */
-const bare = (code) => String(code).replace(/^(?:[\s(]|\/\/.*|\/\*[\s\S]*?\*\/)+/, "").replace(/[\s);]/g, "");
+const bare = (code) =>
+  String(code)
+    .replace(/^(?:[\s(]|\/\/.*|\/\*[\s\S]*?\*\/)+/, "")
+    .replace(/[\s);]/g, "");
 
 /** A promise is awaited. A function is called if it is all of `source`, and not if that only assigns it.
  * @param {unknown} given @param {string} source @param {number} most @param {unknown} element */
@@ -18,7 +21,8 @@ export async function enter(given, source, most, element) {
     if (typeof value === "number") return Number.isFinite(value) ? value : String(value);
     if (value === null || value === undefined || typeof value === "boolean") return value ?? null;
     if (typeof value !== "object" || value instanceof RegExp || value instanceof Error) return plain(String(value));
-    if (value instanceof Node) return plain(value instanceof Element ? value.outerHTML.slice(0, 500) : value.nodeValue ?? value.nodeName);
+    if (value instanceof Node)
+      return plain(value instanceof Element ? value.outerHTML.slice(0, 500) : (value.nodeValue ?? value.nodeName));
     if (value === window) return "[Window]";
     if (path.includes(value)) return "[circular]";
     if (path.length >= 50) return "[too deep]";

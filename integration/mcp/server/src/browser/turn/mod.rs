@@ -1,4 +1,6 @@
-//! One call's turn on a tab: its time limit, the dialogs in its way, and the rescue of a page that hangs.
+//! One call's turn on a tab: its time limit, and what has changed at its end.
+
+mod rescue;
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -14,18 +16,14 @@ use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 use super::Browser;
 use super::downloads::Saved;
 use super::tab::{Dialog, End, Motion, Stage, Tab, TabInfo};
-use super::tabs::{BLANK, PATIENCE, Tabs};
+use super::tabs::{PATIENCE, Tabs};
 use super::text::clipped;
 use crate::component::InUse;
 use crate::hub::{Call, Hub};
 use crate::lock;
 
-/// In one call.
-const MAX_DIALOGS: usize = 20;
 /// Of dialogs and of new tabs, in a result.
 const TOLD: usize = 3;
-/// How long another client has to answer a dialog.
-const GUESTS_TIME: Duration = Duration::from_secs(1);
 /// A page that is silent for so long hangs.
 const SILENCE: Duration = Duration::from_secs(2);
 
@@ -106,9 +104,7 @@ impl<'a> Turn<'a> {
             fail!("another call has kept tab {} busy for {} s", tab.number, limit.as_secs_f64());
         };
         let tabs = browser.tabs.clone();
-        if tabs.has_guests() {
-            tabs.claim_downloads();
-        }
+
         let mut state = tab.state();
         state.ids = Some(call.ids.clone());
         let before = Before {
@@ -167,7 +163,7 @@ impl<'a> Turn<'a> {
             end = self.tabs.until(end) => Err(self.loss(end)),
             done = work => done.map(Some),
             is_endless = self.answer_dialogs(asks) => match is_endless {
-                true => fail!("the page opens endless dialogs, {}", self.rescue().await?),
+                true => fail!("the page opens endless dialogs, {}", self.rescue(false).await?),
                 false => return Ok(None),
             },
             why = self.browser.process.ended() => return Err(self.browser_loss(&why)),
@@ -202,152 +198,8 @@ impl<'a> Turn<'a> {
         super::chromium::limits_note(self.tabs.hub).into_iter().for_each(|note| self.call.note(note));
     }
 
-    /// A dialog of any tab of the family holds this one up.
-    pub fn open_dialog(&self) -> Option<(Arc<Tab>, Dialog)> {
-        let holder = self.tabs.find(|tab| tab.family == self.tab.family && tab.state().dialog.is_some())?;
-        let dialog = holder.state().dialog.clone()?;
-        Some((holder, dialog))
-    }
-
-    pub fn is_asking(&self) -> bool {
-        self.open_dialog().is_some_and(|(_, dialog)| dialog.is_question())
-    }
-
-    pub fn answer(&self, holder: &Tab, accept: bool, text: &str) {
-        holder.state().dialog = None;
-        let answer = json!({"accept": accept, "promptText": text});
-        self.tabs.cdp.tell(&holder.session, "Page.handleJavaScriptDialog", answer);
-    }
-
-    /// Returns at a question, if the page may ask, or with `true` if there is no end to them.
-    async fn answer_dialogs(&self, may_ask: bool) -> bool {
-        loop {
-            let (holder, dialog) = self.tabs.until(|| self.open_dialog()).await;
-            let closed = self.tabs.until(|| holder.state().dialog.is_none().then_some(()));
-            let is_first = lock(&self.answered).is_empty();
-            if is_first && self.tabs.has_guests() && timeout(GUESTS_TIME, closed).await.is_ok() {
-                continue;
-            }
-            let is_question = dialog.is_question();
-            if is_question && may_ask {
-                return false;
-            }
-            if lock(&self.answered).len() >= MAX_DIALOGS {
-                lock(&self.answered).truncate(1);
-                return true;
-            }
-            self.answer(&holder, !is_question, "");
-            lock(&self.answered).push(dialog);
-        }
-    }
-
-    /// Gets a crash, and any dialog that is open already, out of the way. The turn may go on in a new tab.
-    pub async fn cleared(self) -> Result<Self> {
-        if self.tab.state().end == Some(End::Crashed) {
-            self.call.note(format!("The page at {} had crashed, so the tab is blank now.", self.url()));
-            self.guard(self.load(BLANK, Stage::Load), false).await?;
-        }
-        if self.open_dialog().is_some()
-            && let Err(error) = self.guard(self.ping(), false).await
-        {
-            self.call.note(format!("Before this call, {error}."));
-            let (hub, call, limit) = (self.tabs.hub, self.call, self.limit);
-            drop(self);
-            return Self::begin(hub, call, limit).await;
-        }
-        Ok(self)
-    }
-
     pub fn url(&self) -> String {
         clipped(&self.tab.state().url, 200)
-    }
-
-    pub async fn ping(&self) -> Result<()> {
-        // An error is an answer too.
-        let _ = self.send("Runtime.evaluate", json!({"expression": "0"})).await;
-        Ok(())
-    }
-
-    /// Whether it answers, while every dialog is dismissed.
-    async fn answers(&self, probe: impl Future) -> bool {
-        let dismiss = async {
-            for _ in 0..TOLD {
-                self.answer(&self.tabs.until(|| self.open_dialog()).await.0, false, "");
-            }
-        };
-        tokio::select! {
-            answered = timeout(SILENCE, probe) => answered.is_ok(),
-            () = dismiss => false,
-        }
-    }
-
-    /// A navigation that is under way holds back every command.
-    fn stop_navigation(&self) {
-        if self.tab.frame(&self.tab.target, |main| main.motion != Motion::Still) == Some(true) {
-            self.tell("Page.stopLoading", json!({}));
-        }
-    }
-
-    async fn time_out(&self) -> Error {
-        let late = format!("timed out after {} s", self.limit.as_secs_f64());
-        self.stop_navigation();
-        if self.answers(self.ping()).await {
-            return Error::new(format!("{late}: {}", lock(&self.lack)));
-        }
-        self.rescue()
-            .await
-            .map_or_else(|error| error, |how| Error::new(format!("{late}: the page hangs, {how}")))
-    }
-
-    /// Stops the page's script, or else gives the tab up. Says which.
-    async fn rescue(&self) -> Result<String> {
-        self.tell("Runtime.terminateExecution", json!({}));
-        // A timer of the page may start it again.
-        let probe = async {
-            let _ = self.ping().await;
-            let pause = json!({"expression": "new Promise(go => setTimeout(go, 100))", "awaitPromise": true});
-            let _ = self.send("Runtime.evaluate", pause).await;
-        };
-        if self.answers(probe).await {
-            return Ok("so its script was stopped".into());
-        }
-        Ok(format!(
-            "so its tab was closed, and the blank tab {} is in its place",
-            self.replace().await?.number
-        ))
-    }
-
-    pub fn was_rescued(&self) -> bool {
-        self.was_rescued.load(Ordering::Relaxed)
-    }
-
-    async fn replace(&self) -> Result<Arc<Tab>> {
-        self.was_rescued.store(true, Ordering::Relaxed);
-        let fresh = self.tabs.open(BLANK).await?;
-        if *self.tabs.current.borrow() == self.tab.target {
-            self.tabs.select(&fresh);
-        }
-        self.tabs.discard(&self.tab);
-        Ok(fresh)
-    }
-
-    /// Makes sure that the page can be left. If it hangs, the turn goes on in a new tab.
-    pub async fn leave(self) -> Result<Self> {
-        if self.tab.state().end.is_some() {
-            return Ok(self);
-        }
-        // A new tab's process may still be starting.
-        if self.tab.state().url == BLANK && !self.tab.state().is_watched {
-            return Ok(self);
-        }
-        self.stop_navigation();
-        if self.answers(self.ping()).await {
-            return Ok(self);
-        }
-        let fresh = self.replace().await?;
-        let (old, new) = (self.tab.number, fresh.number);
-        self.call.note(format!("The page in tab {old} hung, so tab {new} has taken its place."));
-        Self::on(Browser::of(self.tabs.hub).await?, fresh, self.call, self.limit).await
     }
 
     /// Waits for `found` until the deadline.
