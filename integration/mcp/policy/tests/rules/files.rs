@@ -126,6 +126,7 @@ fn the_description_has_the_switches_and_the_lists_that_apply() {
     let git = json!({ "local_read": true, "local_write": true, "remote_read": true, "remote_write": false });
     let mut wanted = json!({
         "base": "default", "default": "allow", "git": git, "publish": false,
+        "browser": {"file_urls": false},
         "unlisted_commands": "allow", "denied_commands": [], "tool_rules": 0,
     });
     assert_eq!(built_in("default").describe(), wanted);

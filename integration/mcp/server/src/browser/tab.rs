@@ -124,9 +124,6 @@ pub struct TabInfo {
     pub current: bool,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub crashed: bool,
-    /// As in `Browser::current`.
-    #[serde(skip)]
-    pub target: String,
 }
 
 impl Dialog {
@@ -153,7 +150,6 @@ impl Tab {
             title: clipped(&state.title, 100),
             current: self.target == current,
             crashed: state.end == Some(End::Crashed),
-            target: self.target.clone(),
         }
     }
 }

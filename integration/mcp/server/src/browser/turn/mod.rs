@@ -9,7 +9,7 @@ use std::time::Duration;
 use aio_sys::{Error, Result, fail};
 use schemars::JsonSchema;
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 use tokio::sync::OwnedMutexGuard;
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
