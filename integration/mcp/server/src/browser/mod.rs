@@ -138,7 +138,6 @@ impl Browser {
     }
 
     /// In the current tab, under the policy, for a caller that is no tool. An error includes its notes.
-
     pub async fn navigate(hub: &'static Hub, ids: &Ids, go: Go) -> Result<Outcome> {
         let call = Call::new(ids.clone(), None);
         let done =

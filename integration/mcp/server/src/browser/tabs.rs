@@ -15,6 +15,7 @@ use super::cdp::{BROWSER, Cdp};
 use super::downloads::Downloads;
 use super::tab::{End, Frame, State, Tab, TabInfo};
 use super::text::{URL_BYTES, clipped, parsed, text_of};
+use super::world::joined;
 use crate::events::Kind;
 use crate::hub::Hub;
 use crate::lock;
@@ -244,6 +245,8 @@ impl Tabs {
         // A file that the agent has just edited must not come from the cache.
         tell("Network.setCacheDisabled", json!({"cacheDisabled": true}));
         self.say_online(session);
+        let source = joined(&[include_str!("script/online.js")]) + "()";
+        tell("Page.addScriptToEvaluateOnNewDocument", json!({"source": source}));
         // Otherwise only the tab in front is drawn and has the focus.
         tell("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
         tell("Runtime.runIfWaitingForDebugger", json!({}));

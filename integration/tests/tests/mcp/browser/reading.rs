@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::client::{Client, Desk, says};
 use crate::site::SITE;
 
-const ARTICLE: &str = r#"<h1>Title</h1><p>Some <b>bold</b>
+const ARTICLE: &str = r#"<script>wasOnline = navigator.onLine</script><h1>Title</h1><p>Some <b>bold</b>
  and <a href="/x">linked</a> text.<p hidden>unseen</p><ul><li>one<ol><li>inner</ol><li>two</ul>
 <table><tr><th>A<th>B<tr><td>1<td>2|3</table><pre>let a;
   let b;</pre><iframe srcdoc="<p>framed"></iframe><div id=box style="width:120px;height:40px;background:red"></div>"#;
@@ -76,7 +76,7 @@ fn a_page_is_read_as_an_outline_as_text_and_as_a_picture(w: &Desk) {
         ("undefined", Value::Null),
         ("window.f = () => 5", json!("() => 5")),
         ("// five\n(function () { return f() });", json!(5)),
-        ("navigator.onLine", json!(true)),
+        ("[wasOnline, navigator.onLine]", json!([true, true])),
     ];
     for (expression, value) in values {
         assert_eq!(client.value_of(expression), value, "{expression}");
