@@ -30,7 +30,8 @@ pub struct Session<'a> {
     call: &'a Call,
     editor: InUse<Editor>,
     window: Arc<Window>,
-    _held: (Look, OwnedMutexGuard<()>, OwnedMutexGuard<()>),
+    look: Option<Look>,
+    _held: (OwnedMutexGuard<()>, OwnedMutexGuard<()>),
 }
 
 #[derive(Clone, Copy)]
@@ -65,7 +66,7 @@ impl<'a> Session<'a> {
             }
         };
         let look = Look::take(hub, call).await?;
-        let session = Self { hub, call, editor, window, _held: (look, stage, turn) };
+        let session = Self { hub, call, editor, window, look: Some(look), _held: (stage, turn) };
         let prepare = async {
             if let Some(headless) = session.editor.windows.headless().filter(|_| !session.has_person()) {
                 headless.dismiss().await;
@@ -98,6 +99,13 @@ impl<'a> Session<'a> {
 
     pub async fn ask<T: DeserializeOwned>(&self, method: &str, params: impl Serialize) -> Result<T> {
         self.ask_within(STEP_LIMIT, method, params, MAX_RESULT_BYTES).await?.ok_or_else(too_slow)
+    }
+
+    /// Notes what the sandbox has denied during the call.
+    pub async fn note_denials(&mut self) {
+        if let Some(look) = self.look.take() {
+            look.end().await.into_iter().for_each(|denial| self.call.note(denial));
+        }
     }
 
     pub fn has_person(&self) -> bool {

@@ -69,12 +69,14 @@ impl ComponentTool for Run {
 
     async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Ran> {
         self.permit_programs(hub, call)?;
-        let session = Session::begin(hub, call).await?;
+        let mut session = Session::begin(hub, call).await?;
         let saves = self.permit_files(&session).await?;
         session.claim_saves(None);
         let seconds = self.timeout.unwrap_or(DEFAULT_SECONDS);
         let params = json!({"command": self.command, "args": self.args, "saves": saves, "bytes": PAGE_BYTES});
-        let Some(ran) = session.command::<Ran>(Duration::from_secs_f64(seconds), params).await? else {
+        let ran = session.command::<Ran>(Duration::from_secs_f64(seconds), params).await;
+        session.note_denials().await;
+        let Some(ran) = ran? else {
             let late = Error::new(format!("{} did not end within {seconds} s", self.command));
             return Err(late.with_remedy(if session.has_person() {
                 "it goes on, and may be waiting for the person at the editor to answer"
