@@ -39,9 +39,15 @@ impl Turn<'_> {
     /// Also returns what a field holds afterwards.
     pub async fn perform(&self, action: Action<'_>) -> Result<(Outcome, Option<String>)> {
         let (wants_value, mut is_done) = (matches!(action, Action::Fill(..) | Action::Select(..)), false);
+        let may_activate = match &action {
+            Action::Keys(_, events) => {
+                events.iter().any(|event| event["key"] == "Enter" || event["key"] == " ")
+            }
+            _ => !wants_value,
+        };
         let work = async {
             let frame = self.carry_out(action, &mut is_done).await?;
-            self.aftermath(&frame, wants_value).await
+            self.aftermath(&frame, json!({"wantsValue": wants_value, "mayActivate": may_activate})).await
         };
         let value = match self.act(work).await {
             // As a button that closes its window does.
@@ -54,19 +60,20 @@ impl Turn<'_> {
     pub async fn answer_dialog(&self, accept: bool, text: Option<&str>) -> Result<Outcome> {
         let Some((holder, dialog)) = self.open_dialog() else { fail!("no dialog is open") };
         self.answer(&holder, accept, text.unwrap_or(&dialog.default_text));
-        self.guard(self.aftermath(&self.tab.target, false), true).await?;
+        self.guard(self.aftermath(&self.tab.target, json!({"mayActivate": true})), true).await?;
         self.finish().await
     }
 
     /// The page's answer comes after the events of all that it has done meanwhile.
-    async fn aftermath(&self, frame: &str, wants_value: bool) -> Result<Option<String>> {
+    async fn aftermath(&self, frame: &str, order: Value) -> Result<Option<String>> {
         let is_leaving =
             || self.tab.frame(&self.tab.target, |main| main.motion == Motion::Started).filter(|is| *is);
         let after = tokio::select! {
             biased;
             _ = self.tabs.until(is_leaving) => Value::Null,
-            after = self.script(frame, "after", json!({"wantsValue": wants_value})) => after.unwrap_or_default(),
+            after = self.script(frame, "after", order) => after.unwrap_or_default(),
         };
+        self.take_title(frame, &after);
         self.settle(frame, after["startsDownload"] == true).await?;
         Ok(after["value"].as_str().map(Into::into))
     }

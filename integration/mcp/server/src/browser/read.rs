@@ -87,6 +87,7 @@ impl Reading<'_> {
         let first_ref = NEXT_REF.load(Ordering::Relaxed);
         let order = json!({"format": self.format, "isHeld": is_held, "nextRef": first_ref});
         let read = self.turn.script_anew(frame, "read", order).await?;
+        self.turn.take_title(frame, &read);
         let next_ref = read["nextRef"].as_u64().unwrap_or_default();
         NEXT_REF.fetch_max(next_ref.min(first_ref + MAX_BYTES as u64), Ordering::Relaxed);
         for part in read["parts"].as_array().into_iter().flatten() {

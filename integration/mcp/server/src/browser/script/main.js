@@ -25,6 +25,8 @@ function html(root) {
   return output;
 }
 
+const title = () => document.title.slice(0, 300);
+
 const steps = {
   hold: () => ({}),
   aim,
@@ -85,15 +87,15 @@ const calls = {
     counter.next = Math.max(counter.next, nextRef);
     const root = isHeld ? held : document.documentElement;
     const output = root ? { outline, markdown, html }[format](root) : new Output();
-    return { parts: output.parts, isCut: output.size > MAX_TEXT, nextRef: counter.next };
+    return { parts: output.parts, isCut: output.size > MAX_TEXT, nextRef: counter.next, title: title() };
   },
 
-  /** Lets the page's handlers of an action finish. @param {{wantsValue: boolean}} order */
-  async after({ wantsValue }) {
-    if (hasTimers()) await new Promise((resolve) => setTimeout(resolve));
+  /** Lets the page's handlers of an action finish. @param {{wantsValue: boolean, mayActivate: boolean}} order */
+  async after({ wantsValue, mayActivate }) {
+    if (mayActivate && hasTimers()) await new Promise((resolve) => setTimeout(resolve));
     const value = wantsValue ? heldBy(controlOf(held)) : undefined;
     const startsDownload = downloads.splice(0).some((event) => !event.defaultPrevented);
-    return { startsDownload, value: value && cut(value, 200) };
+    return { startsDownload, value: value && cut(value, 200), title: title() };
   },
 
   /** @param {{url: string}} order */

@@ -38,6 +38,8 @@ pub struct Turn<'a> {
     lack: Mutex<String>,
     answered: Mutex<Vec<Dialog>>,
     was_rescued: AtomicBool,
+    /// An answer of the page has had its title.
+    has_title: AtomicBool,
     pub before: Before,
     _held: OwnedMutexGuard<()>,
 }
@@ -126,6 +128,7 @@ impl<'a> Turn<'a> {
             lack,
             answered,
             was_rescued: false.into(),
+            has_title: false.into(),
             before,
             _held: held,
         })
@@ -137,6 +140,14 @@ impl<'a> Turn<'a> {
 
     pub fn tell(&self, method: &str, params: Value) {
         self.tabs.cdp.tell(&self.tab.session, method, params);
+    }
+
+    /// From the last answer of a turn, which saves asking for it.
+    pub fn take_title(&self, frame: &str, answer: &Value) {
+        if let Some(title) = answer["title"].as_str().filter(|_| frame == self.tab.target) {
+            self.tab.state().title = clipped(title, 300);
+            self.has_title.store(true, Ordering::Relaxed);
+        }
     }
 
     /// Sets what a time-out says.
@@ -221,10 +232,13 @@ impl<'a> Turn<'a> {
         let mut opened = self.tabs.listed();
         opened.retain(|other| other.number > self.before.last_tab && other.number != tab.number);
         opened.truncate(TOLD);
+        let has_title = self.has_title.load(Ordering::Relaxed)
+            && tab.number == self.tab.number
+            && tab.state().moves == self.before.moves;
         if dialog.is_some() {
             self.call
                 .note("The page waits on a dialog. Answer it with browser_dialog; other actions dismiss it.");
-        } else {
+        } else if !has_title || !opened.is_empty() {
             futures_util::future::join_all(opened.iter().chain([&tab]).map(|tab| self.tabs.refresh(tab)))
                 .await;
         }
