@@ -53,7 +53,10 @@ pub fn run() -> Result<()> {
         for _ in 0..count.unwrap_or(usize::MAX) {
             match line.receive() {
                 Ok(event) => writeln!(out, "{}", event["params"]).and_then(|()| out.flush())?,
-                Err(error) => return Ok(ended = Some(error)),
+                Err(error) => {
+                    ended = Some(error);
+                    break;
+                }
             }
         }
         Ok(())

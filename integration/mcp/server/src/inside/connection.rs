@@ -1,5 +1,6 @@
 //! One program's connection: a JSON-RPC message on each line. Whoever writes them is hostile.
 
+use std::io::ErrorKind;
 use std::os::fd::AsFd;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -7,7 +8,6 @@ use std::time::SystemTime;
 use rmcp::ErrorData;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::io::unix::AsyncFd;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
 use tokio::net::unix::{ReadHalf, WriteHalf};
@@ -43,14 +43,12 @@ type Answer = (String, Option<SemaphorePermit<'static>>);
 /// `since` is the start of the sandbox that has the socket.
 pub async fn serve(hub: &'static Hub, since: SystemTime, mut socket: UnixStream) {
     // The writer needs the socket's own readiness.
-    let twin =
-        socket.as_fd().try_clone_to_owned().and_then(|fd| AsyncFd::with_interest(fd, Interest::WRITABLE));
+    let twin = socket.as_fd().try_clone_to_owned().and_then(|fd| UnixStream::from_std(fd.into()));
     let Ok(twin) = twin else { return };
     let hangup = async {
-        while let Ok(mut ready) = twin.writable().await
-            && !ready.ready().is_write_closed()
-        {
-            ready.clear_ready();
+        while twin.ready(Interest::WRITABLE).await.is_ok_and(|ready| !ready.is_write_closed()) {
+            // So the next wait lasts until something has happened.
+            let _ = twin.try_io(Interest::WRITABLE, || Err::<(), _>(ErrorKind::WouldBlock.into()));
         }
     };
     let (context_id, (answers, queue)) = (ids::short(), mpsc::channel(MAX_OPEN));
