@@ -136,6 +136,7 @@ fn the_description_has_the_switches_and_the_lists_that_apply() {
     wanted["git"]["remote_read"] = false.into();
     let wanted = json!({
         "base": "guarded", "default": "allow", "git": wanted["git"], "publish": true,
+        "browser": {"file_urls": false},
         "unlisted_commands": "deny", "denied_commands": ["rm -rf"], "tool_rules": 1,
         "groups": ["basic", "go"], "extra_commands": ["make"],
     });
