@@ -201,7 +201,7 @@ test)
   program npm nodejs npm
   ;;
 browser)
-  packages fonts-dejavu-core fonts-liberation fonts-wqy-microhei
+  packages fonts-dejavu-core fonts-liberation fonts-wqy-microhei p11-kit-modules
   is_offered chromium-headless-shell || ! command -v apt-get >/dev/null || update
   if is_offered chromium-headless-shell; then
     packages chromium-headless-shell
