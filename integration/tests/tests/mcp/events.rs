@@ -151,3 +151,29 @@ fn no_event_names_what_the_sandbox_cannot_see(w: &Desk) {
     w.write("src/seen", "");
     assert_eq!(client.event("file.change", "")["data"]["files"], changed(w, &[("src/seen", "written")]));
 }
+
+#[apply(user_only)]
+fn an_http_client_that_does_not_read_its_events_can_still_call(w: &Desk) {
+    const CLIENT: &str = r#"
+import json, os, socket, sys, urllib.parse, urllib.request
+url = urllib.parse.urlsplit(sys.argv[1])
+headers = {"Authorization": "Bearer " + os.environ["AIO_MCP_TOKEN"], "Content-Type": "application/json",
+           "Accept": "application/json, text/event-stream", "Host": url.netloc}
+def post(**message):
+    request = urllib.request.Request(url.geturl(), json.dumps({"jsonrpc": "2.0", **message}).encode(), headers)
+    with urllib.request.urlopen(request) as answer:
+        return answer.headers, answer.read()
+hello = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "deaf", "version": "1"}}
+headers["Mcp-Session-Id"] = post(id=0, method="initialize", params=hello)[0]["Mcp-Session-Id"]
+post(method="notifications/initialized")
+stream = socket.socket()
+stream.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 2048)
+stream.connect((url.hostname, url.port))
+stream.sendall("".join(["GET /mcp HTTP/1.1\r\n", *(f"{name}: {value}\r\n" for name, value in headers.items()), "\r\n"]).encode())
+write = {"name": "file_write", "arguments": {"path": "/tmp/" + ("\1" * 200 + "/") * 16 + "x", "content": ""}}
+print(sum(b"size" in post(id=number, method="tools/call", params=write)[1] for number in range(1, 601)), stream.recv(12))
+"#;
+    w.write("../deaf.py", CLIENT);
+    let (_server, url) = crate::sdks::serve_http(w);
+    w.host(&format!("python3 ../deaf.py {url}")).ok().shows("600 b'HTTP/1.1 200'");
+}

@@ -67,6 +67,7 @@ impl Listener {
         let routes = Router::new()
             .route_service("/mcp", service)
             .route_layer(from_fn(confirm_session_end))
+            .route_layer(from_fn(super::notifications::end_unread_streams))
             .merge(devtools::routes())
             .route_layer(from_fn_with_state(self.token, check_token))
             .route(links::ROUTE, get(links::download).put(links::upload))

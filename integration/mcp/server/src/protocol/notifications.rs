@@ -3,6 +3,12 @@
 
 use std::sync::{Arc, Mutex, OnceLock};
 
+use axum::body::Body;
+use axum::extract::Request;
+use axum::http::Method;
+use axum::middleware::Next;
+use axum::response::Response;
+use futures_util::{StreamExt, stream};
 use rmcp::model::{
     ListResourcesResult, LoggingLevel, LoggingMessageNotificationParam, ReadResourceResult, Resource,
     ResourceContents, ResourceUpdatedNotification, ResourceUpdatedNotificationParam, ServerNotification,
@@ -10,6 +16,7 @@ use rmcp::model::{
 use rmcp::service::SubscriptionContext;
 use rmcp::{ErrorData, Peer, RoleServer};
 use serde_json::json;
+use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 
 use crate::events::{Event, Kind, Subscription};
@@ -18,6 +25,7 @@ use crate::lock;
 
 const URI: &str = "aio://events";
 const JSON: &str = "application/json";
+const MAX_UNREAD: usize = 256;
 
 /// Sends a client events until it is dropped.
 pub struct Feed(AbortHandle);
@@ -111,4 +119,20 @@ pub async fn listen(events: Arc<Subscription>, context: &SubscriptionContext) {
         () = send, if is_asked => {}
         () = context.cancelled() => {}
     }
+}
+
+/// rmcp holds up a session's calls while its event stream is not read, so such a stream is ended instead.
+pub async fn end_unread_streams(request: Request, next: Next) -> Response {
+    if request.method() != Method::GET {
+        return next.run(request).await;
+    }
+    next.run(request).await.map(|body| {
+        let ((queue, mut queued), mut events) = (mpsc::channel(MAX_UNREAD), body.into_data_stream());
+        tokio::spawn(async move {
+            let pass_on =
+                async { while events.next().await.is_some_and(|event| queue.try_send(event).is_ok()) {} };
+            tokio::select! { () = pass_on => {}, () = queue.closed() => {} }
+        });
+        Body::from_stream(stream::poll_fn(move |context| queued.poll_recv(context)))
+    })
 }
