@@ -30,20 +30,20 @@ const MAX_COUNTED_BYTES: u64 = 16 << 20;
 pub struct Summary<'a> {
     name: &'a str,
     #[serde(with = "exact")]
-    project: PathBuf,
-    changes: Vec<Listed<'a>>,
+    pub project: PathBuf,
+    pub changes: Vec<Listed<'a>>,
     repositories: Vec<History>,
     /// Objects, refs, logs and the index.
-    git_data: Total,
-    ignored: Total,
+    pub git_data: Total,
+    pub ignored: Total,
 }
 
 #[derive(Serialize)]
-struct Listed<'a> {
+pub struct Listed<'a> {
     #[serde(skip)]
-    item: &'a Item,
+    pub item: &'a Item,
     #[serde(with = "exact")]
-    path: PathBuf,
+    pub path: PathBuf,
     status: &'static str,
     old: Option<Side>,
     new: Option<Side>,
@@ -65,7 +65,7 @@ struct Side {
 }
 
 #[derive(Default, Serialize)]
-struct Total {
+pub struct Total {
     files: usize,
     deleted: usize,
     bytes: u64,
@@ -96,6 +96,22 @@ impl Review<'_> {
     /// Git's data and ignored files are only summed up, unless `paths` name them or `all` is set.
     pub fn summary(&self, paths: &[PathBuf], all: bool) -> Result<Summary<'_>> {
         let selection = Selection::new(self, paths)?;
+        let mut summary = self.outline(&selection, all);
+        for Listed { item, path, insertions, deletions, .. } in &mut summary.changes {
+            let versions = self
+                .versions(item, MAX_COUNTED_BYTES)
+                .context(|| format!("cannot read {}", escaped(&*path)))?;
+            let patch =
+                versions.as_ref().map(|(old, new)| Patch { path, old: old.as_ref(), new: new.as_ref() });
+            (*insertions, *deletions) =
+                patch.filter(|patch| !patch.is_binary()).map(|patch| patch.count()).unzip();
+        }
+        summary.repositories = self.histories(&selection);
+        Ok(summary)
+    }
+
+    /// A summary without what takes long: the counts of lines, and the commits.
+    pub fn outline(&self, selection: &Selection, all: bool) -> Summary<'_> {
         let mut summary = Summary { project: self.opened.head.root().into(), ..Summary::empty(self.name()) };
         for item @ Item { change, class } in self
             .items
@@ -121,17 +137,6 @@ impl Review<'_> {
                 total.bytes = total.bytes.saturating_add(new.map_or(0, |new| new.size));
                 continue;
             }
-            let path = self.shown(change);
-            let versions = self
-                .versions(item, MAX_COUNTED_BYTES)
-                .context(|| format!("cannot read {}", escaped(&path)))?;
-            let patch = versions.as_ref().map(|(old, new)| Patch {
-                path: &path,
-                old: old.as_ref(),
-                new: new.as_ref(),
-            });
-            let (insertions, deletions) =
-                patch.filter(|patch| !patch.is_binary()).map(|patch| patch.count()).unzip();
             let status = if old.is_none() {
                 "added"
             } else if new.is_none() {
@@ -147,18 +152,17 @@ impl Review<'_> {
             };
             summary.changes.push(Listed {
                 item,
-                path,
+                path: self.shown(change),
                 status,
                 old,
                 new,
-                insertions,
-                deletions,
+                insertions: None,
+                deletions: None,
                 held,
                 conflict: change.conflict,
             });
         }
-        summary.repositories = self.histories(&selection);
-        Ok(summary)
+        summary
     }
 
     /// Whether it is git's data of a kind that the list of commits and refs accounts for, or that only grows.
@@ -190,7 +194,11 @@ impl Review<'_> {
     }
 
     /// The host's and the sandbox's content, where they have any. `None` if one is longer than `limit`.
-    fn versions(&self, item: &Item, limit: u64) -> io::Result<Option<(Option<Version>, Option<Version>)>> {
+    pub fn versions(
+        &self,
+        item: &Item,
+        limit: u64,
+    ) -> io::Result<Option<(Option<Version>, Option<Version>)>> {
         let (part, path) = (&self.opened.parts[item.change.part], &item.change.path);
         let read = |node: Option<Node<'_>>, is_hosts: bool| {
             let Some(node) = node.filter(|node| Side::of(&node.stat).has_content()) else {
@@ -244,17 +252,10 @@ impl Review<'_> {
                 )?;
             }
             let Some((old, new)) = versions else { continue };
-            let (old, new) = (old.as_ref(), new.as_ref());
-            // Git refuses to patch a git folder, and has no change of type but a deletion and an addition.
+            // Git refuses to patch a git folder.
             let as_comment = listed.path.is_absolute() || listed.path.iter().any(is_dot_git);
-            let pairs = match old.zip(new) {
-                Some((old, new)) if old.mode == new.mode && old.content == new.content => [(None, None); 2],
-                Some((one, other)) if (one.mode ^ other.mode) & 0o170000 != 0 => [(old, None), (None, new)],
-                _ => [(old, new), (None, None)],
-            };
-            for (old, new) in pairs.into_iter().filter(|(old, new)| old.is_some() || new.is_some()) {
-                Patch { path: &listed.path, old, new }.write(out, style, as_comment)?;
-            }
+            Patch { path: &listed.path, old: old.as_ref(), new: new.as_ref() }
+                .write(out, style, as_comment)?;
         }
         summary
             .notes()
@@ -265,7 +266,7 @@ impl Review<'_> {
 
 impl Listed<'_> {
     /// What a patch cannot say.
-    fn remarks(&self) -> Vec<String> {
+    pub fn remarks(&self) -> Vec<String> {
         let mut remarks = Vec::new();
         let usual = |side: &Side| {
             side.kind == "link" || ["0644", "0755", "0664", "0775"].contains(&side.mode.as_str())

@@ -15,7 +15,8 @@ use std::path::{Path, PathBuf};
 
 use aio_sys::{Error, Result};
 pub use class::Class;
-pub use diff::Summary;
+pub use diff::{Listed, Summary};
+pub use patch::{Patch, Style, Version};
 pub use select::Selection;
 use serde::Serialize;
 use serde::de::DeserializeOwned;

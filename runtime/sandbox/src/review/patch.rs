@@ -85,6 +85,19 @@ impl Patch<'_> {
 
     /// With `as_comment`, it is for reading only, and `git apply` passes over it.
     pub fn write(&self, out: &mut dyn Write, style: Style, as_comment: bool) -> io::Result<()> {
+        match (self.old, self.new) {
+            (None, None) => Ok(()),
+            (Some(old), Some(new)) if old.mode == new.mode && old.content == new.content => Ok(()),
+            // Git has no change of type but a deletion and an addition.
+            (Some(old), Some(new)) if (old.mode ^ new.mode) & 0o170000 != 0 => {
+                Self { new: None, ..*self }.write_one(out, style, as_comment)?;
+                Self { old: None, ..*self }.write_one(out, style, as_comment)
+            }
+            _ => self.write_one(out, style, as_comment),
+        }
+    }
+
+    fn write_one(&self, out: &mut dyn Write, style: Style, as_comment: bool) -> io::Result<()> {
         let (old, new) = (lines(self.old), lines(self.new));
         let hunks = if self.is_binary() {
             Vec::new()
