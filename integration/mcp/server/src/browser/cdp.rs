@@ -8,15 +8,17 @@ use aio_sys::{Error, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, BufWriter};
 use tokio::net::UnixStream;
 use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
-use tokio::sync::{mpsc, oneshot};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, SetOnce, mpsc, oneshot};
 
 use crate::lock;
 
 /// A longer message ends the connection.
 const MAX_MESSAGE_BYTES: u64 = 256 << 20;
+/// Of commands that the browser has not taken. More end the connection. It is more than one CDP client can have sent.
+const MAX_UNSENT_BYTES: usize = 320 << 20;
 /// The session of the browser as a whole.
 pub const BROWSER: &str = "";
 
@@ -24,9 +26,13 @@ pub const BROWSER: &str = "";
 type OnReply = Box<dyn FnOnce(Result<&RawValue, &RawValue>) + Send>;
 /// Gets an event's method and parameters.
 type OnEvent = Arc<dyn Fn(&str, &RawValue) + Send + Sync>;
+/// A command, with its room in the queue.
+type Unsent = (Vec<u8>, OwnedSemaphorePermit);
 
 pub struct Cdp {
-    outgoing: mpsc::UnboundedSender<Vec<u8>>,
+    outgoing: mpsc::UnboundedSender<Unsent>,
+    room: Arc<Semaphore>,
+    overflow: SetOnce<()>,
     last_id: AtomicU64,
     /// Each with its session. `None` once the browser has ended.
     pending: Mutex<Option<HashMap<u64, (String, OnReply)>>>,
@@ -61,9 +67,19 @@ impl Cdp {
         let ((input, output), (outgoing, queue)) = (socket.into_split(), mpsc::unbounded_channel());
         let pending = Some(HashMap::new()).into();
         let (listeners, overhearers) = Default::default();
-        let cdp = Arc::new(Self { outgoing, last_id: 0.into(), pending, listeners, overhearers });
-        tokio::spawn(write(output, queue));
-        tokio::spawn(cdp.clone().read(input));
+        let (room, overflow) = (Semaphore::new(MAX_UNSENT_BYTES).into(), SetOnce::new());
+        let cdp =
+            Arc::new(Self { outgoing, room, overflow, last_id: 0.into(), pending, listeners, overhearers });
+        let (own, writer) = (cdp.clone(), tokio::spawn(write(output, queue)));
+        tokio::spawn(async move {
+            tokio::select! {
+                () = own.read(input) => {}
+                () = own.overflowed() => {}
+            }
+            writer.abort();
+            let _pending = lock(&own.pending).take();
+            let _listeners = [&own.listeners, &own.overhearers].map(|all| std::mem::take(&mut *lock(all)));
+        });
         cdp
     }
 
@@ -82,7 +98,14 @@ impl Cdp {
         if let Ok(mut message) = serde_json::to_vec(&Outgoing { id, session_id: session, method, params }) {
             message.push(0);
             lock(&self.pending).as_mut().map(|pending| pending.insert(id, (session.into(), on_reply)));
-            let _ = self.outgoing.send(message);
+            match self.room.clone().try_acquire_many_owned(message.len().try_into().unwrap_or(u32::MAX)) {
+                Ok(room) => drop(self.outgoing.send((message, room))),
+                Err(_) => {
+                    // No later command may overtake the one that is left out.
+                    self.room.close();
+                    let _ = self.overflow.set(());
+                }
+            }
         }
         id
     }
@@ -145,7 +168,12 @@ impl Cdp {
         lock(&self.pending).is_none()
     }
 
-    async fn read(self: Arc<Self>, input: OwnedReadHalf) {
+    /// Returns once the connection was given up for commands that the browser did not read. Its process may live on.
+    pub async fn overflowed(&self) {
+        self.overflow.wait().await;
+    }
+
+    async fn read(&self, input: OwnedReadHalf) {
         let mut input = BufReader::with_capacity(64 << 10, input);
         loop {
             let mut text = Vec::new();
@@ -158,8 +186,6 @@ impl Cdp {
             }
             tokio::task::coop::consume_budget().await;
         }
-        let _pending = lock(&self.pending).take();
-        let _listeners = [&self.listeners, &self.overhearers].map(|all| std::mem::take(&mut *lock(all)));
     }
 
     fn hand_out(&self, message: &Incoming<'_>) {
@@ -180,11 +206,13 @@ impl Cdp {
     }
 }
 
-async fn write(mut output: OwnedWriteHalf, mut queue: mpsc::UnboundedReceiver<Vec<u8>>) {
-    let mut messages = Vec::new();
-    while queue.recv_many(&mut messages, 64).await > 0 {
-        if output.write_all(&std::mem::take(&mut messages).concat()).await.is_err() {
-            return;
+async fn write(output: OwnedWriteHalf, mut queue: mpsc::UnboundedReceiver<Unsent>) -> std::io::Result<()> {
+    let mut output = BufWriter::with_capacity(64 << 10, output);
+    while let Some((message, _room)) = queue.recv().await {
+        output.write_all(&message).await?;
+        if queue.is_empty() {
+            output.flush().await?;
         }
     }
+    Ok(())
 }

@@ -42,6 +42,7 @@ fn a_client_needs_the_token_and_the_policys_leave(w: &Desk) {
         ("deny browser_cdp", "remove rules 0", "a rule denies browser_cdp"),
         ("deny browser_evaluate", "remove rules 0", "a rule denies browser_evaluate"),
         ("deny browser_cookies", "remove rules 0", "a rule denies browser_cookies"),
+        ("deny browser_download", "remove rules 0", "a rule denies browser_download"),
         ("set default deny", "unset default", "no rule allows this call of browser_cdp"),
     ] {
         w.host(&format!("aio-mcp config {change}")).ok();
@@ -62,6 +63,12 @@ fn a_client_needs_the_token_and_the_policys_leave(w: &Desk) {
     let mut node = server.driver();
     node.attach("client");
     node.run("await kept.client.page('Page.navigate', { url: 'SITE/other.html' })");
+
+    // No tool is called between the new rule and the page's own navigation.
+    w.host("aio-mcp config deny browser_navigate --when 'url.glob=*/private'").ok();
+    node.run("await kept.client.page('Runtime.evaluate', { expression: 'location = `/private`' })");
+    let is_refusal = |record: &Value| record["arguments"]["url"] == format!("{SITE}/private");
+    eventually("the navigation is refused", || w.records("--denied").iter().any(is_refusal));
 
     w.host("aio-mcp config deny browser_evaluate").ok();
     let closed =
@@ -140,6 +147,9 @@ fn addresses_and_files_are_judged_as_the_tools_are(w: &Desk) {
     node.run(&upload("/tmp/site/table.csv"));
     node.fails(&upload("/tmp/site/../.env"), "a rule denies file_read");
     node.fails(&upload("tmp/site/table.csv"), "absolute path");
+    node.fails(&upload("/tmp"), "files only");
+    node.fails(&page("DOM.setFileInputFiles", json!({"files": vec!["/a"; 1001]})), "1000 files");
+    node.fails("await kept.client.page('Page.navigate', { url: 'SITE/' + 'a'.repeat(4 << 20) })", "4 MiB");
     let data = json!({"items": [], "files": ["/tmp/.env"], "dragOperationsMask": 1});
     let drop = page("Input.dispatchDragEvent", json!({"type": "drop", "x": 9, "y": 9, "data": data}));
     node.fails(&drop, "a rule denies file_read");

@@ -6,18 +6,23 @@ use std::time::Instant;
 use aio_rules::{Policy, complete_url};
 use aio_sys::{Error, Result, fail};
 use axum::http::{HeaderMap, StatusCode};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 
 use super::{Refusal, refusal};
+use crate::browser::Browser;
 use crate::hub::{Call, Fields, Hub};
 use crate::ids::{self, Ids};
 use crate::look::Look;
 
 /// What rules call a connection.
 const TOOL: &str = "browser_cdp";
-/// Their rules are applied to each address, so they keep no client out.
-const JUDGED_BY_ADDRESS: [&str; 2] = ["browser_navigate", "browser_download"];
+/// Its rules are applied to each address, so they keep no client out.
+const JUDGED_BY_ADDRESS: &str = "browser_navigate";
+/// Of the parameters that are judged, which take many times their size once they are parsed.
+const MAX_JUDGED_BYTES: usize = 4 << 20;
+/// In one command. Each is judged and logged.
+const MAX_FILES: usize = 1000;
 const FLAT_ONLY: &str =
     "only flat sessions are served; attach with \"flatten\": true, and send a \"sessionId\"";
 
@@ -65,7 +70,7 @@ impl Guard {
         let Some(up) = self.hub.sandbox.known() else { fail!("the sandbox is not running") };
         let own = self.hub.judge(&up, TOOL, fields(json!({"endpoint": self.endpoint})));
         let denial = (self.hub.tools().iter().map(|tool| &*tool.listing.name))
-            .filter(|name| name.starts_with("browser_") && !JUDGED_BY_ADDRESS.contains(name))
+            .filter(|name| name.starts_with("browser_") && *name != JUDGED_BY_ADDRESS)
             .map(|name| self.hub.judge(&up, name, Fields::new()))
             .find(|verdict| !verdict.allowed && verdict.rule != "default");
         Ok(match denial {
@@ -78,7 +83,7 @@ impl Guard {
     }
 
     /// Fails if the policy has changed, and no longer lets the client in.
-    pub fn recheck(&mut self) -> Result<()> {
+    pub async fn recheck(&mut self) -> Result<()> {
         let policy = self.hub.policy(false);
         if !Arc::ptr_eq(&policy, &self.policy) {
             let verdict = self.judge_connection()?;
@@ -86,23 +91,33 @@ impl Guard {
                 return Err(Error::new(verdict.reason));
             }
             self.policy = policy;
+            // Getting the browser makes it hold links and redirects to the new rules.
+            if self.hub.browser.peek().is_some_and(|browser| !browser.cdp.has_ended()) {
+                Browser::of(self.hub).await?;
+            }
         }
         Ok(())
     }
 
     pub async fn rule_on(&self, method: &str, params: &RawValue) -> Result<Ruling> {
-        let parse = || match serde_json::from_str(params.get()) {
-            Ok(Value::Null) => Ok(json!({})),
-            Ok(params @ Value::Object(_)) => Ok(params),
-            Ok(_) => fail!("the parameters of {method} are not an object"),
-            Err(error) => fail!("the parameters of {method} cannot be read: {error}"),
-        };
         let refuse = |why: &str| {
             let reason = format!("{method} is refused: {why}");
             let arguments = json!({"method": method});
             let record = json!({"tool": TOOL, "verdict": "denied", "reason": reason, "arguments": arguments});
             self.hub.record_object("call", Some(&self.next_ids()), &record);
             Err(Error::new(reason))
+        };
+        let parse = || {
+            if params.get().len() > MAX_JUDGED_BYTES {
+                let why = format!("its parameters are judged, and can have {} MiB", MAX_JUDGED_BYTES >> 20);
+                return refuse(&why).map(|_| Value::Null);
+            }
+            match serde_json::from_str(params.get()) {
+                Ok(Value::Null) => Ok(json!({})),
+                Ok(params @ Value::Object(_)) => Ok(params),
+                Ok(_) => fail!("the parameters of {method} are not an object"),
+                Err(error) => fail!("the parameters of {method} cannot be read: {error}"),
+            }
         };
         match method {
             "Browser.close" => Ok(Ruling::Disconnect),
@@ -129,14 +144,26 @@ impl Guard {
             "DOM.setFileInputFiles" | "Input.dispatchDragEvent" => {
                 let params = parse()?;
                 let lists = [&params["files"], &params["data"]["files"]];
-                for path in lists.into_iter().filter_map(Value::as_array).flatten() {
+                let paths = Vec::from_iter(lists.into_iter().filter_map(Value::as_array).flatten());
+                if paths.len() > MAX_FILES {
+                    return refuse(&format!("it can name {MAX_FILES} files"));
+                }
+                let has_rules = self.policy.describe()["tool_rules"] != 0;
+                for path in &paths {
                     // The browser and the policy would start from different folders.
                     if !path.as_str().is_some_and(|path| path.starts_with('/') && !path.contains('\0')) {
                         return refuse("each file needs its absolute path in the sandbox");
                     }
                     self.permit(method, "file_read", json!({"path": path}))?;
+                    // A folder would bring the files in it past the rules.
+                    if has_rules && let Err(error) = self.check_is_file(path).await {
+                        return refuse(&format!(
+                            "under a policy with rules it takes files only, one by one: {error}"
+                        ));
+                    }
+                    tokio::task::yield_now().await;
                 }
-                if lists.iter().any(|list| list[0].is_string()) {
+                if !paths.is_empty() {
                     self.look_at_host().await?;
                 }
                 Ok(Ruling::PassAs(params))
@@ -169,6 +196,12 @@ impl Guard {
         let record =
             json!({"tool": tool, "verdict": "allowed", "cdp_method": method, "arguments": arguments});
         self.hub.record("call", Some(&ids), &fields(record))
+    }
+
+    async fn check_is_file(&self, path: &Value) -> Result<()> {
+        let first_byte = to_raw_value(&json!({"direction": "download", "path": path, "length": 1}));
+        let first_byte = first_byte.map_err(|error| Error::new(error.to_string()))?;
+        self.hub.files.call("file_transfer", first_byte, false).await.map(drop)
     }
 
     /// A script may just have written the page or the file.

@@ -38,6 +38,7 @@ pub async fn serve(socket: WebSocket, browser: &Browser, mut guard: Guard) {
         _ = &mut delivery => (Ok(LEFT), false),
         why = relay.outbox.fault() => (Err(why), true),
         why = await_silence(&relay, &pong) => (Err(why), true),
+        () = browser.cdp.overflowed() => (Err("the browser has stopped reading its commands".into()), true),
         why = browser.process().ended() => (Err(format!("the browser is gone, as {why}")), true),
     };
     relay.detach();
@@ -66,7 +67,7 @@ async fn receive(
             // Reading on sends the answer to a close.
             Message::Ping(_) | Message::Close(_) => {}
             command => {
-                guard.recheck().map_err(|error| error.to_string())?;
+                guard.recheck().await.map_err(|error| error.to_string())?;
                 if relay.take(guard, &command.into_data()).await.is_break() {
                     return Ok("the client sent Browser.close");
                 }
