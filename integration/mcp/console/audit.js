@@ -121,7 +121,8 @@ export function auditView() {
 
   /** @param {boolean} toEnd */
   function draw(toEnd) {
-    const wanted = search.value.trim().toLowerCase();
+    // The records are searched as JSON, which escapes quotes and backslashes.
+    const wanted = JSON.stringify(search.value.trim()).slice(1, -1).toLowerCase();
     const matches = kept.filter(
       ({ record, text }) =>
         (!kind.value || record.event === kind.value) &&

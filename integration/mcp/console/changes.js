@@ -1,10 +1,23 @@
 // The pending changes, with apply and discard. What is on the screen is replaced only when the person asks.
 
 import { request } from "./api.js";
-import { drawHistory, drawPatch, lineCounts, remarksOf, sizeOf, statusOf, tagsOf, textOf, totalOf } from "./diff.js";
+import { brings, holds, isProtected, listOf, PROTECTED, pathsOf, warningsFor } from "./consent.js";
+import {
+  drawHistory,
+  drawPatch,
+  lineCounts,
+  remarksOf,
+  sizeOf,
+  stampOf,
+  statusOf,
+  tagsOf,
+  textOf,
+  totalOf,
+} from "./diff.js";
 import { blank, button, confirmed, count, fill, h, iconButton, notify, sentence, visible } from "./dom.js";
 
 /**
+ * @import { Choice } from "./consent.js"
  * @import { Change, Path, Repository, Total } from "./diff.js"
  *
  * @typedef {object} Review
@@ -14,13 +27,11 @@ import { blank, button, confirmed, count, fill, h, iconButton, notify, sentence,
  * @property {Repository[]} [repositories]
  * @property {Total} [ignored]
  *
- * @typedef {{name: string, paths: Path[], box: HTMLInputElement, change?: Change}} Choice
  * @typedef {{path: Path, text: string}} Remark
  */
 
 /** Beyond this many lines, files start folded. */
 const UNFOLDED_LINES = 5000;
-const MAX_NAMED = 10;
 /** A look pauses the sandbox, so they are at least this far apart, and take a twentieth of its time at most. */
 const LEAST_REST_MS = 3000;
 
@@ -35,24 +46,10 @@ const NO_REVIEW = {
 };
 
 /** @param {Review} review */
-const digestsOf = ({ files, rest, git }) => [...files, rest, git].flatMap((part) => (part ? [part.digest] : []));
+const partsOf = ({ files, rest, git }) => [...files, rest, git].flatMap((part) => part ?? []);
 
-/** @type {(outer: Choice, inner: Choice) => boolean} */
-const holds = (outer, inner) =>
-  outer === inner || outer.paths.some((path) => textOf(inner.paths[0]).startsWith(`${textOf(path)}/`));
-
-/** Applying a folder applies what is in it, apart from what is held back on its own account.
- * @type {typeof holds} */
-const brings = (outer, inner) => holds(outer, inner) && Boolean(outer.change?.held || !inner.change?.held);
-
-/** @param {string[]} names */
-const listOf = (names) =>
-  h(
-    "ul",
-    "names",
-    ...names.slice(0, MAX_NAMED).map((name) => h("li", {}, visible(name))),
-    names.length > MAX_NAMED && h("li", {}, `and ${names.length - MAX_NAMED} more`),
-  );
+const LOSS =
+  "This cannot be undone. It restarts the sandbox, which ends the agent's jobs, the terminal, the browser and the editor.";
 
 /**
  * @param {import("./api.js").State} state
@@ -122,7 +119,7 @@ export function changesView(state, badge) {
     isBusy = true;
     setButtons();
     await deed?.().catch(complain);
-    await look().then(draw, complain);
+    await look().then(draw, (error) => notify(bar, "bad", visible(sentence(error)), " ", discardUnseenButton()));
     isBusy = false;
     setButtons();
   }
@@ -130,24 +127,25 @@ export function changesView(state, badge) {
   /** It is taken at the click, since the page may be redrawn behind a question.
    * @param {Choice[]} which */
   const wishFor = (which) => ({
-    paths: which.flatMap(({ paths }) => paths),
+    paths: pathsOf(which),
     ignored: listsIgnored,
-    seen: digestsOf(review),
+    seen: partsOf(review).map(({ digest }) => digest),
   });
 
-  /** @type {(verb: string, wish: object, tell: (answer: any) => void) => Promise<void>} */
+  /** @param {string} verb */
+  function tellStale(verb) {
+    const undone = verb === "apply" ? "applied" : "discarded";
+    const why = `Nothing was ${undone}, as the changes are no longer those that you saw.`;
+    notify(bar, "warn", why, " Here they are as they stand now. ", verb === "discard" && discardUnseenButton());
+  }
+
+  /** @type {(verb: string, wish: object, tell: (answer: any) => unknown) => Promise<void>} */
   const act = (verb, wish, tell) =>
     work(async () => {
       fill(bar);
       const answer = await request(verb, wish);
-      const undone = verb === "apply" ? "applied" : "discarded";
-      if (answer.stale)
-        notify(
-          bar,
-          "warn",
-          `Nothing was ${undone}, as the changes are no longer those that you saw. Here they are as they stand now.`,
-        );
-      else tell(answer);
+      if (answer.stale) tellStale(verb);
+      else await tell(answer);
     });
 
   /** @param {Choice[]} which */
@@ -155,31 +153,26 @@ export function changesView(state, badge) {
     const changes = which.length
       ? which.flatMap(({ change }) => change ?? [])
       : review.files.filter(({ held }) => !held);
-    /** @type {(text: string, is: (change: Change) => unknown) => HTMLElement[]} */
-    const warn = (text, is) =>
-      changes.some(is) ? [h("p", {}, text), listOf(changes.filter(is).map(({ name }) => name))] : [];
     const force = which.length > 0 && changes.some(({ conflict }) => conflict);
-    const wish = { ...wishFor(which), force };
+    const wish = { ...wishFor(which), force, agreed: changes.filter(isProtected).map(stampOf) };
     const reachesRest =
-      !which.length || changes.some((change) => [change.old?.type, change.new?.type].includes("folder"));
-    const warnings = [
-      ...warn(
-        "These are protected, since they can make this machine run code later:",
-        ({ held }) => held === "protected",
-      ),
-      ...warn("This overwrites what you have since done to:", ({ conflict }) => force && conflict),
-      ...warn("Only a part of these has been shown:", ({ left_out }) => left_out),
-      ...(review.rest && reachesRest
-        ? [h("p", {}, `It takes up to ${count(review.rest.files, "file")} beyond those listed.`)]
-        : []),
-    ];
+      !which.length || which.some(({ change }) => !change || [change.old?.type, change.new?.type].includes("folder"));
+    const warnings = warningsFor(changes, force, reachesRest ? (review.rest?.files ?? 0) : 0);
     if (warnings.length && !(await confirmed("Apply these changes?", force ? "Overwrite" : "Apply", ...warnings)))
       return;
-    await act("apply", wish, tellApplied);
+    await act("apply", wish, async ({ unasked, ...applied }) => {
+      if (!unasked) return tellApplied(applied);
+      const names = listOf(unasked.names, unasked.count);
+      if (!(await confirmed("Apply what is in these folders too?", "Apply", h("p", {}, PROTECTED), names))) return;
+      const answer = await request("apply", { ...wish, agreed: [...wish.agreed, ...unasked.stamps] });
+      if (answer.stale) tellStale("apply");
+      else tellApplied(answer);
+    });
   }
 
   /** @param {{files: number, git_files: number, ignored: number, held: Remark[], conflicts: Remark[], altered: Remark[]}} applied */
   function tellApplied({ files, git_files, ignored, held, conflicts, altered }) {
+    if (files + git_files) for (const { box } of choices) box.checked = false;
     const git = git_files ? `, and ${git_files} of git's own data` : "";
     const outcome = files + git_files ? `Applied ${count(files, "file")}${git}.` : "Nothing was applied.";
     /** @type {(prefix: string, remarks: Remark[]) => string[]} */
@@ -204,10 +197,16 @@ export function changesView(state, badge) {
     const [wish, names] = [wishFor(which), lost.map(({ name }) => name)];
     if (!which.length && review.ignored?.files) names.unshift(count(review.ignored.files, "git-ignored file"));
     const title = which.length ? `Discard ${count(lost.length, "change")}?` : "Discard all changes?";
-    const why =
-      "This cannot be undone. It restarts the sandbox, which ends the agent's jobs, the terminal, the browser and the editor.";
-    if (!(await confirmed(title, "Discard", h("p", {}, why), listOf(names)))) return;
-    await act("discard", wish, () => notify(bar, "good", h("b", {}, "Discarded."), " The sandbox was restarted."));
+    if (await confirmed(title, "Discard", h("p", {}, LOSS), listOf(names))) await act("discard", wish, tellDiscarded);
+  }
+
+  const tellDiscarded = () => notify(bar, "good", h("b", {}, "Discarded."), " The sandbox was restarted.");
+
+  /** For changes that never hold still, or that cannot be shown. */
+  function discardUnseenButton() {
+    const question = () => confirmed("Discard all changes, also those not shown?", "Discard", h("p", {}, LOSS));
+    const onclick = async () => (await question()) && act("discard", { force: true }, tellDiscarded);
+    return button("Discard all, unseen", onclick, "small");
   }
 
   /** @param {Choice} choice */
@@ -231,7 +230,7 @@ export function changesView(state, badge) {
     let isWhole = false;
     async function showAll() {
       const found = /** @type {Review} */ (await request("changes", { paths: [change.path], ignored: listsIgnored }));
-      const same = found.files.find(({ digest }) => digest === change.digest);
+      const same = found.files.find((file) => stampOf(file) === stampOf(change));
       if (!same) return announce();
       isWhole = true;
       Object.assign(change, same);
@@ -241,9 +240,13 @@ export function changesView(state, badge) {
     function setFolded(isFolded) {
       fold.ariaExpanded = String(!isFolded);
       const more = isWhole
-        ? ' "aio-run diff" shows all.'
+        ? ' Use "aio-run diff".'
         : button("Show them", () => showAll().catch((error) => notify(bar, "bad", sentence(error))), "small");
-      const rest = change.left_out > 0 && h("div", "remark", `${count(change.left_out, "more line")} not shown.`, more);
+      const missing =
+        change.unshown === "unread"
+          ? "Its lines are not shown: it is too large or not readable, or there was too much before it."
+          : change.left_out > 0 && `${count(change.left_out, "more line")} not shown.`;
+      const rest = missing && h("div", "remark", missing, more);
       fill(content, ...(isFolded ? [] : [drawPatch(change.lines), rest]));
     }
     const fold = iconButton("down", `Show the content of ${change.name}`, () =>
@@ -376,7 +379,7 @@ export function changesView(state, badge) {
 
   async function check() {
     const found = await look();
-    if (isBusy || String(digestsOf(found)) === String(digestsOf(review))) return;
+    if (isBusy || String(partsOf(found).map(stampOf)) === String(partsOf(review).map(stampOf))) return;
     if (choices.length) announce();
     else draw(found);
   }

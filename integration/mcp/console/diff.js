@@ -15,7 +15,8 @@ import { byteSize, count, h, visible } from "./dom.js";
  * @property {Side | null} new
  * @property {number | null} insertions
  * @property {number | null} deletions
- * @property {"protected" | "ignored" | "unfit" | null} held
+ * @property {"protected" | "config" | "ignored" | "unfit" | null} held A new repository's "config" is made safe.
+ * @property {"binary" | "unread" | null} unshown Why its lines do not show its content.
  * @property {string | null} conflict
  * @property {string | null} remarks
  * @property {string[]} lines
@@ -29,11 +30,14 @@ import { byteSize, count, h, visible } from "./dom.js";
  * @property {string | null} error
  */
 
-const HELD = { protected: "Protected", ignored: "Git-ignored", unfit: "Cannot be applied" };
+const HELD = { protected: "Protected", config: "Protected", ignored: "Git-ignored", unfit: "Cannot be applied" };
 const MAX_COMMITS = 1000;
 
 export const textOf = (/** @type {Path} */ path) =>
   typeof path === "string" ? path : new TextDecoder().decode(Uint8Array.from(path));
+
+/** The half of a digest that does not depend on whether the file was read. */
+export const stampOf = (/** @type {{digest: string}} */ { digest }) => digest.split("-")[0];
 
 /** @param {Change} change */
 export const statusOf = ({ status }) =>

@@ -216,7 +216,7 @@ const checks: Record<string, (page: Page) => Promise<void>> = {
   async audit(page) {
     const view = await show(page, "Audit log");
     const rows = view.locator("summary");
-    await run(`: '${MARKUP}\u202e' ${"pad ".repeat(1000)} the-end`);
+    await run(`: '${MARKUP}\u202e' pad  "the" ${"pad ".repeat(1000)} the-end`);
     await agent("file_read", { path: "/no/such/file" });
     await agent("package_install", { names: ["jq"] });
     await sees(view, `${MARKUP}U+202E`);
@@ -230,7 +230,7 @@ const checks: Record<string, (page: Page) => Promise<void>> = {
     assert.match((await rows.allInnerTexts()).join("|"), /^[^|]*\/no\/such\/file[^|]*failed$/);
     await view.getByLabel("Kind").selectOption("");
     await view.getByLabel("Tool").selectOption("");
-    await view.getByLabel("Text or id").fill("PAD PAD");
+    await view.getByLabel("Text or id").fill('PAD  "THE');
     await rows.click();
     await sees(view, "the-end");
     await press(view, "Only this request");
@@ -253,6 +253,8 @@ const checks: Record<string, (page: Page) => Promise<void>> = {
     await sees(card("long"), /^1200$/);
 
     await press(view, "Apply all");
+    await sees(page.getByRole("dialog"), "The content of these has not been shown:");
+    await confirm("Apply");
     await sees(view, "Conflict in src/main.txt: the host has edited it since");
     await press(card("src/main.txt"), "Take the sandbox's");
     await confirm("Overwrite");
@@ -274,10 +276,27 @@ const checks: Record<string, (page: Page) => Promise<void>> = {
     await press(view, "Discard 1 chosen");
     await confirm("Discard");
     await card("unwanted").waitFor({ state: "detached" });
-    await run("test ! -e unwanted; rm long");
+    await run(`test ! -e unwanted; rm long blob; git init -q --template= inner; git -C inner config core.fsmonitor evil
+      mkdir -m 777 inner/.git/hooks; echo hook > inner/.git/hooks/pre-push`);
+
+    const rest = () => view.and(page.locator(":not([aria-busy=true])")).waitFor();
+    await press(view, "Refresh");
+    await press(card("inner/.git/config"), "Apply this file");
+    await sees(page.getByRole("dialog"), "not in a safe form");
+    await confirm("Cancel");
+    await card("inner/.git/hooks").getByRole("checkbox").check();
+    await press(view, "Apply 1 chosen");
+    await sees(page.getByRole("dialog"), "inner/.git/hooks/pre-push");
+    await confirm("Cancel");
+    await rest();
+    await card("Git's own data").getByRole("checkbox").check();
+    await press(view, "Apply 2 chosen");
+    await sees(view, "generated, with only settings that run nothing");
+    assert(!readFileSync("inner/.git/config", "utf8").includes("evil") && !existsSync("inner/.git/hooks/pre-push"));
+    await rest();
 
     await show(page, "Audit log");
-    assert.match(await reviewAndApply(page), /swapped.*Applied 3 files\..*Held back \.envrc/s);
+    assert.match(await reviewAndApply(page), /swapped.*Applied 2 files\..*Held back \.envrc/s);
     assert.deepEqual(["hidden", ".envrc", "unwanted"].map(existsSync), [true, false, false]);
   },
 

@@ -46,6 +46,9 @@ pub struct ServeArgs {
     /// Serve Streamable HTTP at /mcp: PORT on the loopback, or ADDRESS:PORT. Port 0 takes a free one.
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     pub http: Option<SocketAddr>,
+    /// Serve no web console, and print no link to it: for a service whose log others can read
+    #[arg(long, requires = "http")]
+    pub no_console: bool,
     /// Serve only `call`, and end when that has been idle
     #[arg(long, hide = true, conflicts_with = "http")]
     pub for_calls: bool,

@@ -56,7 +56,7 @@ pub fn run(args: &ServeArgs) -> Result<()> {
         writes_through(&args.target),
         &args.components,
     )?;
-    let listener = args.http.map(http::Listener::bind).transpose()?;
+    let listener = args.http.map(|address| http::Listener::bind(address, !args.no_console)).transpose()?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1024).build();
     let runtime = runtime.context(|| "cannot start")?;

@@ -13,11 +13,12 @@ macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../console/", $name)))),*] };
 }
 
-static FILES: [(&str, &str); 14] = files![
+static FILES: [(&str, &str); 15] = files![
     "api.js",
     "audit.js",
     "browser.js",
     "changes.js",
+    "consent.js",
     "diff.js",
     "dom.js",
     "frames.js",

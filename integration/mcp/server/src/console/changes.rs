@@ -1,14 +1,18 @@
 //! The routes that show, apply and discard the pending changes.
 
 use std::ffi::OsString;
-use std::io::{Seek, Write};
+use std::fs::File;
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::process::{Child, Command};
 
 use aio_sys::{Context, Error, Result, fail};
 use axum::body::Bytes;
 use axum::extract::State;
 use axum::response::Response;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::process::{Pid, PidfdFlags, Signal, kill_process_group, pidfd_open};
 use serde_json::{Value, json};
 
 use super::review::{self, Name, Order, Verb, Wish};
@@ -16,6 +20,9 @@ use super::{Console, answer, parse};
 use crate::blocking;
 use crate::hub::Hub;
 use crate::sandbox::TOKEN_VARIABLE;
+
+/// For a look, and for the check before a discard. An apply takes as long as its files do.
+const LOOK_LIMIT: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
 
 pub async fn show(State(console): State<&'static Console>, body: Bytes) -> Response {
     answer(in_turn(console, body, |console, wish| ask(console.hub, Verb::Show, &wish)).await)
@@ -31,7 +38,12 @@ pub async fn apply(State(console): State<&'static Console>, body: Bytes) -> Resp
 pub async fn discard(State(console): State<&'static Console>, body: Bytes) -> Response {
     let discard = |console: &Console, wish: Wish| {
         recorded(console, "discard", &wish, || {
-            let (sandbox, checked) = (&console.hub.sandbox, ask(console.hub, Verb::Check, &wish)?);
+            // That works even if the changes never hold still, or no look at them ends.
+            let checked = match wish.force && wish.paths.is_empty() {
+                true => json!({"paths": []}),
+                false => ask(console.hub, Verb::Check, &wish)?,
+            };
+            let sandbox = &console.hub.sandbox;
             if checked["stale"] == true {
                 return Ok(checked);
             }
@@ -82,18 +94,41 @@ fn recorded(
 fn ask(hub: &Hub, verb: Verb, wish: &Wish) -> Result<Value> {
     let order = Order { sandbox: hub.sandbox.name().into(), verb, wish: wish.clone() };
     let run = || {
-        let mut input =
-            std::fs::File::from(rustix::fs::memfd_create("order", rustix::fs::MemfdFlags::CLOEXEC)?);
+        let new = || io::Result::Ok(File::from(memfd_create("review", MemfdFlags::CLOEXEC)?));
+        let (mut input, output, errors) = (new()?, new()?, new()?);
         input.write_all(&serde_json::to_vec(&order)?).and_then(|()| input.rewind())?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("aio-mcp").args(["console", review::PART]).env_remove(TOKEN_VARIABLE);
-        command.stdin(input).process_group(0).output()
+        command.arg0("aio-mcp").args(["console", review::PART]).env_remove(TOKEN_VARIABLE).process_group(0);
+        let mut child =
+            command.stdin(input).stdout(output.try_clone()?).stderr(errors.try_clone()?).spawn()?;
+        let is_late = verb != Verb::Apply && !ends_in_time(&child);
+        if is_late {
+            // What holds the pause is in another group, and lets go once the review has ended.
+            kill_process_group(Pid::from_child(&child), Signal::KILL)?;
+        }
+        let (has_succeeded, mut said) = (child.wait()?.success(), Vec::new());
+        let mut stream = if has_succeeded { output } else { errors };
+        stream.rewind().and_then(|()| stream.read_to_end(&mut said))?;
+        io::Result::Ok((has_succeeded, is_late, said))
     };
-    let output = run().context(|| "cannot start the review")?;
-    if output.status.success() {
-        return parse(&output.stdout);
+    match run().context(|| "cannot run the review")? {
+        (true, _, answer) => parse(&answer),
+        (_, true, _) => {
+            let why =
+                format!("the look at the changes was stopped at its time limit of {} s", LOOK_LIMIT.tv_sec);
+            Err(Error::new(why).with_remedy(format!("\"aio-run diff {}\" has none", order.sandbox)))
+        }
+        (_, _, said) => {
+            let said = String::from_utf8_lossy(&said);
+            let why = said.lines().next_back().map(|line| line.trim_start_matches("aio-mcp: "));
+            Err(Error::new(why.unwrap_or("the review was killed")))
+        }
     }
-    let said = String::from_utf8_lossy(&output.stderr);
-    let why = said.lines().next_back().map(|line| line.trim_start_matches("aio-mcp: "));
-    Err(Error::new(why.unwrap_or("the review was killed")))
+}
+
+fn ends_in_time(child: &Child) -> bool {
+    let wait = |process| {
+        rustix::io::retry_on_intr(|| poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&LOOK_LIMIT)))
+    };
+    pidfd_open(Pid::from_child(child), PidfdFlags::empty()).and_then(wait) != Ok(0)
 }

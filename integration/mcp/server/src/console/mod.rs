@@ -11,6 +11,7 @@ mod origins;
 mod patch;
 mod review;
 mod screen;
+mod survey;
 mod terminal;
 
 use std::net::{Ipv4Addr, SocketAddr};
@@ -25,7 +26,6 @@ use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use origins::Origins;
-pub use origins::divert;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
@@ -68,9 +68,7 @@ impl Door {
     pub fn into_console(self, hub: &'static Hub) -> &'static Console {
         let Self { credential, origins } = self;
         let (terminal, reviewing) = Default::default();
-        let console = Box::leak(Box::new(Console { hub, credential, origins, terminal, reviewing }));
-        origins::serve_twin(console);
-        console
+        Box::leak(Box::new(Console { hub, credential, origins, terminal, reviewing }))
     }
 }
 
@@ -92,6 +90,14 @@ impl Console {
             .route("/console/{name}", get(assets::file))
             .route_layer(from_fn(assets::protect))
             .with_state(self)
+    }
+
+    /// Puts the sandbox's origins around all of the server's `routes`, so that no path of theirs is the server's, and
+    /// serves the whole on the other loopback address too.
+    pub fn surround(&'static self, routes: Router) -> Router {
+        let whole = Router::new().fallback_service(routes).layer(from_fn_with_state(self, origins::divert));
+        self.origins.serve_twin(whole.clone());
+        whole
     }
 
     /// For one thing that the person does.

@@ -3,9 +3,10 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::sync::Mutex;
+use std::time::SystemTime;
 
 use aio_profiles::{Hosts, Pattern, Ports, Rule};
-use aio_sys::{Error, Result, fail};
+use aio_sys::{Context, Error, Result, fail};
 use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::http::header::{
@@ -14,7 +15,7 @@ use axum::http::header::{
 };
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use sha2::{Digest, Sha256};
@@ -23,7 +24,8 @@ use tokio::sync::Semaphore;
 use super::{Console, answer};
 use crate::hub::{Call, Hub};
 use crate::look::Look;
-use crate::{blocking, editor, ids, lock, proxy, sockets};
+use crate::sockets::{self, Order};
+use crate::{blocking, editor, ids, lock, proxy};
 
 const MAX_CONNECTIONS: usize = 256;
 /// More would make too long a header.
@@ -88,17 +90,28 @@ impl Origins {
         let (name, _) = host.split_once('-')?;
         Served::named(name).filter(|_| Sha256::digest(host) == Sha256::digest(self.host_of(name)))
     }
+
+    /// A client that is given `localhost` may come to either address.
+    pub fn serve_twin(&self, routes: Router) {
+        let Some(socket) = lock(&self.twin).take() else { return };
+        tokio::spawn(async move {
+            socket.set_nonblocking(true)?;
+            rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
+            axum::serve(tokio::net::TcpListener::from_std(socket)?, routes).await
+        });
+    }
 }
 
-pub fn serve_twin(console: &'static Console) {
-    let Some(socket) = lock(&console.origins.twin).take() else { return };
-    let routes =
-        Router::new().fallback(async || StatusCode::NOT_FOUND).layer(from_fn_with_state(console, divert));
-    tokio::spawn(async move {
-        socket.set_nonblocking(true)?;
-        rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
-        axum::serve(tokio::net::TcpListener::from_std(socket)?, routes).await
-    });
+/// Whether some server may have handed it out. Any other name below `localhost` may be a proxy's.
+fn has_shape_of_origin(host: &str) -> bool {
+    let host = host.to_ascii_lowercase();
+    let halves =
+        host.trim_end_matches('.').strip_suffix(".localhost").and_then(|label| label.split_once('-'));
+    halves.is_some_and(|(name, secret)| {
+        Served::named(name).is_some()
+            && secret.len() == 32
+            && secret.bytes().all(|byte| byte.is_ascii_hexdigit())
+    })
 }
 
 /// Tells the console the host name of the editor, or of a port.
@@ -112,12 +125,12 @@ pub async fn hand_out(State(console): State<&'static Console>, Path(name): Path<
     })
 }
 
-/// Takes every request for a name below `localhost` away from the server's own routes.
+/// Takes every request for one of the sandbox's origins away from the server's own routes.
 pub async fn divert(State(console): State<&'static Console>, request: Request, next: Next) -> Response {
     let host = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let is_below =
-        |host: &Authority| host.host().to_ascii_lowercase().trim_end_matches('.').ends_with(".localhost");
-    let Some(host) = host.filter(is_below) else { return next.run(request).await };
+    let Some(host) = host.filter(|host| has_shape_of_origin(host.host())) else {
+        return next.run(request).await;
+    };
     let Some(served) = console.origins.served_at(host.host()) else {
         return refusal(
             StatusCode::FORBIDDEN,
@@ -130,10 +143,15 @@ pub async fn divert(State(console): State<&'static Console>, request: Request, n
     }
     let answered = async {
         console.hub.open().await?;
+        // A page that is left open keeps asking, which must not undo the user's stop.
+        let Some(since) = console.hub.sandbox.named.started_at() else {
+            let remedy = format!("start it with \"aio-run start {}\"", console.hub.sandbox.name());
+            return Err(Error::new("the sandbox is stopped").with_remedy(remedy));
+        };
         let policy = blocking(move || content_policy(console.hub, served)).await?;
         let mut response = match served {
             Served::Editor => editor::serve_person(console.hub, request).await,
-            Served::Port(port) => preview(console, port, &origin, request).await?,
+            Served::Port(port) => preview(console, since, port, &origin, request).await?,
         };
         confine(response.headers_mut(), &policy);
         Ok(response)
@@ -166,19 +184,20 @@ fn is_own_or_visit(request: &Request, origin: &str) -> bool {
 /// The port's server is told that it is `localhost:PORT`, which is all that many accept.
 async fn preview(
     console: &'static Console,
+    since: SystemTime,
     port: u16,
     origin: &str,
     mut request: Request,
 ) -> Result<Response> {
     let hub = console.hub;
-    if port == console.origins.port && blocking(move || is_hosts_port(hub, port)).await? {
+    if port == console.origins.port && blocking(move || is_hosts_port(hub, since, port)).await? {
         fail!("port {port} is this server's own");
     }
     let Ok(permit) = console.origins.connections.try_acquire() else {
         fail!("the previews have {MAX_CONNECTIONS} connections open, which is the limit")
     };
     if is_visit(&request) {
-        Look::take(hub, &Call::new(console.ids(), None)).await?;
+        Look::take(hub, &Call::from_inside(console.ids(), since)).await?;
     }
     let (inner, headers) = (format!("http://localhost:{port}"), request.headers_mut());
     HeaderValue::try_from(format!("localhost:{port}"))
@@ -189,15 +208,20 @@ async fn preview(
             headers.remove(name);
         }
     }
-    let mut response = proxy::forward(sockets::dial(hub, port).await?, request, permit).await?;
+    let dial = move || {
+        hub.sandbox.up_for(Some(since)).and_then(|_| sockets::obtain(&hub.sandbox, &Order::Dial(port)))
+    };
+    let server = tokio::net::TcpStream::from_std(blocking(dial).await?.into());
+    let server = server.context(|| format!("cannot use the connection to port {port}"))?;
+    let mut response = proxy::forward(server, request, permit).await?;
     for host in ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"] {
         rebase(response.headers_mut(), &LOCATION, &format!("http://{host}:{port}"), origin);
     }
     Ok(response)
 }
 
-fn is_hosts_port(hub: &Hub, port: u16) -> Result<bool> {
-    Ok(hub.sandbox.up()?.description.net == "host"
+fn is_hosts_port(hub: &Hub, since: SystemTime, port: u16) -> Result<bool> {
+    Ok(hub.sandbox.up_for(Some(since))?.description.net == "host"
         || hub.sandbox.named.settings()?.reach.host_ports.iter().any(|shared| shared.0 == port))
 }
 

@@ -27,11 +27,11 @@ pub struct Listener {
     /// Its hash, so that the time of a comparison tells nothing.
     token: [u8; 32],
     is_local: bool,
-    door: console::Door,
+    door: Option<console::Door>,
 }
 
 impl Listener {
-    pub fn bind(address: SocketAddr) -> Result<Self> {
+    pub fn bind(address: SocketAddr, has_console: bool) -> Result<Self> {
         let bound =
             std::net::TcpListener::bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
         let (address, socket) =
@@ -46,7 +46,7 @@ impl Listener {
         let token =
             given.map_or_else(|| ids::token().inspect(|token| say(format_args!("token: {token}"))), Ok)?;
         say(format_args!("listening on http://{address}/mcp"));
-        let door = console::Door::open(address)?;
+        let door = has_console.then(|| console::Door::open(address)).transpose()?;
         let is_local = address.ip().is_loopback();
         if !is_local {
             say("other machines can reach this, and the token travels in the clear; put TLS in front of it");
@@ -63,7 +63,7 @@ impl Listener {
         // A person may leave an agent alone for a long while.
         sessions.session_config.keep_alive = Some(std::time::Duration::from_secs(24 * 3600));
         let service = StreamableHttpService::new(move || Ok(Handler::new(hub)), Arc::new(sessions), config);
-        let console = self.door.into_console(hub);
+        let console = self.door.map(|door| door.into_console(hub));
         let routes = Router::new()
             .route_service("/mcp", service)
             .route_layer(from_fn(confirm_session_end))
@@ -71,14 +71,15 @@ impl Listener {
             .merge(devtools::routes())
             .route_layer(from_fn_with_state(self.token, check_token))
             .route(links::ROUTE, get(links::download).put(links::upload))
-            .merge(console.routes())
+            .merge(console.map(console::Console::routes).unwrap_or_default())
             .route_layer(from_fn_with_state(self.is_local, check_site))
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(readiness))
             .with_state(hub);
-        // Around all the rest, so that no path of the sandbox's origins is the server's.
-        let routes =
-            Router::new().fallback_service(routes).layer(from_fn_with_state(console, console::divert));
+        let routes = match console {
+            Some(console) => console.surround(routes),
+            None => routes,
+        };
         let serve = async {
             self.socket.set_nonblocking(true)?;
             // Accepted connections inherit it.

@@ -79,9 +79,9 @@ fn what_the_sandbox_serves_has_origins_of_its_own(w: &Desk) {
     for path in ["/", "/mcp", "/healthz", "/console/api/state"] {
         has(&at(&site, path, &server.credential()), 200, &[&format!("echo {path} ")]);
     }
-    for guess in
-        [other.replacen("3001", "3000", 1), site.replacen("3000", "editor", 1), "3000.localhost".into()]
-    {
+    has(&at("aio.localhost", "/healthz", ""), 200, &["ok"]);
+    has(&at("3000.localhost", "/", ""), 403, &["not this server's"]);
+    for guess in [other.replacen("3001", "3000", 1), site.replacen("3000", "editor", 1)] {
         has(&at(&guess, "/", ""), 403, &["Open it from the console"]);
     }
     for header in [&format!("Origin: http://{other}"), "Sec-Fetch-Site: cross-site"] {
@@ -91,10 +91,30 @@ fn what_the_sandbox_serves_has_origins_of_its_own(w: &Desk) {
     if TcpListener::bind("[::1]:0").is_ok() {
         let twin = format!("--connect-to ::[::1]:{port}");
         has(&at(&site, "/", &twin), 200, &["echo / "]);
-        has(&server.get("/healthz", &twin), 404, &[]);
+        has(&server.get("/healthz", &twin), 200, &["ok"]);
+        has(&at(&format!("localhost:{port}"), "/mcp", &twin), 401, &["the server's token"]);
     }
     has(&server.get("/console/api/origin/65536", &server.credential()), 422, &["from 1 to 65535"]);
     assert_eq!(server.api("state", None)["editor"], false);
+
+    w.host(&format!("aio-run stop --timeout 1s {}", server.api("state", None)["sandbox"])).ok();
+    for host in [&site, &editor] {
+        has(&at(host, "/", "-H 'Sec-Fetch-Mode: navigate'"), 502, &["the sandbox is stopped"]);
+    }
+    assert_eq!(server.api("state", None)["running"], false);
+}
+
+#[apply(user_only)]
+fn a_service_can_do_without_the_console(w: &Desk) {
+    let mut job = w.start_host("exec aio-mcp serve --http 0 --no-console 2>../log");
+    eventually("it listens", || w.host("grep -q /mcp ../log").code == 0);
+    let origin = w.host("grep -o 'http://[^/]*' ../log").stdout.trim().to_owned();
+    w.host(&format!("until curl -fs {origin}/readyz; do sleep 0.02; done; ! grep -i 'console:' ../log")).ok();
+    for (path, status) in [("/", 404), ("/console/api/state", 404), ("/mcp", 401)] {
+        has(&w.host(&format!("curl -si {origin}{path}")).stdout, status, &[]);
+    }
+    w.host(&format!("kill {}", job.pid())).ok();
+    job.finish().ok();
 }
 
 #[apply(user_only)]

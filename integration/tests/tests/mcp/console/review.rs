@@ -104,3 +104,38 @@ fn each_file_has_its_own_lines_whatever_its_name_or_content(w: &Desk) {
     server.inside("echo unlisted > many/999");
     assert_eq!(server.act("apply", &shown, json!([]))["stale"], true);
 }
+
+#[apply(user_only)]
+fn a_look_has_a_budget_and_a_folder_lifts_no_protection_unasked(w: &Desk) {
+    // No shortest patch between these is found in time, so each look finds another.
+    w.host("seq 60000 > rewritten").ok();
+    let server = Served::start(w, "");
+    server.inside(
+        r"seq 60000 | shuf > rewritten; truncate -s 250M huge; seq 400000 > long; yes '' | head -c 1M > newlines
+        git init -q --template= inner; git -C inner config core.fsmonitor evil
+        mkdir -m 777 inner/.git/hooks; echo hook > inner/.git/hooks/pre-push",
+    );
+    let file = |shown: &Value, name: &str| {
+        shown["files"].as_array().unwrap().iter().find(|file| file["name"] == name).expect(name).clone()
+    };
+    let shown = server.changes();
+    for name in ["huge", "long", "newlines"] {
+        assert_eq!(file(&shown, name)["unshown"], "unread");
+    }
+    let one = |name: &str| server.api("changes", Some(json!({"paths": [name]})));
+    assert_eq!(file(&one("long"), "long")["insertions"], 400_000);
+    assert_eq!(server.act("apply", &one("rewritten"), json!(["rewritten", "newlines"]))["files"], 2);
+
+    assert_eq!(file(&shown, "inner/.git/config")["held"], "config");
+    assert_eq!(file(&shown, "inner/.git/hooks")["held"], Value::Null);
+    for (named, protected) in [("config", "config"), ("hooks", "hooks/pre-push")] {
+        let answer = server.act("apply", &shown, json!([format!("inner/.git/{named}")]));
+        assert_eq!(answer["unasked"]["names"], json!([format!("inner/.git/{protected}")]));
+    }
+    w.host("test ! -e inner").ok();
+
+    server.inside("echo more >> huge");
+    assert_eq!(server.act("apply", &shown, json!(["huge"]))["stale"], true);
+    assert_eq!(server.api("discard", Some(json!({"force": true})))["discarded"], true);
+    server.inside("test ! -e huge");
+}
