@@ -24,6 +24,8 @@ pub enum Action {
     Uninstall(aio_clients::UninstallArgs),
     /// Call a tool, or with no tool list them
     Call(CallArgs),
+    /// Print the link to a web console for the server that an agent has started
+    Console(ConsoleArgs),
     /// Follow the audit log as it is written
     Trace(aio_audit::TraceArgs),
     /// Show or verify the audit log
@@ -32,7 +34,7 @@ pub enum Action {
     Config(aio_rules::ConfigArgs),
     /// Run a part of the console that needs a process of its own
     #[command(hide = true)]
-    Console { part: String },
+    ConsolePart { part: String },
     /// Run the file tools, inside a sandbox
     #[command(hide = true)]
     Inside,
@@ -79,6 +81,19 @@ pub struct CallArgs {
     pub arguments: Option<String>,
     #[command(flatten)]
     pub target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct ConsoleArgs {
+    /// The port on the loopback, the first time [default: a free one]
+    #[arg(long, default_value_t = 0, hide_default_value = true)]
+    pub port: u16,
+    /// That of this sandbox [default: the project's own]
+    #[arg(long, value_name = "NAME")]
+    pub sandbox: Option<String>,
+    /// That of this folder's project [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    pub project: Option<PathBuf>,
 }
 
 #[derive(clap::Args)]

@@ -1,4 +1,5 @@
 //! `aio-mcp call`: one tool call through the sandbox's server, which is started if there is none.
+//! `aio-mcp console` asks the same way.
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
@@ -10,13 +11,15 @@ use std::time::UNIX_EPOCH;
 
 use aio_rules::Source;
 use aio_sandbox::caller::Caller;
-use aio_sys::output::{print, print_json};
+use aio_sys::output::{print, print_json, print_line};
+use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result, fail};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
-use crate::args::{CallArgs, Target};
+use crate::args::{CallArgs, ConsoleArgs, Target};
 use crate::hub::Fields;
+use crate::protocol::CONSOLE_METHOD;
 use crate::sandbox::{Sandbox, folder_of, locate};
 use crate::tools;
 
@@ -36,11 +39,15 @@ impl Door {
             Source::BuiltIn(name) => name.as_bytes(),
             Source::File(path) => path.as_os_str().as_encoded_bytes(),
         };
-        let folder =
-            File::open(folder_of(caller, sandbox)?).context(|| "cannot open the server's folder")?.into();
         let prefix = format!("socket-{:.16x}", Sha256::digest(policy));
         let name = format!("{prefix}-{:020}", UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos());
-        Ok(Self { folder, prefix, name })
+        Ok(Self { prefix, name, ..Self::of_any_policy(caller, sandbox)? })
+    }
+
+    /// It only connects.
+    fn of_any_policy(caller: &Caller, sandbox: &str) -> Result<Self> {
+        let folder = File::open(folder_of(caller, sandbox)?).context(|| "cannot open the server's folder")?;
+        Ok(Self { folder: folder.into(), prefix: "socket-".into(), name: String::new() })
     }
 
     /// The real one is often too long for an address.
@@ -61,7 +68,7 @@ impl Door {
         let entries = fs::read_dir(self.path("")).into_iter().flatten().flatten();
         let mut names = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
         names.retain(|name| name.starts_with(&self.prefix));
-        names.sort_by(|one, other| other.cmp(one));
+        names.sort_by(|one, other| other.rsplit('-').next().cmp(&one.rsplit('-').next()));
         names
     }
 
@@ -87,24 +94,53 @@ impl Door {
 pub fn run(args: &CallArgs) -> Result<()> {
     let Some(tool) = &args.tool else { return list(|_| true) };
     let arguments = arguments_of(args.arguments.as_deref().unwrap_or("{}"))?;
-    let meta = json!({"io.modelcontextprotocol/protocolVersion": PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}});
-    let request = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": tool, "arguments": arguments, "_meta": meta}});
-    let (socket, mut line) = (connect(&args.target)?, String::new());
-    let asked = (&socket)
-        .write_all(format!("{request}\n").as_bytes())
-        .and_then(|()| BufReader::new(&socket).read_line(&mut line));
-    asked.context(|| "cannot reach the server")?;
-    let Ok(reply) = serde_json::from_str::<Value>(&line) else {
-        fail!("the server ended before it answered")
-    };
-    let result = &reply["result"];
-    let failure = reply["error"]["message"]
-        .as_str()
-        .or(result["content"][0]["text"].as_str().filter(|_| result["isError"] == true));
-    match failure {
-        Some(why) => Err(Error::new(why.replace('\n', " "))),
+    let result = ask(&connect(&args.target)?, "tools/call", json!({"name": tool, "arguments": arguments}))?;
+    match result["content"][0]["text"].as_str().filter(|_| result["isError"] == true) {
+        Some(why) => Err(failure(why)),
         None => print_json(result.get("structuredContent").unwrap_or(&result["content"])),
     }
+}
+
+pub fn open_console(args: &ConsoleArgs) -> Result<()> {
+    let mut servers = Vec::new();
+    let mut project = args.project.clone();
+    for options in [Vec::new(), vec!["--workspace=write".into()]] {
+        let target = Target { sandbox: args.sandbox.clone(), policy: None, project: project.take(), options };
+        let (caller, name) = locate(&target)?;
+        servers.extend(Door::of_any_policy(caller, &name)?.connect());
+    }
+    let Some(server) = servers.first() else {
+        let remedy = "start your agent first, or run \"aio-mcp serve --http 0\"";
+        return Err(Error::new("no server is running for this project or sandbox").with_remedy(remedy));
+    };
+    print_line(ask(server, CONSOLE_METHOD, json!({"port": args.port}))?["link"].as_str().unwrap_or_default())
+}
+
+fn ask(mut socket: &UnixStream, method: &str, mut params: Value) -> Result<Value> {
+    params["_meta"] = json!({"io.modelcontextprotocol/protocolVersion": PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}});
+    let (request, mut line) =
+        (json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}), String::new());
+    let asked = socket
+        .write_all(format!("{request}\n").as_bytes())
+        .and_then(|()| BufReader::new(socket).read_line(&mut line));
+    asked.context(|| "cannot reach the server")?;
+    let Ok(reply) = serde_json::from_str(&line) else { fail!("the server ended before it answered") };
+    result_in(reply)
+}
+
+pub fn result_in(mut reply: Value) -> Result<Value> {
+    match reply["error"]["message"].as_str() {
+        Some(why) => Err(failure(why)),
+        None => Ok(reply["result"].take()),
+    }
+}
+
+/// Prints the notes that come before the error, each on its own line, since one may end in a command.
+fn failure(why: &str) -> Error {
+    let mut lines = why.lines();
+    let last = lines.next_back().unwrap_or_default();
+    lines.for_each(|note| crate::say(escaped(note)));
+    Error::new(last)
 }
 
 /// With `-`, they are read from standard input.

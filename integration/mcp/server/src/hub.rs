@@ -42,6 +42,7 @@ pub struct Hub {
     pub inside: Inside,
     pub connections: Connections,
     pub links: Links,
+    pub console_link: OnceLock<String>,
     /// The sandbox's first start.
     pub opened: SetOnce<Arc<Up>>,
     opening: tokio::sync::Mutex<()>,
@@ -161,6 +162,7 @@ impl Hub {
             editor: Component::new(limits.editor_memory, limits.idle_stop),
             editor_work: Mutex::default(),
             links: Links::default(),
+            console_link: OnceLock::new(),
             opened: SetOnce::new(),
             opening: Default::default(),
             writes_through,
@@ -292,7 +294,7 @@ impl Hub {
         }
         self.sandbox.check_start(call.inside).map_err(|error| Failure::Refused(error.to_string()))?;
         let may_write = found.is_some_and(|tool| tool.may_write());
-        let found = found.ok_or_else(|| format!("there is no tool called {tool:?}"));
+        let found = found.ok_or_else(|| tools::unknown(self.tools(), &tool));
         let work = match found.and_then(|tool| (tool.prepare)(self, call, &arguments)) {
             Ok(work) => work,
             Err(why) => return write_verdict("invalid", None, Some(&why)).and(Err(Failure::Invalid(why))),

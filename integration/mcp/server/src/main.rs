@@ -55,7 +55,8 @@ fn act(action: Action) -> aio_sys::Result<()> {
         Action::Trace(args) => aio_audit::trace(&args),
         Action::Audit(args) => aio_audit::audit(&args),
         Action::Config(args) => aio_rules::config(args),
-        Action::Console { part } => console::run(&part),
+        Action::Console(args) => call::open_console(&args),
+        Action::ConsolePart { part } => console::run(&part),
         Action::Inside => files::worker::run(),
         Action::Socket { order } => sockets::hand_out(&order),
     }

@@ -14,7 +14,7 @@ use crate::args::ServeArgs;
 use crate::call::{Door, READY};
 use crate::hub::Hub;
 use crate::policy::Watched;
-use crate::protocol::{http, lines};
+use crate::protocol::{Handler, http, lines};
 use crate::sandbox::{Sandbox, check_options, locate, writes_through};
 use crate::say;
 
@@ -56,7 +56,8 @@ pub fn run(args: &ServeArgs) -> Result<()> {
         writes_through(&args.target),
         &args.components,
     )?;
-    let listener = args.http.map(|address| http::Listener::bind(address, !args.no_console)).transpose()?;
+    let listener =
+        args.http.map(|address| http::Listener::bind(hub, address, !args.no_console)).transpose()?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1024).build();
     let runtime = runtime.context(|| "cannot start")?;
@@ -127,7 +128,7 @@ async fn serve_streams(hub: &'static Hub) -> Result<()> {
     let [input, output] = [std::io::stdin().as_fd(), std::io::stdout().as_fd()]
         .map(|fd| fd.try_clone_to_owned().map(File::from));
     lines::serve(
-        hub,
+        Handler::new(hub),
         input.context(|| "cannot read the input")?,
         output.context(|| "cannot write the output")?,
         LAST_ANSWERS,
@@ -148,7 +149,7 @@ async fn admit(hub: &'static Hub, doors: tokio::net::UnixListener, callers: &'st
         tokio::spawn(async move {
             callers.count.fetch_add(1, Ordering::Relaxed);
             callers.claim(hub);
-            let _ = lines::serve(hub, input, output, Duration::ZERO).await;
+            let _ = lines::serve(Handler::for_user(hub), input, output, Duration::ZERO).await;
             callers.count.fetch_sub(1, Ordering::Relaxed);
             callers.claim(hub);
         });

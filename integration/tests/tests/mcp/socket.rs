@@ -66,6 +66,9 @@ fn a_script_calls_tools_from_its_own_folder(w: &Desk) {
     assert_eq!(json!(Vec::from_iter(listed.lines())), found["tools"]);
     client.is_told("mcp-cli file_read nonsense", "mcp-cli: \"nonsense\" is neither NAME=VALUE nor");
     client.is_told("mcp-cli file_read path=absent", "absent");
+    client.is_told("mcp-cli file_open", "only: file_read, ");
+    client.is_told("mcp-cli events download --timeout 0.1s", "no event came in time");
+    says(&client.output("mcp-cli file_write --help").into(), "append");
     client.is_told("mcp-cli events page", "only: page.load");
 
     let waiting = client.call(

@@ -98,7 +98,11 @@ fn ask(hub: &Hub, verb: Verb, wish: &Wish) -> Result<Value> {
         let (mut input, output, errors) = (new()?, new()?, new()?);
         input.write_all(&serde_json::to_vec(&order)?).and_then(|()| input.rewind())?;
         let mut command = Command::new("/proc/self/exe");
-        command.arg0("aio-mcp").args(["console", review::PART]).env_remove(TOKEN_VARIABLE).process_group(0);
+        command
+            .arg0("aio-mcp")
+            .args(["console-part", review::PART])
+            .env_remove(TOKEN_VARIABLE)
+            .process_group(0);
         let mut child =
             command.stdin(input).stdout(output.try_clone()?).stderr(errors.try_clone()?).spawn()?;
         let is_late = verb != Verb::Apply && !ends_in_time(&child);

@@ -32,7 +32,6 @@ use sha2::{Digest, Sha256};
 
 use crate::hub::Hub;
 use crate::ids::{self, Ids};
-use crate::say;
 
 /// A page can give a WebSocket no header but its list of protocols, so the credential follows this one there.
 const PROTOCOL: &str = "aio-console";
@@ -55,14 +54,14 @@ pub struct Console {
 }
 
 impl Door {
-    /// Prints the link, which is the only place that has the credential.
-    pub fn open(mut address: SocketAddr) -> Result<Self> {
+    /// Also returns the link, which has the credential.
+    pub fn open(mut address: SocketAddr) -> Result<(Self, String)> {
         let (credential, origins) = (ids::token()?, Origins::new(address)?);
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }
-        say(format_args!("console: http://{address}/#key={credential}"));
-        Ok(Self { credential: Sha256::digest(credential).into(), origins })
+        let link = format!("http://{address}/#key={credential}");
+        Ok((Self { credential: Sha256::digest(credential).into(), origins }, link))
     }
 
     pub fn into_console(self, hub: &'static Hub) -> &'static Console {
@@ -110,7 +109,7 @@ impl Console {
     }
 }
 
-/// `aio-mcp console PART`.
+/// `aio-mcp console-part PART`.
 pub fn run(part: &str) -> Result<()> {
     match part {
         review::PART => review::run(),
@@ -127,8 +126,7 @@ async fn check_credential(State(console): State<&'static Console>, request: Requ
     if given.is_some_and(|given| Sha256::digest(given.trim())[..] == console.credential) {
         return next.run(request).await;
     }
-    let why =
-        "this takes the console's own credential: open the link that \"aio-mcp serve --http\" has printed\n";
+    let why = "this takes the console's own credential: open the link that aio-mcp has printed\n";
     (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Bearer")], why).into_response()
 }
 

@@ -109,7 +109,7 @@ impl Session {
             }?;
             let (master, (ours, theirs)) = (running.terminal.take(), UnixStream::pair().context(cannot)?);
             let streams = [Some(theirs.as_fd()), master.as_ref().map(AsFd::as_fd), None];
-            let emulator = Job { cwd: "/".into(), ..job(&[TOOLS_PROGRAM, "console", screen::PART]) };
+            let emulator = Job { cwd: "/".into(), ..job(&[TOOLS_PROGRAM, "console-part", screen::PART]) };
             let (emulator, _) = line.start(&emulator, streams, None)?;
             ours.set_nonblocking(true).context(cannot)?;
             Ok((Arc::new(Shell { running, end: SetOnce::new() }), emulator, ours))

@@ -1,13 +1,14 @@
 //! `mcp-cli`: one request to the tools' socket, from a script in the sandbox.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 
+use aio_profiles::Timeout;
 use aio_sys::output::{print, print_line};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result, fail};
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 use serde_json::{Value, json};
 
 use super::{LINK, VARIABLE, is_offered};
@@ -22,7 +23,7 @@ const EXAMPLES: &str = "Examples:
 
 /// Call the sandbox's shell, file, browser and editor tools, or follow its events
 #[derive(Parser)]
-#[command(name = NAME, version, after_help = EXAMPLES)]
+#[command(name = NAME, version, after_help = EXAMPLES, disable_help_flag = true)]
 struct Args {
     /// A tool, or ping, discover or events. Without one, the tools are listed.
     method: Option<String>,
@@ -31,22 +32,41 @@ struct Args {
     /// With events: end after this many
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<usize>,
+    /// With events: fail if none comes for this long, such as 30s
+    #[arg(long, value_name = "TIME")]
+    timeout: Option<Timeout>,
+    /// Print this, or after a tool what that does and takes
+    #[arg(short, long)]
+    help: bool,
 }
 
 struct Line(BufReader<UnixStream>);
 
 pub fn run() -> Result<()> {
-    let Args { method, arguments, count } = Args::parse();
+    let Args { method, arguments, count, timeout, help } = Args::parse();
+    if help {
+        return method
+            .as_deref()
+            .and_then(listing_of)
+            .map_or_else(|| print_line(Args::command().render_help()), explain);
+    }
     let Some(method) = method else { return call::list(is_offered) };
     if method != "events" {
-        if count.is_some() {
-            fail!("--count goes only with events");
+        if count.is_some() || timeout.is_some() {
+            fail!("--count and --timeout go only with events; a tool may take timeout=SECONDS");
         }
         let params = params_of(&method, &arguments)?;
-        return print_line(Line::connect()?.ask(&method, params.into())?);
+        let is_saved = params.contains_key("path") && method == "browser_screenshot";
+        let mut result = Line::connect()?.ask(&method, params.into())?;
+        result.as_object_mut().filter(|_| is_saved).map(|fields| fields.remove("image"));
+        return print_line(result);
     }
     let mut line = Line::connect()?;
     line.ask("subscribe", json!({"kinds": arguments}))?;
+    line.0
+        .get_ref()
+        .set_read_timeout(timeout.map(|limit| limit.0))
+        .context(|| "cannot set the time limit")?;
     crate::say("following the events");
     let mut ended = None;
     print(|out| {
@@ -64,9 +84,24 @@ pub fn run() -> Result<()> {
     ended.map_or(Ok(()), Err)
 }
 
+fn listing_of(tool: &str) -> Option<rmcp::model::Tool> {
+    tools::all().into_iter().map(|tool| tool.listing).find(|listing| listing.name == tool)
+}
+
+fn explain(tool: rmcp::model::Tool) -> Result<()> {
+    print(|out| {
+        writeln!(out, "{}\n", tool.description.unwrap_or_default())?;
+        tool.input_schema["properties"].as_object().into_iter().flatten().try_for_each(|(name, schema)| {
+            let [kind, about] =
+                ["type", "description"].map(|field| schema[field].as_str().unwrap_or_default());
+            writeln!(out, "  {name:14}{kind:9}{}", about.replace('\n', " "))
+        })
+    })
+}
+
 fn params_of(tool: &str, words: &[String]) -> Result<Fields> {
-    let listing = tools::all().into_iter().map(|tool| tool.listing).find(|listing| listing.name == tool);
-    let schema = listing.map(|listing| listing.input_schema["properties"].clone()).unwrap_or_default();
+    let schema =
+        listing_of(tool).map(|listing| listing.input_schema["properties"].clone()).unwrap_or_default();
     let pair = |word: &String| {
         let Some((name, text)) = word.split_once('=') else {
             fail!("{word:.80?} is neither NAME=VALUE nor a JSON object")
@@ -79,13 +114,22 @@ fn params_of(tool: &str, words: &[String]) -> Result<Fields> {
         words => words.iter().map(pair).collect::<Result<_>>()?,
     };
     // The tools would start from the agent's folder.
-    if let Ok(here) = std::env::current_dir() {
-        let starts_here = ["shell_execute", "file_list", "file_search"].contains(&tool);
-        let name = if tool == "shell_execute" { "cwd" } else { "path" };
-        let given = params.get(name).map_or(starts_here.then_some("."), Value::as_str);
-        if let Some(given) = given.filter(|given| !given.is_empty() && !given.starts_with('~')) {
-            let path = if given == "." { here } else { here.join(given) };
-            params.insert(name.into(), path.to_string_lossy().into());
+    let Ok(here) = std::env::current_dir() else { return Ok(params) };
+    match tool {
+        "shell_execute" => drop(params.entry("cwd").or_insert(".".into())),
+        "file_list" | "file_search" => drop(params.entry("path").or_insert(".".into())),
+        _ => {}
+    }
+    for (_, value) in params.iter_mut().filter(|(name, _)| ["cwd", "path", "paths"].contains(&name.as_str()))
+    {
+        let paths = match value {
+            Value::Array(paths) => paths.as_mut_slice(),
+            path => std::slice::from_mut(path),
+        };
+        for path in paths {
+            if let Some(given) = path.as_str().filter(|given| !given.is_empty() && !given.starts_with('~')) {
+                *path = if given == "." { here.clone() } else { here.join(given) }.to_string_lossy().into();
+            }
         }
     }
     Ok(params)
@@ -106,16 +150,14 @@ impl Line {
         let request = json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params});
         // If the server stops reading, its answer says why.
         let _ = self.0.get_ref().write_all(format!("{request}\n").as_bytes());
-        let mut answer = self.receive()?;
-        match answer["error"]["message"].as_str() {
-            Some(why) => Err(Error::new(why.replace('\n', " "))),
-            None => Ok(answer["result"].take()),
-        }
+        call::result_in(self.receive()?)
     }
 
     fn receive(&mut self) -> Result<Value> {
         let mut line = String::new();
-        let _ = self.0.read_line(&mut line);
+        if self.0.read_line(&mut line).is_err_and(|error| error.kind() == ErrorKind::WouldBlock) {
+            fail!("no event came in time");
+        }
         serde_json::from_str(&line).map_err(|_| Error::new("the server has ended"))
     }
 }

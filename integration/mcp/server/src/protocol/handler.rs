@@ -26,6 +26,7 @@ use crate::hub::{Call, Failure, Fields, Hub};
 use crate::ids::{self, Ids};
 use crate::lock;
 
+pub const CONSOLE_METHOD: &str = "aio/console";
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 const INSTRUCTIONS: &str = "These tools act inside a sandbox that has the user's project and tools, so commands need no \
     permission. Use them for all shell and file work. The browser and the editor share the shell's files and localhost. If you were not given the project's CLAUDE.md or AGENTS.md, read it \
@@ -39,11 +40,17 @@ pub struct Handler {
     hub: &'static Hub,
     context_id: String,
     feeds: Feeds,
+    /// It has come by the socket that only the user's own commands reach.
+    is_user: bool,
 }
 
 impl Handler {
     pub fn new(hub: &'static Hub) -> Self {
-        Self { hub, context_id: ids::short(), feeds: Feeds::default() }
+        Self { hub, context_id: ids::short(), feeds: Feeds::default(), is_user: false }
+    }
+
+    pub fn for_user(hub: &'static Hub) -> Self {
+        Self { is_user: true, ..Self::new(hub) }
     }
 
     fn check_events(&self) -> Result<(), ErrorData> {
@@ -192,6 +199,12 @@ impl ServerHandler for Handler {
         request: CustomRequest,
         _: RequestContext<RoleServer>,
     ) -> Result<CustomResult, ErrorData> {
+        if self.is_user && request.method == CONSOLE_METHOD {
+            let port = request.params.and_then(|params| params["port"].as_u64()?.try_into().ok());
+            let link = super::http::open_console(self.hub, port.unwrap_or(0));
+            let link = link.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+            return Ok(CustomResult(serde_json::json!({"link": link})));
+        }
         let error = format!("there is no method {:.100}", request.method);
         Err(ErrorData::new(ErrorCode::METHOD_NOT_FOUND, error, None))
     }

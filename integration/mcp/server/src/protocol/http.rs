@@ -1,6 +1,6 @@
 //! The HTTP listener: Streamable HTTP behind a token, the probes, and the console.
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 
 use aio_sys::{Context, Errno, Result};
@@ -30,15 +30,41 @@ pub struct Listener {
     door: Option<console::Door>,
 }
 
+/// Returns the address that it has got.
+fn bind(address: SocketAddr) -> Result<(SocketAddr, std::net::TcpListener)> {
+    let bound = std::net::TcpListener::bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
+    bound.context(|| format!("cannot listen on {address}")).map_err(|error| match error.errno() {
+        Some(Errno::ADDRINUSE) => error.with_remedy("choose another port; 0 takes a free one"),
+        _ => error,
+    })
+}
+
+async fn serve(socket: std::net::TcpListener, routes: Router) -> Result<()> {
+    let serve = async {
+        socket.set_nonblocking(true)?;
+        // Accepted connections inherit it.
+        rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
+        axum::serve(tokio::net::TcpListener::from_std(socket)?, routes).await
+    };
+    serve.await.context(|| "cannot serve HTTP")
+}
+
+/// Serves a console and nothing else, unless the server has one. Returns its link.
+pub fn open_console(hub: &'static Hub, port: u16) -> Result<&'static str> {
+    if let Some(link) = hub.console_link.get() {
+        return Ok(link);
+    }
+    let (address, socket) = bind((Ipv4Addr::LOCALHOST, port).into())?;
+    let (door, link) = console::Door::open(address)?;
+    let console = door.into_console(hub);
+    let routes = console.routes().route_layer(from_fn_with_state(true, check_site)).with_state(hub);
+    tokio::spawn(serve(socket, console.surround(routes)));
+    Ok(hub.console_link.get_or_init(|| link))
+}
+
 impl Listener {
-    pub fn bind(address: SocketAddr, has_console: bool) -> Result<Self> {
-        let bound =
-            std::net::TcpListener::bind(address).and_then(|socket| Ok((socket.local_addr()?, socket)));
-        let (address, socket) =
-            bound.context(|| format!("cannot listen on {address}")).map_err(|error| match error.errno() {
-                Some(Errno::ADDRINUSE) => error.with_remedy("choose another port; 0 takes a free one"),
-                _ => error,
-            })?;
+    pub fn bind(hub: &Hub, address: SocketAddr, has_console: bool) -> Result<Self> {
+        let (address, socket) = bind(address)?;
         let given = std::env::var(TOKEN_VARIABLE)
             .ok()
             .map(|token| token.trim().to_owned())
@@ -46,7 +72,10 @@ impl Listener {
         let token =
             given.map_or_else(|| ids::token().inspect(|token| say(format_args!("token: {token}"))), Ok)?;
         say(format_args!("listening on http://{address}/mcp"));
-        let door = has_console.then(|| console::Door::open(address)).transpose()?;
+        let (door, link) = has_console.then(|| console::Door::open(address)).transpose()?.unzip();
+        if let Some(link) = link {
+            say(format_args!("console: {}", hub.console_link.get_or_init(|| link)));
+        }
         let is_local = address.ip().is_loopback();
         if !is_local {
             say("other machines can reach this, and the token travels in the clear; put TLS in front of it");
@@ -80,13 +109,7 @@ impl Listener {
             Some(console) => console.surround(routes),
             None => routes,
         };
-        let serve = async {
-            self.socket.set_nonblocking(true)?;
-            // Accepted connections inherit it.
-            rustix::net::sockopt::set_tcp_nodelay(&self.socket, true)?;
-            axum::serve(tokio::net::TcpListener::from_std(self.socket)?, routes).await
-        };
-        serve.await.context(|| "cannot serve HTTP")
+        serve(self.socket, routes).await
     }
 }
 

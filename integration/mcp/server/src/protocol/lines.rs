@@ -23,7 +23,6 @@ use tokio::sync::oneshot;
 use super::MAX_MESSAGE_BYTES;
 use super::handler::Handler;
 use super::notifications::is_event;
-use crate::hub::Hub;
 use crate::{lock, spawn};
 
 /// Of requests that have not been answered, and answers that have not been taken. Reading waits beyond either.
@@ -60,7 +59,7 @@ struct Outgoing {
 
 /// Returns once the input has ended, and the open requests have been answered or have had `patience`.
 pub async fn serve(
-    hub: &'static Hub,
+    handler: Handler,
     input: impl Read + Send + 'static,
     output: impl Write + Send + 'static,
     patience: Duration,
@@ -77,7 +76,7 @@ pub async fn serve(
     let load = outgoing.load.clone();
     spawn(move || drop(written.send(write(output, &lines, &load))))?;
     // A client that leaves before its first request is no failure.
-    if let Ok(service) = Handler::new(hub).serve(Lines { incoming, outgoing }).await {
+    if let Ok(service) = handler.serve(Lines { incoming, outgoing }).await {
         let _ = has_ended.await;
         let _ = service.cancel().await;
     }

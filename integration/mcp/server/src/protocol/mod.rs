@@ -7,6 +7,6 @@ pub mod lines;
 pub mod links;
 mod notifications;
 
-pub use handler::result_of;
+pub use handler::{CONSOLE_METHOD, Handler, result_of};
 
 pub const MAX_MESSAGE_BYTES: usize = 16 << 20;

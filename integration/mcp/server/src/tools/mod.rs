@@ -90,6 +90,19 @@ pub fn all() -> Vec<Tool> {
     own.chain(browser::all()).chain(editor::all()).collect()
 }
 
+/// Names the tools of the same family, since a model may know another server's.
+pub fn unknown(tools: &[Tool], name: &str) -> String {
+    let family = name.split_inclusive('_').next().filter(|family| family.ends_with('_'));
+    let kin = tools
+        .iter()
+        .map(|tool| &*tool.listing.name)
+        .filter(|known| family.is_some_and(|family| known.starts_with(family)));
+    match Vec::from_iter(kin).join(", ") {
+        kin if kin.is_empty() => format!("there is no tool called {name:?}"),
+        kin => format!("there is no tool called {name:?}, only: {kin}"),
+    }
+}
+
 fn of_component<T: ComponentTool>() -> Tool {
     Tool {
         listing: listing::<T, T::Output>(T::NAME, T::TITLE, T::DESCRIPTION, T::EFFECT),

@@ -132,3 +132,22 @@ fn a_preview_never_leads_back_to_the_server(w: &Desk) {
         &["--workspace read"],
     );
 }
+
+#[apply(both)]
+fn the_user_gets_a_console_for_an_agents_own_server_and_the_agent_does_not(w: &Desk) {
+    w.host("aio-mcp console").exits(1).says("no server is running");
+    let mut agent = w.serve("--policy guarded");
+    agent.output("echo x > new");
+    assert_eq!(agent.request("aio/console", json!({}))["error"]["code"], -32601);
+    let link = w.host("aio-mcp console").ok().text().to_owned();
+    assert_eq!(w.host("cd src; aio-mcp console").ok().text(), link);
+    let (origin, key) = link.split_once("/#key=").unwrap();
+    let status = |flags: &str, path: &str| {
+        w.host(&format!("curl -s -o /dev/null -w '%{{http_code}}' {flags} {origin}{path}")).stdout
+    };
+    let credential = format!("-H 'Authorization: Bearer {key}'");
+    assert_eq!(status(&credential, "/console/api/state"), "200");
+    assert_eq!(status("", "/console/api/state"), "401");
+    assert_eq!(status(&format!("{credential} -H 'Host: other.test'"), "/console/api/state"), "403");
+    assert_eq!(status(&credential, "/mcp"), "404");
+}
