@@ -10,9 +10,11 @@
  * @property {number[]} ports
  * @property {boolean} browser
  * @property {boolean} editor
+ * @property {string[]} unsaved
  *
  * @typedef {object} View
  * @property {HTMLElement} element
+ * @property {(records: import("./audit.js").Entry[]) => void} [notice]
  * @property {() => void} [show]
  * @property {() => void} [hide]
  * @property {() => void} [focus]

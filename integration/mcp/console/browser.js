@@ -225,5 +225,12 @@ export function browserView() {
     isShown = shown;
     reconcile();
   };
-  return { element, show: setShown(true), hide: setShown(false), update: reconcile };
+  /** @param {import("./audit.js").Entry[]} records */
+  function notice(records) {
+    for (const { kind, data, context_id } of records) {
+      if (kind === "download") notify(bar, "good", "Downloaded to the sandbox's ", visible(String(data.path)));
+      else if (kind === "page.load" && data.status && context_id !== "console") fill(bar);
+    }
+  }
+  return { element, show: setShown(true), hide: setShown(false), update: reconcile, notice };
 }

@@ -54,12 +54,12 @@ const LOSS =
 /**
  * @param {import("./api.js").State} state
  * @param {HTMLElement} badge
- * @returns {import("./api.js").View & {notice: (records: import("./audit.js").Entry[]) => void}}
+ * @returns {import("./api.js").View}
  */
 export function changesView(state, badge) {
   if (state.workspace !== "review") {
     const [title, why] = NO_REVIEW[state.workspace];
-    return { element: h("section", {}, blank("changes", title, h("p", {}, why))), notice() {} };
+    return { element: h("section", {}, blank("changes", title, h("p", {}, why))) };
   }
   /** @type {Review} */
   let review = { files: [] };
@@ -67,8 +67,9 @@ export function changesView(state, badge) {
   let choices = [];
   let [listsIgnored, isBusy, isSuspect, nextLook] = [false, false, true, 0];
 
-  const [summary, bar, news, body] = [
+  const [summary, bar, drafts, news, body] = [
     h("div", "grow summary"),
+    h("div", { role: "status" }),
     h("div", { role: "status" }),
     h("div", { role: "status" }),
     h("div", "review"),
@@ -83,6 +84,7 @@ export function changesView(state, badge) {
     {},
     h("div", "toolbar", summary, refreshButton, discardButton, applyButton),
     bar,
+    drafts,
     news,
     body,
   );
@@ -395,7 +397,9 @@ export function changesView(state, badge) {
       isSuspect ||= records.some(({ event }) => ["result", "job", "event"].includes(event));
       if (element.hidden && records.some(({ kind }) => kind === "file.change")) badge.textContent = "new";
     },
-    update() {
+    update({ unsaved }) {
+      const text = unsaved.length ? `The editor has unsaved text, which is not listed here: ${unsaved.join(", ")}` : "";
+      if (text !== drafts.textContent) fill(drafts, text && h("div", "notice warn", visible(text)));
       // From another view it looks only once, for the badge, so that watching an agent does not keep pausing it.
       const isDue = nextLook === 0 || (isSuspect && !element.hidden && performance.now() >= nextLook);
       // The next look that the person asks for reports a failure.

@@ -21,8 +21,8 @@ function lockOut() {
   const how = h(
     "pre",
     {},
-    `$ aio-mcp serve --http ${location.port || 80}\n`,
-    h("b", {}, `aio-mcp: console: ${location.origin}/#key=…`),
+    "$ aio-mcp console\n",
+    h("b", {}, `${location.origin}/#key=…`),
   );
   fill(document.body, h("main", {}, blank("lock", "Open the link that the server has printed", h("p", {}, why), how)));
 }
@@ -137,7 +137,7 @@ function build(first) {
       silence = window.setTimeout(lose, SILENCE_MS);
       if (state) update(state);
       if (records?.length) audit.add(records, skipped);
-      if (records && !isHistory) changes.notice(records);
+      if (records && !isHistory) for (const { view } of pages) view.notice?.(records);
       isHistory = false;
     };
     const live = connect("live", onMessage, lose);

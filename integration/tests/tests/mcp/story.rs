@@ -94,6 +94,9 @@ fn edit(agent: &mut Sdk, table: &str) {
     agent.call("vscode_open_file", json!({"path": "report.json", "line": 1}));
     says(&agent.call("vscode_inspect", json!({"path": "report.json"})), "Trailing comma");
     agent.call("vscode_set_content", json!({"old": ",}", "new": "}"}));
+    eventually("the file tools to know", || {
+        agent.call("file_read", json!({"path": "report.json"}))["notes"].to_string().contains("unsaved")
+    });
     agent.call("vscode_save_file", json!({}));
     says(&agent.event("editor.save")["data"]["path"], "report.json");
 }

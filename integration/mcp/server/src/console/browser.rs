@@ -120,9 +120,15 @@ impl Cast {
             }
         });
         cdp.tell(session, "Page.enable", json!({}));
-        let format = json!({"format": "jpeg", "quality": 80, "maxWidth": 2560, "maxHeight": 2560});
-        cdp.tell(session, "Page.startScreencast", format);
         Ok(Self { cdp: cdp.clone(), session: session.into(), pictures, dialog })
+    }
+
+    /// A tab that is between two pages refuses, so this is repeated until a picture has come.
+    fn ask_for_pictures(&self) {
+        if self.pictures.borrow().is_null() {
+            let format = json!({"format": "jpeg", "quality": 80, "maxWidth": 2560, "maxHeight": 2560});
+            self.cdp.tell(&self.session, "Page.startScreencast", format);
+        }
     }
 }
 
@@ -205,6 +211,7 @@ async fn show(
                 tell(socket, dialog).await?;
             }
             _ = ticks.tick(), if listings.is_empty() => {
+                cast.ask_for_pictures();
                 listings.spawn(list(browser.clone(), cast.session.clone()));
             }
             Some(listing) = listings.join_next() => {

@@ -46,6 +46,7 @@ fn describe(hub: &Hub) -> Result<Value> {
         "ports": ports,
         "browser": hub.browser.peek().is_some(),
         "editor": hub.editor.peek().is_some(),
+        "unsaved": Vec::from_iter(crate::lock(&hub.editor_work).unsaved().take(10).cloned()),
     }))
 }
 

@@ -4,11 +4,13 @@ use std::sync::Arc;
 
 use aio_files::{Delete, Edit, FileTool, List, Read, Search, Transfer, Write};
 use aio_sys::Result;
+use aio_sys::paths::normalize;
 use serde_json::json;
 use serde_json::value::to_raw_value;
 
 use super::{Effect, Tool, Work, listing, parse};
 use crate::hub::{Call, Fields, Hub};
+use crate::lock;
 
 const LINKS: &str = " Over HTTP, a download without offset or length, and an upload without data, return a url instead, \
     to GET or PUT within five minutes.";
@@ -48,8 +50,22 @@ fn forward<T: FileTool, const WRITES: bool>(
     arguments: &Fields,
 ) -> Result<Work, String> {
     parse::<T>(T::NAME, arguments)?;
+    let path = arguments.get("path").and_then(|path| path.as_str()).map(String::from);
     let arguments = to_raw_value(arguments).map_err(|error| error.to_string())?;
-    Ok(Box::pin(hub.files.call_for(call.inside, T::NAME, arguments, WRITES)))
+    let (call, work) = (call.clone(), hub.files.call_for(call.inside, T::NAME, arguments, WRITES));
+    Ok(Box::pin(async move {
+        if path.is_some_and(|path| has_unsaved_text(hub, &path)) {
+            call.note("The editor has unsaved changes to this file, which vscode_get_content shows.");
+        }
+        work.await
+    }))
+}
+
+fn has_unsaved_text(hub: &Hub, path: &str) -> bool {
+    let is_it = |unsaved: &String| {
+        hub.sandbox.known().is_some_and(|up| normalize(&hub.shell.cwd(&up).join(path)) == *unsaved)
+    };
+    lock(&hub.editor_work).unsaved().any(is_it)
 }
 
 fn transfer(hub: &'static Hub, call: &Arc<Call>, arguments: &Fields) -> Result<Work, String> {
