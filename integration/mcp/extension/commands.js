@@ -4,7 +4,7 @@ import * as vscode from "vscode";
 import { activeEditor, load, refreshAll } from "./documents.js";
 import { checkNoConflict, fitting } from "./editing.js";
 import { messageOf } from "./link.js";
-import { cursor, flush } from "./mirror.js";
+import { cursor } from "./mirror.js";
 
 const MAX_VALUES = 10_000;
 
@@ -53,15 +53,18 @@ async function unknown(command) {
   return new Error(`VS Code has no command ${command}${best.length ? `; the nearest are ${best.join(", ")}` : ""}`);
 }
 
-/** @param {{command: string, args: unknown[], saves: string[], bytes: number}} params */
-export async function run({ command, args, saves, bytes }) {
+/** @param {{command: string, saves: string[]}} params */
+export async function prepare({ command, saves }) {
   await refreshAll();
   for (const path of saves) await checkNoConflict(await load(path));
   // Commands such as `undo` go to whatever has the keyboard.
   if (activeEditor() && !command.includes(".")) {
     await vscode.commands.executeCommand("workbench.action.focusActiveEditorGroup");
   }
-  flush();
+}
+
+/** @param {{command: string, args: unknown[], bytes: number}} params */
+export async function run({ command, args, bytes }) {
   let result;
   try {
     result = await vscode.commands.executeCommand(command, ...JSON.parse(JSON.stringify(args), revive));

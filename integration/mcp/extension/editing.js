@@ -128,8 +128,9 @@ export async function set({ path, ...change }) {
 export async function checkNoConflict(document) {
   if (await isInConflict(document)) {
     throw new Error(
-      `${nameOf(document.uri)} was changed or removed on the disk after the unsaved changes began, so it was not ` +
-        "saved; vscode_save_file with overwrite replaces it, and the command workbench.action.files.revert drops the changes",
+      `${nameOf(document.uri)} was changed or removed on the disk after the unsaved changes began, or the sandbox ` +
+        "or the server has restarted since, so it was not saved; vscode_save_file with overwrite replaces it, and " +
+        "the command workbench.action.files.revert drops the changes",
     );
   }
 }

@@ -94,7 +94,7 @@ function flushSoon(document) {
 }
 
 /**
- * Whether the file has been changed or removed since the unsaved changes began.
+ * Whether the file has been changed or removed since the unsaved changes began. With an empty base, it may have been.
  * @param {vscode.TextDocument} document
  */
 export async function isInConflict(document) {
@@ -157,7 +157,8 @@ async function take(path, { text, base, encoding }) {
   bases.set(path, base);
   told.set(path, document.version);
   if (!wasDirty && (await isInConflict(document))) {
-    vscode.window.showWarningMessage(`${path} has changed on the disk since its unsaved changes began.`);
+    const why = base ? "has changed on the disk" : "may have been restored";
+    vscode.window.showWarningMessage(`${path} ${why} since its unsaved changes began. A save replaces it.`);
   }
 }
 

@@ -8,11 +8,25 @@ pub enum Reach {
     Editor,
     /// It amounts to this text in a shell.
     Shell(String),
-    /// It starts or types into a program, or runs other commands, in a way that cannot be seen in advance.
+    /// It types text into a shell, or hides another command in an address, so that neither can be judged.
+    Unjudged,
+    /// It starts a program or runs other commands, in a way that cannot be seen in advance.
     Unseen,
     /// Nothing is known of it.
     Unknown,
 }
+
+/// Parts of a name, in lower case.
+const TYPES_INTO_SHELL: &[&str] = &[
+    "terminal.sendsequence",
+    "terminal.paste",
+    "terminal.runselectedtext",
+    "terminal.runrecentcommand",
+    "terminal.chat.run",
+    "terminal.chat.rerun",
+    "terminal.chat.insert",
+    "runinterminal",
+];
 
 /// Parts of a name, in lower case.
 const UNSEEN: &[&str] = &[
@@ -98,15 +112,54 @@ const GIT: &[(&str, &str)] = &[
     ("open", "git diff"),
 ];
 
+/// Starts of the names of commands that save all files before they run a program.
+const SAVE_FIRST: &[&str] = &[
+    "workbench.action.tasks.run",
+    "workbench.action.tasks.reRun",
+    "workbench.action.tasks.rerun",
+    "workbench.action.tasks.restart",
+    "workbench.action.tasks.build",
+    "workbench.action.tasks.test",
+    "workbench.action.debug.start",
+    "workbench.action.debug.run",
+    "workbench.action.debug.restart",
+    "workbench.action.debug.selectandstart",
+    "workbench.action.terminal.runActiveFile",
+    "debug.start",
+    "npm.run",
+    "npm.debug",
+    "testing.run",
+    "testing.reRun",
+    "testing.debug",
+    "testing.coverage",
+];
+
+/// The command, and those that it lists for `runCommands`, each with its arguments.
+pub fn steps<'a>(command: &'a str, args: &'a [Value]) -> Vec<(&'a str, &'a [Value])> {
+    let list =
+        args.first().filter(|_| command == "runCommands").and_then(|first| first["commands"].as_array());
+    let listed = list.into_iter().flatten().flat_map(|step| {
+        let args = match &step["args"] {
+            Value::Null => &[],
+            Value::Array(args) => args.as_slice(),
+            only => std::slice::from_ref(only),
+        };
+        steps(step.as_str().or(step["command"].as_str()).unwrap_or_default(), args)
+    });
+    [(command, args)].into_iter().chain(listed).collect()
+}
+
 pub fn reach(command: &str, args: &[Value]) -> Reach {
     let lower = command.to_lowercase();
     let git = |name: &str| GIT.iter().find(|(start, _)| name.starts_with(start));
-    if strings(args).iter().any(|text| text.trim_start().to_lowercase().starts_with("command:"))
-        || args.iter().any(is_raw_uri)
-    {
-        Reach::Unseen
+    if args.iter().any(has_command_address) {
+        Reach::Unjudged
     } else if command == "workbench.action.terminal.sendSequence" {
-        typed(args).map_or(Reach::Unseen, Reach::Shell)
+        typed(args).map_or(Reach::Unjudged, Reach::Shell)
+    } else if TYPES_INTO_SHELL.iter().any(|part| lower.contains(part)) {
+        Reach::Unjudged
+    } else if command == "github.publish" {
+        Reach::Shell("git push".into())
     } else if matches!(command, "workbench.action.terminal.new" | "workbench.action.terminal.kill")
         && args.is_empty()
     {
@@ -114,7 +167,10 @@ pub fn reach(command: &str, args: &[Value]) -> Reach {
         Reach::Shell("true".into())
     } else if let Some((_, text)) = command.strip_prefix("git.").and_then(git) {
         Reach::Shell((*text).into())
-    } else if command.starts_with('_') || UNSEEN.iter().any(|part| lower.contains(part)) {
+    } else if command.starts_with('_')
+        || args.iter().any(is_raw_uri)
+        || UNSEEN.iter().any(|part| lower.contains(part))
+    {
         Reach::Unseen
     } else if IN_EDITOR.iter().any(|start| command.starts_with(start)) && !command.starts_with("typescript") {
         Reach::Editor
@@ -126,8 +182,27 @@ pub fn reach(command: &str, args: &[Value]) -> Reach {
 /// Only whole lines can be judged: keys edit or recall a line, and VS Code fills in `${...}`.
 fn typed(args: &[Value]) -> Option<String> {
     let text = args.first()?.get("text")?.as_str()?.replace("\r\n", "\n").replace('\r', "\n");
+    if text == "\u{3}" {
+        // Ctrl+C runs nothing.
+        return Some("true".into());
+    }
     let is_plain = !text.contains(|c: char| c.is_control() && c != '\n') && !text.contains("${");
     (is_plain && text.ends_with('\n') && !text.ends_with("\\\n")).then_some(text)
+}
+
+fn has_command_address(value: &Value) -> bool {
+    match value {
+        Value::String(text) => {
+            let text = text.trim_start().to_lowercase();
+            text.strip_prefix("command:").is_some_and(|name| name.starts_with(|c: char| !c.is_whitespace()))
+        }
+        Value::Array(items) => items.iter().any(has_command_address),
+        Value::Object(fields) => {
+            value["scheme"].as_str().is_some_and(|scheme| scheme.eq_ignore_ascii_case("command"))
+                || fields.values().any(has_command_address)
+        }
+        _ => false,
+    }
 }
 
 /// VS Code makes an address of such an object.
@@ -162,7 +237,7 @@ pub fn files_in(args: &[Value]) -> Vec<&str> {
         .collect()
 }
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Writes {
     Nothing,
     /// It may change the text of the active file.
@@ -173,7 +248,9 @@ pub enum Writes {
 
 pub fn writes(command: &str) -> Writes {
     let lower = command.to_lowercase();
-    if lower.contains("saveall") || lower.contains("savefiles") || lower.contains("autosave") {
+    if ["saveall", "savefiles", "autosave"].iter().any(|part| lower.contains(part))
+        || SAVE_FIRST.iter().any(|start| command.starts_with(start))
+    {
         Writes::SavesAll
     } else if lower.contains("save") {
         Writes::SavesActive
@@ -200,14 +277,24 @@ mod tests {
         for text in
             ["git pu", "git pu\\\n", "git pux\u{7f}sh\n", "\u{1b}[A\n", "${selectedText}\n", "git pus\t\n"]
         {
-            assert_eq!(sent(text), Reach::Unseen, "{text:?}");
+            assert_eq!(sent(text), Reach::Unjudged, "{text:?}");
         }
+        assert_eq!(sent("\u{3}"), Reach::Shell("true".into()));
+        assert_eq!(reach("workbench.action.terminal.runSelectedText", &[]), Reach::Unjudged);
+    }
+
+    #[test]
+    fn each_listed_command_is_a_step() {
+        let inner = json!({"command": "runCommands", "args": {"commands": ["git.push"]}});
+        let args = [json!({"commands": ["undo", inner]})];
+        let names = Vec::from_iter(steps("runCommands", &args).into_iter().map(|(name, _)| name));
+        assert_eq!(names, ["runCommands", "undo", "runCommands", "git.push"]);
     }
 
     #[test]
     fn what_starts_programs_or_other_commands_is_never_taken_for_editing() {
         for command in [
-            "workbench.action.terminal.runSelectedText",
+            "workbench.action.terminal.focus",
             "workbench.action.tasks.runTask",
             "workbench.action.debug.start",
             "editor.debug.action.runToCursor",
@@ -221,7 +308,10 @@ mod tests {
         ] {
             assert_eq!(reach(command, &[]), Reach::Unseen, "{command}");
         }
-        assert_eq!(reach("vscode.open", &[json!(" Command:git.push")]), Reach::Unseen);
+        assert_eq!(reach("vscode.open", &[json!(" Command:git.push")]), Reach::Unjudged);
+        assert_eq!(reach("vscode.open", &[json!({"scheme": "command"})]), Reach::Unjudged);
+        assert_eq!(reach("type", &[json!({"text": "command: make"})]), Reach::Editor);
+        assert_eq!(reach("git.push", &[json!({"scheme": "file"})]), Reach::Shell("git push".into()));
         assert_eq!(reach("vscode.open", &[json!({"$mid": 1, "path": "git.push"})]), Reach::Unseen);
         assert_eq!(reach("workbench.action.terminal.new", &[json!({"config": {}})]), Reach::Unseen);
         assert_eq!(reach("git.pushForce", &[]), Reach::Shell("git push".into()));

@@ -2,6 +2,7 @@
 
 pub mod commands;
 mod headless;
+mod kept;
 mod launch;
 mod session;
 mod window;
@@ -14,6 +15,7 @@ use aio_sys::{Error, Result};
 use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
+pub use kept::keep_unsaved;
 use launch::CodeServer;
 use schemars::JsonSchema;
 use serde::Serialize;
@@ -23,7 +25,7 @@ pub use work::{Cursor, MAX_PATH_BYTES, Work};
 
 use crate::component::{InUse, Instance, Process};
 use crate::hub::Hub;
-use crate::{blocking, lock, proxy, say, sockets};
+use crate::{blocking, lock, proxy, sockets};
 
 /// Of each list in a [`Summary`].
 const SUMMARY_BYTES: usize = 1000;
@@ -67,15 +69,21 @@ impl Editor {
 
     async fn start(hub: &'static Hub) -> Result<Self> {
         let (server, listener) = CodeServer::start(hub).await?;
-        let left = blocking(|| Ok(Work::left_in(hub.sandbox.named.folder()))).await?;
-        if !left.is_empty() {
-            let names = first_of(left.iter().map(|(path, _)| path)).join(", ");
-            hub.sandbox
-                .note(format!("The editor has the unsaved changes that an earlier server left: {names}."));
-        }
-        for (path, draft) in left {
-            lock(&hub.editor_work).record(u64::MAX, &mut Default::default(), path, Some(draft));
-        }
+        // All of it is on the other thread, so that a cancelled call loses no text.
+        blocking(|| {
+            let mut old = lock(&hub.editor_work).carry_into(hub.sandbox.known().map(|up| up.since));
+            old.extend(kept::take_unsaved(hub));
+            if !old.is_empty() {
+                hub.sandbox.note(format!(
+                    "The editor shows unsaved changes from before the sandbox or the server restarted, in place of \
+                    the files' text: {}. The files may have been restored since, so only vscode_save_file with \
+                    overwrite saves these, and the command workbench.action.files.revert drops the active file's.",
+                    first_of(old.iter()).join(", ")
+                ));
+            }
+            Ok(())
+        })
+        .await?;
         let (server, windows) = (Arc::new(server), Arc::new(Windows::default()));
         tokio::spawn(windows.clone().accept(hub, server.clone(), listener));
         Ok(Self { hub, server, windows, calls: Default::default() })
@@ -90,11 +98,6 @@ impl Editor {
             unsaved_files: first_of(work.unsaved()),
         }
     }
-}
-
-/// At the server's end. The text goes when the sandbox is removed.
-pub fn keep_unsaved(hub: &Hub) {
-    lock(&hub.editor_work).put_away(hub.sandbox.named.folder()).unwrap_or_else(say);
 }
 
 fn first_of<'a>(paths: impl Iterator<Item = &'a String>) -> Vec<String> {

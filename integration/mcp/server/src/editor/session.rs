@@ -52,6 +52,10 @@ impl<'a> Session<'a> {
     pub async fn begin(hub: &'static Hub, call: &'a Call) -> Result<Self> {
         let editor = Editor::of(hub).await?;
         let turn = editor.calls.clone().lock_owned().await;
+        // A program's call takes no notes away, so they would pile up.
+        if call.inside.is_none() {
+            editor.windows.notes.store(0, Ordering::Relaxed);
+        }
         let (window, stage) = loop {
             let window = tokio::select! {
                 found = editor.windows.find(hub, &editor.server) => found?,
@@ -71,7 +75,7 @@ impl<'a> Session<'a> {
             if let Some(headless) = session.editor.windows.headless().filter(|_| !session.has_person()) {
                 headless.dismiss().await;
             }
-            session.window.catch_up(hub).await;
+            session.editor.windows.catch_up(hub, &session.window).await;
         };
         session.within(STEP_LIMIT, prepare).await?.ok_or_else(too_slow)?;
         lock(&hub.editor_work).view = lock(&session.window.view).clone();
@@ -114,6 +118,17 @@ impl<'a> Session<'a> {
 
     pub fn active_file(&self) -> Option<String> {
         lock(&self.window.view).active.as_ref().map(|active| active.path.clone())
+    }
+
+    /// A person may have turned to another file since the agent last looked.
+    pub fn check_is_meant(&self, active: &str) -> Result<()> {
+        match &lock(&self.hub.editor_work).last_named {
+            Some(last) if last != active => {
+                Err(Error::new(format!("the active file is {active}, but the last call was about {last}"))
+                    .with_remedy("open the one that you mean, or give its path"))
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Nothing if the time runs out.

@@ -14,7 +14,6 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{SetOnce, mpsc, oneshot};
 
 use super::work::{Draft, Known, MAX_PATH_BYTES, View};
-use crate::hub::Hub;
 use crate::ids::Ids;
 use crate::lock;
 
@@ -29,13 +28,14 @@ pub struct Window {
     pub view: Mutex<View>,
     pub has_regained_focus: AtomicBool,
     pub known: Mutex<Known>,
+    /// Held while it is given unsaved text.
+    pub adopting: tokio::sync::Mutex<()>,
     /// The call that may save, and the one file that it may, if that is known.
     pub saver: Mutex<Option<(Ids, Option<String>)>>,
     pub closed: SetOnce<()>,
     outgoing: mpsc::Sender<Vec<u8>>,
     last_id: AtomicU64,
     pending: Mutex<HashMap<u64, oneshot::Sender<Reply>>>,
-    adopting: tokio::sync::Mutex<()>,
 }
 
 #[derive(Deserialize)]
@@ -160,20 +160,5 @@ impl Window {
 
     pub async fn tell(&self, method: &str, params: impl Serialize) -> Result<()> {
         self.ask::<IgnoredAny>(method, params, 2).await.map(drop)
-    }
-
-    /// Gives it the unsaved text of the other windows, past and present.
-    pub async fn catch_up(&self, hub: &Hub) {
-        let _turn = self.adopting.lock().await;
-        let next = || lock(&hub.editor_work).next_for(&mut lock(&self.known));
-        while let Some((path, draft)) = next() {
-            match self.tell("adopt", json!({"path": path, "draft": draft.as_deref()})).await {
-                Err(_) if self.closed.initialized() => return,
-                Err(error) => {
-                    hub.sandbox.note(format!("The editor cannot show the unsaved text of a file: {error}"))
-                }
-                Ok(()) => {}
-            }
-        }
     }
 }

@@ -5,7 +5,7 @@
 
 mod attend;
 
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -32,8 +32,8 @@ pub struct Windows {
     /// Held while a call acts on a window, or a new one takes over.
     pub stage: Arc<tokio::sync::Mutex<()>>,
     headless: Mutex<Option<Arc<Headless>>>,
-    /// Since the last call.
-    notes: AtomicUsize,
+    /// Since the agent's last call.
+    pub notes: AtomicUsize,
 }
 
 #[derive(Default)]
@@ -126,7 +126,6 @@ impl Windows {
 
     /// A window that has just answered: a person's if there is one, and otherwise the server's own.
     pub async fn find(&self, hub: &'static Hub, server: &CodeServer) -> Result<Arc<Window>> {
-        self.notes.store(0, Ordering::Relaxed);
         let (mut changes, mut loading) = (self.state.subscribe(), None::<Arc<Headless>>);
         let deadline = Instant::now() + LOAD_LIMIT;
         while Instant::now() < deadline {

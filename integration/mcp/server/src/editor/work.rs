@@ -1,20 +1,14 @@
 //! The open files and the unsaved text. They are kept here, so that they outlive any window, and the editor too.
 
 use std::collections::BTreeMap;
-use std::fs;
-use std::io::Write;
-use std::path::Path;
 use std::sync::Arc;
+use std::time::SystemTime;
 
-use aio_sys::text::escaped;
-use aio_sys::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const MAX_DRAFTS: usize = 256;
 const MAX_DRAFT_BYTES: usize = 64 << 20;
-/// The start of the name of a file of drafts.
-const PUT_AWAY: &str = "unsaved-";
 pub const MAX_PATH_BYTES: usize = 4096;
 
 #[derive(Default)]
@@ -24,6 +18,8 @@ pub struct Work {
     pub last_named: Option<String>,
     drafts: BTreeMap<String, Kept>,
     last_revision: u64,
+    /// The start of the sandbox whose files the drafts began from.
+    since: Option<SystemTime>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -42,12 +38,19 @@ pub struct Cursor {
 }
 
 /// The unsaved text of one file.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Draft {
     /// Text that is too large stays with its window.
     text: Option<String>,
-    /// The digest of the text that the changes began from.
+    /// The digest of the text that the changes began from. Without one, they conflict with any file.
     base: String,
+    encoding: String,
+}
+
+/// What is left of a [`Draft`] for another server.
+#[derive(Serialize, Deserialize)]
+pub struct Text {
+    text: String,
     encoding: String,
 }
 
@@ -90,8 +93,7 @@ impl Work {
         if self.drafts.len() >= MAX_DRAFTS {
             return false;
         }
-        let taken: usize = self.drafts.values().map(|kept| kept.draft.bytes()).sum();
-        draft.text.take_if(|text| taken + text.len() > MAX_DRAFT_BYTES);
+        draft.text.take_if(|text| self.bytes() + text.len() > MAX_DRAFT_BYTES);
         self.last_revision += 1;
         known.insert(path.clone(), self.last_revision);
         self.drafts.insert(path, Kept { draft: draft.into(), revision: self.last_revision, window });
@@ -110,32 +112,40 @@ impl Work {
         Some((path.clone(), Some(kept.draft.clone())))
     }
 
-    /// Leaves the unsaved text in `folder`, for a later server.
-    pub fn put_away(&self, folder: &Path) -> Result<()> {
-        let whole = self.drafts.iter().filter(|(_, kept)| kept.draft.text.is_some());
-        let drafts = BTreeMap::from_iter(whole.map(|(path, kept)| (path, &*kept.draft)));
-        if drafts.is_empty() {
-            return Ok(());
-        }
-        let write = || {
-            let mut file = tempfile::NamedTempFile::new_in(folder)?;
-            file.write_all(&serde_json::to_vec(&drafts)?)?;
-            file.persist(folder.join(format!("{PUT_AWAY}{}.json", crate::ids::short())))
-                .map_err(std::io::Error::from)
-        };
-        write()
-            .map(drop)
-            .context(|| format!("cannot keep the editor's unsaved changes in {}", escaped(folder)))
+    fn bytes(&self) -> usize {
+        self.drafts.values().map(|kept| kept.draft.bytes()).sum()
     }
 
-    /// Takes what earlier servers have left in `folder`. Of two servers, only the one that removes a file has it.
-    pub fn left_in(folder: &Path) -> Vec<(String, Draft)> {
-        let take = |entry: fs::DirEntry| {
-            entry.file_name().to_str()?.starts_with(PUT_AWAY).then_some(())?;
-            let drafts: BTreeMap<_, _> = serde_json::from_slice(&fs::read(entry.path()).ok()?).ok()?;
-            fs::remove_file(entry.path()).ok().and(Some(drafts))
+    /// For an editor in the sandbox's start at `since`. Returns the files whose text is of an earlier start, which
+    /// no tool saves unasked from now on: a restore or a discard was meant to drop changes like these.
+    pub fn carry_into(&mut self, since: Option<SystemTime>) -> Vec<String> {
+        if std::mem::replace(&mut self.since, since) == since {
+            return Vec::new();
+        }
+        self.drafts.values_mut().for_each(|kept| Arc::make_mut(&mut kept.draft).base.clear());
+        self.unsaved().cloned().collect()
+    }
+
+    pub fn texts(&self) -> BTreeMap<String, Text> {
+        let text = |(path, Kept { draft, .. }): (&String, &Kept)| {
+            Some((path.clone(), Text { text: draft.text.clone()?, encoding: draft.encoding.clone() }))
         };
-        fs::read_dir(folder).into_iter().flatten().flatten().filter_map(take).flatten().collect()
+        self.drafts.iter().filter_map(text).collect()
+    }
+
+    /// Whether [`Self::inherit`] would lose nothing.
+    pub fn has_room_for(&self, files: &BTreeMap<String, Text>) -> bool {
+        self.drafts.len() + files.len() <= MAX_DRAFTS
+            && self.bytes() + files.values().map(|file| file.text.len()).sum::<usize>() <= MAX_DRAFT_BYTES
+            && !files.keys().any(|path| self.drafts.contains_key(path))
+    }
+
+    /// The sandbox may have been restored since, so no tool saves these unasked either.
+    pub fn inherit(&mut self, files: BTreeMap<String, Text>) {
+        for (path, Text { text, encoding }) in files {
+            let draft = Draft { text: Some(text), base: String::new(), encoding };
+            self.record(u64::MAX, &mut Known::new(), path, Some(draft));
+        }
     }
 
     /// Forgets and returns the files whose text only that window had.
@@ -150,7 +160,26 @@ mod tests {
     use super::*;
 
     fn draft(bytes: usize) -> Option<Draft> {
-        Some(Draft { text: Some("x".repeat(bytes)), base: String::new(), encoding: "utf8".into() })
+        Some(Draft { text: Some("x".repeat(bytes)), base: "digest".into(), encoding: "utf8".into() })
+    }
+
+    #[test]
+    fn text_loses_its_base_with_the_sandboxs_start_but_not_with_the_editor() {
+        let (mut work, first) = (Work::default(), Some(SystemTime::UNIX_EPOCH));
+        work.carry_into(first);
+        work.record(1, &mut Known::new(), "/a".into(), draft(1));
+        assert!(work.carry_into(first).is_empty());
+        assert_eq!(work.drafts["/a"].draft.base, "digest");
+        assert_eq!(work.carry_into(Some(SystemTime::now())), ["/a"]);
+        assert_eq!(work.drafts["/a"].draft.base, "");
+    }
+
+    #[test]
+    fn another_servers_text_never_replaces_this_ones() {
+        let mut work = Work::default();
+        work.record(1, &mut Known::new(), "/a".into(), draft(1));
+        assert!(!work.has_room_for(&work.texts()));
+        assert!(Work::default().has_room_for(&work.texts()));
     }
 
     #[test]

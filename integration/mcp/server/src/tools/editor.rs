@@ -6,7 +6,7 @@ mod inspect;
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use aio_sys::{Error, Result};
+use aio_sys::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -42,7 +42,7 @@ struct Document {
     lines: u32,
     /// It has unsaved changes.
     dirty: bool,
-    /// The file has changed under the unsaved changes.
+    /// The file has changed under the unsaved changes, or the sandbox has restarted.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     changed_on_disk: bool,
     encoding: String,
@@ -66,15 +66,10 @@ fn check_path(path: Option<&str>) -> Result<(), String> {
 /// Finds a file for a tool whose result names it.
 async fn named(session: &Session<'_>, path: Option<&str>, access: Access<'_>) -> Result<String> {
     let found = session.file(path, access).await?;
-    let mut work = lock(&session.hub.editor_work);
-    // A person may have turned to another file since the agent last looked.
-    if let (None, Access::Write(_), Some(last)) = (path, access, &work.last_named)
-        && *last != found
-    {
-        return Err(Error::new(format!("the active file is {found}, but the last call was about {last}"))
-            .with_remedy("give the path of the one that you mean"));
+    if let (None, Access::Write(_)) = (path, access) {
+        session.check_is_meant(&found)?;
     }
-    work.last_named = Some(found.clone());
+    lock(&session.hub.editor_work).last_named = Some(found.clone());
     Ok(found)
 }
 

@@ -1,4 +1,4 @@
-//! VS Code in the sandbox. One start takes seconds, so each test checks many things.
+//! VS Code in the sandbox. A window takes about ten seconds of CPU to load, so two tests share six loads.
 
 mod life;
 mod person;
@@ -45,6 +45,25 @@ fn content(client: &mut Client) -> String {
 
 fn events(w: &Desk, kind: &str) -> Vec<Value> {
     w.records("").into_iter().filter(|record| record["kind"] == kind).collect()
+}
+
+fn stops(w: &Desk) -> Vec<String> {
+    events(w, "component")
+        .iter()
+        .filter_map(|event| event["data"]["reason"].as_str().map(Into::into))
+        .collect()
+}
+
+/// Each look starts programs, which must leave the CPU to a window that loads.
+#[track_caller]
+fn soon(what: &str, mut holds: impl FnMut() -> bool) {
+    eventually(what, || {
+        let is_there = holds();
+        if !is_there {
+            std::thread::sleep(std::time::Duration::from_millis(200));
+        }
+        is_there
+    });
 }
 
 fn saves(w: &Desk) -> Vec<Value> {

@@ -22,7 +22,6 @@ const actions: Record<string, (page: Page, text: string) => Promise<unknown>> = 
     await pages[0].goto(`http://${host}:${new URL(origin).port}/`);
     await pages[0].locator(".monaco-workbench.vs-dark").waitFor();
   },
-  reload: (page) => page.reload(),
   see: (page, text) => page.locator(".monaco-workbench").getByText(text).first().waitFor(),
   type: (page, text) => page.keyboard.type(text),
   press: (page, text) => page.keyboard.press(text),

@@ -3,7 +3,7 @@
 use aio_tests::*;
 use serde_json::Value;
 
-use super::{GET, INSPECT, OPEN, RUN, SAVE, SET, content, lend_editor, saves};
+use super::{GET, INSPECT, OPEN, RUN, SAVE, SET, content, lend_editor, life, saves, soon};
 use crate::client::{Client, Desk, says};
 
 /// An extension that offers its symbols only a while after it has started.
@@ -13,6 +13,9 @@ const LATE_SERVER: &str = r#"
     const { languages, Location, Position, SymbolInformation } = require("vscode");
     const provideDocumentSymbols = ({ uri }) => [new SymbolInformation("f", 11, "", new Location(uri, new Position(0, 4)))];
     exports.activate = () => void setTimeout(() => languages.registerDocumentSymbolProvider("python", { provideDocumentSymbols }), 500);"#;
+
+const TASKS: &str = r#"{"version": "2.0.0",
+    "tasks": [{"label": "mark", "type": "shell", "command": "touch /tmp/marked", "problemMatcher": []}]}"#;
 
 /// Poses as a person's window, and ends once the server has dropped it for each message that is malformed or too large.
 const IMPOSTOR: &str = r#"python3 -c '
@@ -37,7 +40,8 @@ fn the_tools_work_on_the_sandboxs_files_under_its_policy(w: &Desk) {
     w.write("src/use.ts", "import { double } from './lib';\nexport const four = double('2');\n");
     w.write("bad.json", "{\n  \"a\": 1,\n  \"b\" 2\n}\n");
     w.write("a.py", "def f(): pass\n");
-    w.host("mkdir -p ../added/late").ok();
+    w.host("mkdir -p .vscode ../added/late").ok();
+    w.write(".vscode/tasks.json", TASKS);
     w.write("../added/late/package.json", LATE_MANIFEST);
     w.write("../added/late/main.js", LATE_SERVER);
     let added = "-v $SCRATCH/added:$HOME/.local/share/code-server/extensions";
@@ -51,8 +55,12 @@ fn the_tools_work_on_the_sandboxs_files_under_its_policy(w: &Desk) {
     keeps_encodings(&mut client);
     follows_the_disk(w, &mut client);
     runs_commands(&mut client);
+    life::lets_nobody_else_in(&mut client);
+    life::unsaved_text_outlives_a_restore_and_is_not_saved_unasked(&mut client);
     obeys_the_policy(w, &mut client);
     assert_eq!(w.records("--event network"), [] as [Value; 0], "the editor has dialled out");
+    w.host("aio-mcp config set base default").ok();
+    life::unsaved_text_outlives_crashes_and_the_server(w, client);
     w.host("grep -qx hello README").ok();
 }
 
@@ -246,12 +254,24 @@ fn obeys_the_policy(w: &Desk, client: &mut Client) {
         |text: &str| json!({"command": "workbench.action.terminal.sendSequence", "args": [{"text": text}]});
     client.fails(RUN, typed("git push\n"), "git.remote_write");
     client.fails(RUN, json!({"command": "git.push"}), "git.remote_write");
-    client.fails(RUN, typed("git pu"), "policy cannot see");
-    client.fails(RUN, json!({"command": "workbench.action.tasks.runTask"}), "policy cannot see");
-    client.call(RUN, json!({"command": "workbench.action.terminal.new"}));
+    let listed = json!({"command": "runCommands", "args": [{"commands": ["undo", "git.push"]}]});
+    client.fails(RUN, listed, "git.remote_write");
+    client.fails(RUN, typed("git pu"), "policy cannot judge");
+    client.fails(RUN, json!({"command": "workbench.action.terminal.runSelectedText"}), "policy cannot judge");
+    client.call(RUN, json!({"command": "workbench.action.terminal.new", "timeout": 50}));
+    let focus = json!({"command": "workbench.action.terminal.focus", "timeout": 50});
+    client.call(RUN, focus.clone());
     client.call(RUN, typed("env >/tmp/env; mv /tmp/env /tmp/typed\n"));
-    eventually("the terminal runs it", || client.run("test -e /tmp/typed")["exit_code"] == 0);
+    soon("the terminal runs it", || client.run("test -e /tmp/typed")["exit_code"] == 0);
     client.output("! grep -e ^AIO_FILE -e PASSWORD -e XDG_DATA_HOME /tmp/typed");
+
+    client.call(RUN, json!({"command": "workbench.action.tasks.runTask", "args": ["mark"], "timeout": 50}));
+    soon("the task runs", || client.run("test -e /tmp/marked")["exit_code"] == 0);
+    w.host("aio-mcp config add commands.deny twine").ok();
+    client.fails(RUN, focus, "policy cannot see");
+    w.host("aio-mcp config allow 'vscode_*'; aio-mcp config set default deny").ok();
+    client.fails(RUN, typed("id\n"), "no rule allows");
+    w.host("aio-mcp config unset default").ok();
 
     client.output("echo key >.env; ln -s .env alias");
     client.call(SET, json!({"path": "README", "content": "unsaved"}));

@@ -21,7 +21,7 @@ use crate::lock;
 use crate::look::Look;
 
 const MAX_WINDOWS: usize = 16;
-/// Between two calls.
+/// Between two of the agent's calls.
 const MAX_NOTES: usize = 10;
 /// Between two saves of one window, so that none can flood the audit log.
 const SAVE_PAUSE: Duration = Duration::from_millis(10);
@@ -103,7 +103,7 @@ impl Windows {
     async fn keep_up(&self, hub: &'static Hub, window: &Arc<Window>) {
         let mut changes = self.state.subscribe();
         let take_over = async {
-            window.catch_up(hub).await;
+            self.catch_up(hub, window).await;
             let view = lock(&hub.editor_work).view.clone();
             drop(window.tell("restore", view).await);
         };
@@ -127,8 +127,23 @@ impl Windows {
                 lock(&hub.editor_work).view = lock(&window.view).clone();
                 self.welcome(hub, window).await;
             }
-            window.catch_up(hub).await;
+            self.catch_up(hub, window).await;
             let _ = changes.changed().await;
+        }
+    }
+
+    /// Gives a window the unsaved text of the others, past and present.
+    pub async fn catch_up(&self, hub: &Hub, window: &Window) {
+        let _turn = window.adopting.lock().await;
+        let next = || lock(&hub.editor_work).next_for(&mut lock(&window.known));
+        while let Some((path, draft)) = next() {
+            match window.tell("adopt", json!({"path": path, "draft": draft.as_deref()})).await {
+                Err(_) if window.closed.initialized() => return,
+                Err(error) => {
+                    self.note(hub, &format!("The editor cannot show the unsaved text of a file: {error}"))
+                }
+                Ok(()) => {}
+            }
         }
     }
 

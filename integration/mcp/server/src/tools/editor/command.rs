@@ -5,12 +5,13 @@ use std::time::Duration;
 
 use aio_sys::{Error, Result};
 use schemars::JsonSchema;
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::editor::commands::{self, Reach, Writes};
 use crate::editor::{Access, Cursor, Session};
-use crate::hub::{Call, Hub};
+use crate::hub::{Call, Fields, Hub};
 use crate::lock;
 use crate::tools::{ComponentTool, Effect, PAGE_BYTES};
 
@@ -19,6 +20,7 @@ const MAX_SECONDS: f64 = 600.0;
 const MAX_NAME_BYTES: usize = 200;
 const MAX_ARGS_BYTES: usize = 1 << 20;
 const MAX_FILES: usize = 100;
+const MAX_STEPS: usize = 100;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -62,18 +64,24 @@ impl ComponentTool for Run {
             Err("args are over 1M".into())
         } else if commands::files_in(&self.args).len() > MAX_FILES {
             Err(format!("args name more than {MAX_FILES} files"))
+        } else if commands::steps(&self.command, &self.args).len() > MAX_STEPS + 1 {
+            Err(format!("args list more than {MAX_STEPS} commands"))
         } else {
             Ok(())
         }
     }
 
     async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Ran> {
-        self.permit_programs(hub, call)?;
+        for (command, args) in commands::steps(&self.command, &self.args) {
+            permit_programs(hub, call, command, args)?;
+        }
         let mut session = Session::begin(hub, call).await?;
         let saves = self.permit_files(&session).await?;
+        // The time-out is the command's alone, so none starts after its call has given up.
+        session.ask::<IgnoredAny>("prepare", json!({"command": self.command, "saves": saves})).await?;
         session.claim_saves(None);
         let seconds = self.timeout.unwrap_or(DEFAULT_SECONDS);
-        let params = json!({"command": self.command, "args": self.args, "saves": saves, "bytes": PAGE_BYTES});
+        let params = json!({"command": self.command, "args": self.args, "bytes": PAGE_BYTES});
         let ran = session.command::<Ran>(Duration::from_secs_f64(seconds), params).await;
         session.note_denials().await;
         let Some(ran) = ran? else {
@@ -90,29 +98,25 @@ impl ComponentTool for Run {
 }
 
 impl Run {
-    fn permit_programs(&self, hub: &Hub, call: &Call) -> Result<()> {
-        let policy = hub.policy(false).describe();
-        let why = match commands::reach(&self.command, &self.args) {
-            Reach::Shell(text) => return hub.permit(&call.ids, "shell_execute", json!({"command": text})),
-            Reach::Unseen if restricts_commands(&policy) => "can run programs that the policy cannot see",
-            Reach::Unknown if policy["unlisted_commands"] == "deny" => "is not known to run no programs",
-            _ => return Ok(()),
-        };
-        let reason = format!(
-            "Refused by the policy (commands): it restricts commands, and {} {why}. Use shell_execute to run a program.",
-            self.command
-        );
-        let record = json!({"tool": Self::NAME, "verdict": "denied", "rule": "commands", "reason": reason, "arguments": {"command": self.command}});
-        hub.record_object("call", Some(&call.ids), &record);
-        Err(Error::new(reason))
-    }
-
     /// Returns the files that it will save.
     async fn permit_files(&self, session: &Session<'_>) -> Result<Vec<String>> {
-        let writes = commands::writes(&self.command);
+        let steps = commands::steps(&self.command, &self.args);
+        let writes = match steps.iter().map(|(command, _)| commands::writes(command)).max() {
+            // An earlier step may make any file the active one.
+            Some(Writes::SavesActive) if steps.len() > 1 => Writes::SavesAll,
+            most => most.unwrap_or(Writes::Nothing),
+        };
         let mut touched = Vec::new();
         for path in commands::files_in(&self.args) {
             touched.push(session.file(Some(path), Access::Read).await?);
+        }
+        if let Some(active) = session.active_file()
+            && session.has_person()
+            && touched.is_empty()
+            && matches!(writes, Writes::Active | Writes::SavesActive)
+            && commands::reach(&self.command, &self.args) == Reach::Editor
+        {
+            session.check_is_meant(&active)?;
         }
         let unsaved = Vec::from_iter(lock(&session.hub.editor_work).unsaved().cloned());
         match writes {
@@ -132,10 +136,43 @@ impl Run {
     }
 }
 
-/// Whether any command could be refused. Any rule might be one on the shell.
-fn restricts_commands(policy: &Value) -> bool {
-    let allows_git = policy["git"].as_object().is_some_and(|switches| switches.values().all(|on| on == true));
-    let denies_none = policy["denied_commands"].as_array().is_none_or(Vec::is_empty);
-    let allows_rest = policy["publish"] == true && policy["unlisted_commands"] == "allow";
-    !(allows_git && denies_none && allows_rest && policy["tool_rules"] == 0)
+fn permit_programs(hub: &Hub, call: &Call, command: &str, args: &[Value]) -> Result<()> {
+    let policy = hub.policy(false).describe();
+    let why = match commands::reach(command, args) {
+        Reach::Shell(text) => {
+            let arguments = Fields::from_iter([("command".into(), text.into())]);
+            hub.permit(&call.ids, "shell_execute", arguments.clone().into())?;
+            // That passes over `default = "deny"`, but leave to use the editor is none to use a shell.
+            if hub.sandbox.known().is_some_and(|up| hub.judge(&up, "shell_execute", arguments).allowed) {
+                return Ok(());
+            }
+            "amounts to a call of shell_execute that no rule allows"
+        }
+        Reach::Unjudged if is_strict(&policy) || !allows_publishing(&policy) => {
+            "would run text that the policy cannot judge. Use shell_execute, or send whole lines of plain text"
+        }
+        Reach::Unseen if is_strict(&policy) => {
+            "can run programs that the policy cannot see. Use shell_execute to run a program"
+        }
+        Reach::Unknown if policy["unlisted_commands"] == "deny" => {
+            "is not known to run no programs. Use shell_execute to run a program"
+        }
+        _ => return Ok(()),
+    };
+    let reason = format!("Refused by the policy (commands): {command:.200} {why}.");
+    let record = json!({"tool": Run::NAME, "verdict": "denied", "rule": "commands", "reason": reason, "arguments": {"command": format!("{command:.200}")}});
+    hub.record_object("call", Some(&call.ids), &record);
+    Err(Error::new(reason))
+}
+
+fn allows_publishing(policy: &Value) -> bool {
+    policy["publish"] == true && policy["git"]["remote_write"] == true
+}
+
+/// Whether it restricts more than publishing, as the default one does not. Any rule might be one on the shell.
+fn is_strict(policy: &Value) -> bool {
+    ["local_read", "local_write", "remote_read"].iter().any(|switch| policy["git"][switch] != true)
+        || policy["denied_commands"].as_array().is_some_and(|denied| !denied.is_empty())
+        || policy["unlisted_commands"] != "allow"
+        || policy["tool_rules"] != 0
 }

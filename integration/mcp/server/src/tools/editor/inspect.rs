@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use super::check_path;
-use crate::editor::{Access, Session};
+use crate::editor::{Access, MAX_PATH_BYTES, Session};
 use crate::hub::{Call, Hub};
 use crate::tools::{ComponentTool, Effect, PAGE_BYTES};
 
@@ -108,7 +108,8 @@ impl ComponentTool for Inspect {
         items.truncate(MAX_ITEMS);
         let (found, mut verdicts) = (items.len(), BTreeMap::new());
         items.retain(|Item { path, .. }| {
-            let may_read = |path: &String| session.permit(path, Access::Read).is_ok();
+            let may_read =
+                |path: &String| path.len() <= MAX_PATH_BYTES && session.permit(path, Access::Read).is_ok();
             *verdicts
                 .entry(path.clone())
                 .or_insert_with(|| may_read(path) && real.get(path).is_some_and(may_read))
