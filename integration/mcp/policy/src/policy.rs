@@ -59,6 +59,16 @@ impl Policy {
     }
 
     pub fn judge(&self, call: &Call) -> Verdict {
+        self.verdict(call, false)
+    }
+
+    /// For work that only amounts to `call`, as following a link does to `browser_navigate`. `default = "deny"`
+    /// binds it only if allow rules confine the tool by an argument that the work has.
+    pub fn judge_work(&self, call: &Call) -> Verdict {
+        self.verdict(call, true)
+    }
+
+    fn verdict(&self, call: &Call, is_work: bool) -> Verdict {
         let url =
             call.arguments.get("url").and_then(Value::as_str).filter(|_| call.tool.starts_with("browser_"));
         let completed = url.map(|url| {
@@ -66,16 +76,17 @@ impl Policy {
             arguments.insert("url".into(), address::complete_url(url).into());
             arguments
         });
-        match self.decide(&Call { arguments: completed.as_ref().unwrap_or(call.arguments), ..*call }) {
+        match self.decide(&Call { arguments: completed.as_ref().unwrap_or(call.arguments), ..*call }, is_work)
+        {
             Ok(rule) => Verdict { allowed: true, rule, reason: String::new() },
             Err(refusal) => Verdict { allowed: false, reason: self.explain(&refusal), rule: refusal.rule },
         }
     }
 
-    /// Whether a rule denies `browser_navigate` some addresses.
+    /// Whether the rules keep `browser_navigate` from some addresses.
     pub fn has_url_rules(&self) -> bool {
         self.settings.rules.iter().any(|rule| {
-            rule.action == Action::Deny
+            (rule.action == Action::Deny || self.settings.default == Some(Action::Deny))
                 && rule.when.contains_key("url")
                 && glob::matches(&rule.tool, "browser_navigate")
         })
@@ -102,7 +113,18 @@ impl Policy {
         self.settings.commands.publish == Some(true)
     }
 
-    fn decide(&self, call: &Call) -> Result<String, Refusal> {
+    /// Whether allow rules confine the tool, and this work is outside them all.
+    fn is_out_of_bounds(&self, work: &Call) -> bool {
+        // Each new tab starts there.
+        if work.arguments.get("url").is_some_and(|url| url == "about:blank") {
+            return false;
+        }
+        let allowing = self.settings.rules.iter().filter(|rule| rule.action == Action::Allow);
+        let mut fits = allowing.filter_map(|rule| rule.fits(work)).peekable();
+        fits.peek().is_some() && fits.all(|fits| !fits)
+    }
+
+    fn decide(&self, call: &Call, is_work: bool) -> Result<String, Refusal> {
         let tool: String = call.tool.chars().take(80).collect();
         let first = |action| {
             self.settings
@@ -123,7 +145,7 @@ impl Policy {
             });
         }
         let text = |name| call.arguments.get(name).and_then(Value::as_str).unwrap_or_default();
-        // Before `default`, which does not bind the work that only amounts to this call.
+        // Before `default`, whose remedy would not lift it.
         if tool.starts_with("browser_")
             && self.settings.browser.file_urls != Some(true)
             && address::is_file_url(text("url"))
@@ -136,7 +158,9 @@ impl Policy {
         }
         let rule = match first(Action::Allow) {
             Some((at, _)) => format!("rules[{at}]"),
-            None if self.settings.default == Some(Action::Deny) => {
+            None if self.settings.default == Some(Action::Deny)
+                && (!is_work || self.is_out_of_bounds(call)) =>
+            {
                 let what = format!("no rule allows this call of {tool}");
                 return Err(Refusal {
                     rule: "default".into(),

@@ -81,6 +81,13 @@ impl Rule {
             && self.when.iter().all(|(name, test)| self.holds(test, name, call))
     }
 
+    /// Whether the conditions on the arguments that `work` has hold. Nothing, if there are none for its tool.
+    pub fn fits(&self, work: &Call) -> Option<bool> {
+        let mut tests = self.when.iter().filter(|(name, _)| work.arguments.contains_key(*name)).peekable();
+        (glob::matches(&self.tool, work.tool) && tests.peek().is_some())
+            .then(|| tests.all(|(name, test)| self.holds(test, name, work)))
+    }
+
     fn holds(&self, condition: &Condition, name: &str, call: &Call) -> bool {
         let value = call.arguments.get(name).unwrap_or(&Value::Null);
         if matches!(name, "path" | "cwd") {

@@ -325,13 +325,16 @@ impl Hub {
     }
 
     /// For work that amounts to a call of another tool, as saving in the editor does to `file_write`. Whatever
-    /// denies that call denies this work too, except `default = "deny"`. A refusal is logged.
+    /// denies that call denies this work too, as far as [`Policy::judge_work`] says. A refusal is logged.
     pub fn permit(&self, ids: &Ids, tool: &str, arguments: Value) -> Result<()> {
         let (Some(up), Some(fields)) = (self.sandbox.known(), arguments.as_object()) else {
             return Err(Error::new("the sandbox has not started"));
         };
-        let verdict = self.judge(&up, tool, fields.clone());
-        if verdict.allowed || verdict.rule == "default" {
+        let (cwd, home) = (&self.shell.cwd(&up), &up.description.home);
+        let project = up.description.project.last().map(Path::new);
+        let verdict =
+            self.policy(false).judge_work(&aio_rules::Call { tool, arguments: fields, cwd, home, project });
+        if verdict.allowed {
             return Ok(());
         }
         let (rule, reason) = (verdict.rule, verdict.reason);

@@ -3,7 +3,7 @@
 use aio_rules::complete_url;
 use serde_json::json;
 
-use crate::{built_in, call, load};
+use crate::{built_in, call, judged, load};
 
 #[test]
 fn a_file_is_refused_in_every_spelling_until_the_user_allows_it() {
@@ -18,6 +18,7 @@ fn a_file_is_refused_in_every_spelling_until_the_user_allows_it() {
         "VIEW-SOURCE: view-source:/etc",
         "filesystem:file:///a",
         "blob:file:///a",
+        "view-source:file:80/../etc",
         "/etc",
         "///etc",
         "\\etc",
@@ -45,6 +46,7 @@ fn a_rule_sees_the_address_with_its_scheme() {
         ("localhost:3000", "http://localhost:3000"),
         ("127.0.0.1", "http://127.0.0.1"),
         ("[::1]:80", "http://[::1]:80"),
+        ("file:80/../etc/passwd", "http://file:80/../etc/passwd"),
         ("About:blank", "about:blank"),
     ];
     completed.into_iter().for_each(|(typed, url)| assert_eq!(complete_url(typed), url));
@@ -53,4 +55,30 @@ fn a_rule_sees_the_address_with_its_scheme() {
     assert!(policy.has_url_rules() && !built_in("default").has_url_rules());
     assert!(call(&policy, "browser_navigate", json!({"url": "localhost:3000"})).allowed);
     assert!(!call(&policy, "browser_navigate", json!({"url": "example.test"})).allowed);
+}
+
+#[test]
+fn allow_rules_confine_the_work_that_amounts_to_their_tool() {
+    let rules = "default = 'deny'
+        rules = [
+            {action = 'allow', tool = 'browser_navigate', when = {url.glob = 'http://a.test/*', timeout.below = 9}},
+            {action = 'allow', tool = 'browser_navigate', when.action.equals = 'back'},
+            {action = 'allow', tool = 'file_read', when.path.glob = './src'},
+        ]";
+    let policy = load("p.toml", rules).unwrap();
+    assert!(policy.has_url_rules());
+    let cases = [
+        ("browser_navigate", json!({"url": "http://a.test/b"}), None),
+        ("browser_navigate", json!({"url": "about:blank"}), None),
+        ("browser_navigate", json!({"url": "http://b.test/"}), Some("default")),
+        ("file_read", json!({"path": "src/a"}), None),
+        ("file_read", json!({"path": ".env"}), Some("default")),
+        ("file_write", json!({"path": ".env"}), None),
+        ("shell_execute", json!({"command": "ls"}), None),
+        ("shell_execute", json!({"command": "git push"}), Some("git.remote_write")),
+    ];
+    for (tool, arguments, refusal) in cases {
+        let verdict = judged(tool, arguments.clone(), |work| policy.judge_work(work));
+        assert_eq!((!verdict.allowed).then_some(&*verdict.rule), refusal, "{tool} {arguments}");
+    }
 }

@@ -22,7 +22,11 @@ fn load(name: &str, text: &str) -> aio_sys::Result<Policy> {
 }
 
 fn call(policy: &Policy, tool: &str, arguments: Value) -> Verdict {
-    policy.judge(&Call {
+    judged(tool, arguments, |call| policy.judge(call))
+}
+
+fn judged(tool: &str, arguments: Value, judge: impl Fn(&Call) -> Verdict) -> Verdict {
+    judge(&Call {
         tool,
         arguments: arguments.as_object().unwrap(),
         cwd: Path::new("/home/u/app"),

@@ -48,6 +48,8 @@ fn the_policy_binds_every_way_to_an_address_or_a_file(w: &Desk) {
             client.fails(tool, json!({"url": url}), "aio-mcp config set browser.file_urls true");
         }
     }
+    client.fails("browser_navigate", json!({"url": "file:80/../tmp/site/secret.html"}), "http://file");
+    client.fails("browser_navigate", json!({"url": "localhost:8123/to?file:///tmp/site"}), "UNSAFE_REDIRECT");
     client.show("<a href=file:///tmp/site/secret.html>File</a>");
     assert_eq!(client.click_on("a")["url"], format!("{SITE}/shown.html"));
     w.host("aio-mcp config set browser.file_urls true").ok();
@@ -80,6 +82,23 @@ fn the_policy_binds_every_way_to_an_address_or_a_file(w: &Desk) {
     eventually("nothing is saved", || client.output("ls -A /sandbox/downloads").is_empty());
     client.fails("browser_upload", json!({"target": "input", "paths": ["README"]}), "rules[1]");
     client.fails("browser_screenshot", json!({"path": "README"}), "rules[1]");
+
+    w.host(
+        "aio-mcp config remove rules 1; aio-mcp config remove rules 0; aio-mcp config set default deny
+        for tool in file_write browser_click browser_tabs browser_download browser_upload; do aio-mcp config allow $tool; done
+        aio-mcp config allow browser_navigate --when 'url.regex=^http://localhost:8123/(shown|to)'
+        aio-mcp config allow file_read --when path.glob=./src",
+    )
+    .ok();
+    for tool in ["browser_navigate", "browser_tabs", "browser_download"] {
+        for url in ["localhost:8123/secret.html", "localhost:8123/to?/secret.html"] {
+            client.fails(tool, json!({"url": url}), "no rule allows");
+        }
+    }
+    client.show(page);
+    client.call("browser_upload", json!({"target": "input", "paths": ["src/main.txt"]}));
+    client.fails("browser_upload", json!({"target": "input", "paths": ["README"]}), "no rule allows");
+    client.fails("browser_click", json!({"target": "#link"}), "no rule allows");
 }
 
 #[apply(user_only)]
