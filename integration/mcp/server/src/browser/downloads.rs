@@ -277,6 +277,7 @@ pub async fn fetch(hub: &'static Hub, call: &Call, typed: &str, limit: Duration)
     let turn = Turn::on(browser, hidden.1.clone(), call, limit).await?;
     let work = async {
         turn.lacks(format!("{} did not answer", clipped(&url, 200)));
+        turn.await_set_up().await;
         turn.send(
             "Fetch.enable",
             json!({"patterns": [{"resourceType": "Document", "requestStage": "Response"}]}),
@@ -328,7 +329,10 @@ impl Turn<'_> {
                 None => {}
             }
         }
-        saved.truncate(TOLD);
+        if saved.len() > TOLD {
+            self.call.note(format!("{} more files were saved in {FOLDER}.", saved.len() - TOLD));
+            saved.truncate(TOLD);
+        }
         failure.map_or(Ok(saved), Err)
     }
 }

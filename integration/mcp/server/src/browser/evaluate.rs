@@ -3,12 +3,10 @@
 use std::sync::LazyLock;
 
 use aio_sys::{Error, Result};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::text::{clipped, parsed, text_of};
+use super::text::{clipped, parsed_text, text_of};
 use super::turn::{Outcome, Turn};
 use super::world::{joined, result_of};
 use crate::tools::PAGE_BYTES;
@@ -27,15 +25,20 @@ impl Turn<'_> {
             self.settle(&frame, false).await.map(|()| value)
         };
         let value = self.act(work).await;
+        let outcome = match value {
+            Ok(value) => self.finish().await.map(|outcome| (outcome, value.unwrap_or_default())),
+            Err(error) => Err(error),
+        };
+        // Sent any earlier, it would hold up the title.
         self.tell("Runtime.releaseObjectGroup", json!({"objectGroup": GROUP}));
-        let value = value?.unwrap_or_default();
+        let (outcome, value) = outcome?;
         let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
         let start = clipped(&text, PAGE_BYTES - 1500);
         let is_whole = start == text;
         if !is_whole {
             self.call.note("The value is too long, so this is the start of its text. Return a part of it.");
         }
-        Ok((self.finish().await?, if is_whole { value } else { start.into() }))
+        Ok((outcome, if is_whole { value } else { start.into() }))
     }
 
     async fn evaluate_alone(&self, expression: &str) -> Result<Value> {
@@ -74,16 +77,6 @@ impl Turn<'_> {
         self.send_for_text("Runtime.evaluate", &order).await.map(result_of).map_err(cut_short)
     }
 
-    /// Its answer may have any text of the page's.
-    async fn send_for_text(&self, method: &str, order: &Value) -> Result<Value> {
-        let (answer, answered) = oneshot::channel();
-        let on_reply =
-            |reply: Result<&RawValue, &RawValue>| drop(answer.send(reply.map(parsed).map_err(parsed)));
-        self.tabs.cdp.request(&self.tab.session, method, order, Box::new(on_reply));
-        let reply = answered.await.map_err(|_| Error::new("the browser has ended"))?;
-        reply.map_err(|error| Error::new(clipped(text_of(&error["message"]), 300)))
-    }
-
     async fn evaluate_on(&self, target: &str, expression: &str) -> Result<(String, Value)> {
         let frame = self.locate(target, "hold", json!({})).await?.frame;
         let node = self.send("DOM.describeNode", json!({"objectId": self.held(&frame).await?})).await?;
@@ -104,9 +97,7 @@ impl Turn<'_> {
         let order = json!({"objectId": object, "functionDeclaration": function, "awaitPromise": true, "userGesture": true});
         let answer = self.send_for_text("Runtime.callFunctionOn", &order).await.map_err(cut_short)?;
         let text = result_of(answer).map_err(thrown)?;
-        serde_json::from_str(text_of(&text["value"]))
-            .map(parsed)
-            .map_err(|_| Error::new("the value cannot be written as JSON"))
+        parsed_text(text_of(&text["value"])).ok_or_else(|| Error::new("the value cannot be written as JSON"))
     }
 }
 

@@ -139,7 +139,7 @@ impl Tabs {
 
     pub fn stop_console(&self, tab: &Tab) {
         if let Some(session) = lock(&tab.logs).session.take() {
-            self.cdp.forget(&session);
+            self.cdp.abandon(&session);
             self.cdp.tell(BROWSER, "Target.detachFromTarget", json!({"sessionId": session}));
         }
     }

@@ -85,7 +85,7 @@ impl Browser {
     pub async fn of(hub: &'static Hub) -> Result<InUse<Self>> {
         // Its pipe closes a moment before its end is known.
         if let Some(dying) = hub.browser.peek().filter(|browser| browser.cdp.has_ended())
-            && tokio::time::timeout(Duration::from_secs(1), dying.process.ended()).await.is_err()
+            && tokio::time::timeout(PATIENCE, dying.process.ended()).await.is_err()
         {
             dying.tabs.give_up();
         }

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use aio_sys::{Result, fail};
 use serde_json::{Value, json};
-use tokio::time::timeout;
+use tokio::time::sleep;
 
-use super::tab::{Motion, Stage, Tab};
+use super::tab::{Motion, Stage, State, Tab};
 use super::tabs::BLANK;
 use super::text::{clipped, text_of};
 use super::turn::Turn;
@@ -15,9 +15,9 @@ use crate::ids::Ids;
 use crate::lock;
 use crate::look::Look;
 
-/// How long a navigation or a window that the page has asked for may take to start.
-const START: Duration = Duration::from_secs(1);
-const STALL_SECONDS: u32 = 5;
+/// How many rounds of [`Turn::soon`] a navigation or a download that the page has asked for may take to start.
+const START: u32 = 20;
+const ROUND: Duration = Duration::from_millis(50);
 const MAX_URL_BYTES: usize = 2 << 20;
 
 pub enum Go {
@@ -80,13 +80,35 @@ impl Turn<'_> {
     /// Returns if the old page does not make way, though no server is being waited for.
     async fn stall(&self) {
         let mut stalled = 0;
-        while stalled < STALL_SECONDS {
-            tokio::time::sleep(Duration::from_secs(1)).await;
+        while stalled < self.patience().as_secs() {
+            sleep(Duration::from_secs(1)).await;
             let state = self.tab.state();
             let is_stalled =
                 state.moves == self.before.moves && state.url != BLANK && state.awaited.is_none();
             stalled = if is_stalled && !self.was_rescued() { stalled + 1 } else { 0 };
         }
+    }
+
+    /// Waits for what may never come. Each round takes an answer of the page, so a busy machine gets longer.
+    async fn soon<T>(&self, rounds: u32, found: impl FnMut() -> Option<T>) -> Option<T> {
+        let pass = async {
+            for _ in 0..rounds {
+                sleep(ROUND).await;
+                let _ = self.ping().await;
+            }
+        };
+        tokio::select! {
+            biased;
+            found = self.tabs.until(found) => Some(found),
+            () = pass => None,
+        }
+    }
+
+    /// A navigation before that would lose its events, and Chromium's renderer often crashes if one overtakes
+    /// `Emulation.setFocusEmulationEnabled`.
+    pub async fn await_set_up(&self) {
+        let is_settled = |state: &State| state.is_set_up || state.end.is_some();
+        self.tabs.until(|| is_settled(&self.tab.state()).then_some(())).await;
     }
 
     async fn history_entry(&self, step: isize, which: &str) -> Result<(String, Value)> {
@@ -107,10 +129,7 @@ impl Turn<'_> {
     }
 
     pub async fn load(&self, url: &str, stage: Stage) -> Result<()> {
-        // Until a new tab's process answers, a navigation's events would be lost.
-        if !self.tab.state().is_watched && self.tab.state().end.is_none() {
-            self.ping().await?;
-        }
+        self.await_set_up().await;
         let moves = self.start(url);
         let answer = match self.send("Page.navigate", json!({"url": url})).await {
             Err(error) if error.to_string().contains("invalid URL") => {
@@ -125,7 +144,7 @@ impl Turn<'_> {
         }
         if error == "net::ERR_ABORTED" {
             // A browser that is older does not say that it is a download.
-            if timeout(START, self.tabs.until(|| self.has_new_download().then_some(()))).await.is_ok() {
+            if self.soon(START, || self.has_new_download().then_some(())).await.is_some() {
                 return Ok(());
             }
             return Err(self.failure(url, error).await);
@@ -142,6 +161,7 @@ impl Turn<'_> {
     }
 
     async fn travel(&self, method: &str, params: Value, url: &str, stage: Stage) -> Result<()> {
+        self.await_set_up().await;
         let moves = self.start(url);
         self.send(method, params).await?;
         self.tabs.until(|| (self.tab.state().moves != moves || self.has_new_download()).then_some(())).await;
@@ -183,7 +203,7 @@ impl Turn<'_> {
     pub async fn settle(&self, frame: &str, starts_download: bool) -> Result<()> {
         let (tab, frames) = (&self.tab, [frame, &self.tab.target]);
         let is = |motion| frames.iter().any(|id| tab.frame(id, |frame| frame.motion == motion) == Some(true));
-        if timeout(START, self.tabs.until(|| (!is(Motion::Asked)).then_some(()))).await.is_err() {
+        if self.soon(START, || (!is(Motion::Asked)).then_some(())).await.is_none() {
             for id in frames {
                 tab.frame(id, |frame| frame.motion = Motion::Still);
             }
@@ -200,7 +220,7 @@ impl Turn<'_> {
         if has_moved() {
             self.check_arrival().await?;
         } else if tab.state().dropped != self.before.dropped {
-            let _ = timeout(START, self.tabs.until(|| self.has_new_download().then_some(()))).await;
+            self.soon(START, || self.has_new_download().then_some(())).await;
         }
         let (windows, has_address) = tab.state().windows;
         if windows != self.before.windows {
@@ -216,7 +236,7 @@ impl Turn<'_> {
 
     async fn await_window(&self, has_address: bool) {
         let opened = || self.tabs.find(|tab| tab.number > self.before.last_tab);
-        let Ok(window) = timeout(START * 3, self.tabs.until(opened)).await else { return };
+        let Some(window) = self.soon(START * 2, opened).await else { return };
         let is_there = || {
             let is_loaded =
                 window.state().url != BLANK && has_reached(&window, &window.target, Stage::DomContentLoaded);

@@ -35,8 +35,8 @@ pub struct State {
     pub url: String,
     pub title: String,
     pub status: Option<u64>,
-    /// Its process has begun to send events.
-    pub is_watched: bool,
+    /// Its process has answered the last of the commands that set it up.
+    pub is_set_up: bool,
     pub frames: HashMap<String, Frame>,
     /// How many navigations have ended without a document, as those that turn into downloads do.
     pub dropped: u64,
@@ -56,6 +56,8 @@ pub struct State {
     pub end: Option<End>,
     /// Those of the call that acts on it, or that has caused the load that goes on.
     pub ids: Option<Ids>,
+    /// Those of the call that has led to this document. The next call may begin before it has loaded.
+    pub load_ids: Option<Ids>,
     /// Its load has not been published yet.
     pub has_news: bool,
     /// The windows that it has asked for, and whether the last had an address.
@@ -158,7 +160,6 @@ impl State {
     /// The frames that were there before the tab was watched.
     pub fn take_tree(&mut self, tree: &Value) {
         let (frame, parent) = (&tree["frame"], tree["frame"]["parentId"].as_str());
-        self.is_watched = true;
         let known = self.frames.entry(text_of(&frame["id"]).into()).or_default();
         if known.loader.is_empty() {
             (known.parent, known.loader) = (parent.map(Into::into), text_of(&frame["loaderId"]).into());
@@ -243,6 +244,7 @@ impl State {
             self.loaders.truncate(LOADERS_KEPT);
             self.loaders.push_front(loader.clone());
             self.frames.clear();
+            self.load_ids = self.ids.clone();
             (self.moves, self.pages, self.refused_popups) = (self.moves + 1, None, 0);
             (self.title, self.has_news, self.dialog) = (String::new(), false, None);
         }

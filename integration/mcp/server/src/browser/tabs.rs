@@ -165,7 +165,7 @@ impl Tabs {
 
     fn forget(&self, tab: &Tab) {
         lock(&self.open).retain(|other| other.target != tab.target);
-        self.cdp.forget(&tab.session);
+        self.cdp.abandon(&tab.session);
         self.stop_console(tab);
         tab.state().end = Some(End::Closed);
         if *self.current.borrow() == tab.target {
@@ -248,7 +248,17 @@ impl Tabs {
         let source = joined(&[include_str!("script/online.js")]) + "()";
         tell("Page.addScriptToEvaluateOnNewDocument", json!({"source": source}));
         // Otherwise only the tab in front is drawn and has the focus.
-        tell("Emulation.setFocusEmulationEnabled", json!({"enabled": true}));
+        let (tabs, own) = (self.clone(), tab.clone());
+        let set_up = move |_: Result<&RawValue, &RawValue>| {
+            own.state().is_set_up = true;
+            tabs.tell_change();
+        };
+        self.cdp.request(
+            session,
+            "Emulation.setFocusEmulationEnabled",
+            &json!({"enabled": true}),
+            Box::new(set_up),
+        );
         tell("Runtime.runIfWaitingForDebugger", json!({}));
         if !is_hidden {
             tokio::spawn(self.clone().start_console(tab));
@@ -306,29 +316,26 @@ impl Tabs {
         self.tell_change();
     }
 
-    /// Reads the title, which has no event, and publishes a load that waits for it.
+    /// Reads the title, which has no event, and publishes a load that waits for it. The browser's own process
+    /// has it in the history, so a page that is busy holds nothing up.
     pub async fn refresh(&self, tab: &Tab) {
         let moves = tab.state().moves;
-        let read = async {
-            let context = self.context(tab, &tab.target).await.ok()?;
-            let expression = "document.title.slice(0, 300).toWellFormed()";
-            let order = json!({"expression": expression, "contextId": context});
-            self.cdp.send(&tab.session, "Runtime.evaluate", order).await.ok()
-        };
-        let is_stuck = tab.state().dialog.is_some() || tab.state().end.is_some();
-        let answer = if is_stuck { None } else { timeout(Duration::from_secs(1), read).await.ok().flatten() };
+        let history =
+            timeout(PATIENCE, self.cdp.send(&tab.session, "Page.getNavigationHistory", json!({}))).await;
+        let history = history.ok().and_then(Result::ok).unwrap_or_default();
+        let entry = history["currentIndex"].as_u64().and_then(|at| history["entries"].get(at as usize));
         let mut state = tab.state();
-        if state.moves != moves && answer.is_none() {
-            return;
-        }
-        if let Some(title) = answer.as_ref().and_then(|answer| answer["result"]["value"].as_str()) {
-            state.title = clipped(title, 300);
+        match entry {
+            Some(entry) => state.title = clipped(text_of(&entry["title"]), 300),
+            None if state.moves != moves => return,
+            None => {}
         }
         if std::mem::take(&mut state.has_news) && !tab.is_hidden && state.failure.is_none() {
             let data =
                 json!({"url": state.url, "title": state.title, "tab": tab.number, "status": state.status});
             // With no call under way, the next load is nobody's.
-            let ids = if tab.turn.try_lock().is_ok() { state.ids.take() } else { state.ids.clone() };
+            state.ids.take_if(|_| tab.turn.try_lock().is_ok());
+            let ids = state.load_ids.take();
             drop(state);
             self.hub.publish(Kind::PageLoad, ids.as_ref(), data);
         }

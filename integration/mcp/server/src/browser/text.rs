@@ -9,9 +9,13 @@ pub fn text_of(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
 }
 
-/// JavaScript's strings may have half of a surrogate pair, which becomes U+FFFD.
 pub fn parsed(raw: &RawValue) -> Value {
-    serde_json::from_str(raw.get()).or_else(|_| serde_json::from_str(&mended(raw.get()))).unwrap_or_default()
+    parsed_text(raw.get()).unwrap_or_default()
+}
+
+/// JavaScript's strings may have half of a surrogate pair, which becomes U+FFFD.
+pub fn parsed_text(json: &str) -> Option<Value> {
+    serde_json::from_str(json).or_else(|_| serde_json::from_str(&mended(json))).ok()
 }
 
 fn mended(mut json: &str) -> String {

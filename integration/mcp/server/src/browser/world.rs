@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::tab::Tab;
 use super::tabs::Tabs;
-use super::text::{clipped, parsed, text_of};
+use super::text::{clipped, parsed_text, text_of};
 use super::turn::Turn;
 
 /// Beyond it, a page's frames are neither read nor searched.
@@ -118,6 +118,7 @@ impl Turn<'_> {
         order: Value,
         object: Option<&Value>,
     ) -> Result<Result<Value>> {
+        let is_bare = order["format"] == "html";
         let arguments = [json!({"value": name}), json!({"value": order})];
         let arguments = arguments.into_iter().chain(object.map(|object| json!({"objectId": object})));
         let order = json!({
@@ -125,13 +126,17 @@ impl Turn<'_> {
             "functionDeclaration": "function (...all) { return this(...all) }",
             "arguments": Vec::from_iter(arguments),
             "awaitPromise": true,
+            "returnByValue": is_bare,
         });
-        let answer = self.send("Runtime.callFunctionOn", order).await.inspect_err(|_| {
+        let answer = self.send_for_text("Runtime.callFunctionOn", &order).await.inspect_err(|_| {
             self.tab.frame(frame, |frame| (frame.context, frame.entry) = (None, None));
         })?;
-        Ok(result_of(answer).and_then(|result| {
+        Ok(result_of(answer).and_then(|mut result| {
+            if result["value"].is_object() {
+                return Ok(result["value"].take());
+            }
             let Some(text) = result["value"].as_str() else { return Ok(result) };
-            let result = serde_json::from_str(text).map(parsed).unwrap_or_default();
+            let result = parsed_text(text).unwrap_or_default();
             match result["refusal"].as_str() {
                 Some(why) => Err(Error::new(clipped(why, 600))),
                 None => Ok(result),

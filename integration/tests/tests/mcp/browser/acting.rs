@@ -88,23 +88,31 @@ fn actions_wait_and_reach_into_frames_tabs_and_dialogs(w: &Desk) {
         ("#under", "covered by <b id=\"veil\">"),
         ("#moving", "not stable"),
         ("#absent", "no element matches"),
+        ("#fixed", "read-only"),
     ];
     for (target, lack) in lacks {
         // On a busy machine, the time may run out before the first look.
         eventually(lack, || {
-            let id = client.begin("browser_click", json!({"target": target, "timeout": 0.2}));
+            let id = match target {
+                "#fixed" => {
+                    client.begin("browser_fill", json!({"target": target, "value": "x", "timeout": 0.2}))
+                }
+                _ => client.begin("browser_click", json!({"target": target, "timeout": 0.2})),
+            };
             client.receive(|message| message["id"] == id)["result"]["content"][0]["text"]
                 .as_str()
                 .unwrap()
                 .contains(lack)
         });
     }
-    client.fails("browser_fill", json!({"target": "#fixed", "value": "x", "timeout": 0.5}), "read-only");
     client.fails("browser_click", json!({"target": "button"}), "ambiguous, as 4 elements match");
     client.fails("browser_click", json!({"target": "a:::b"}), "not a CSS selector");
     client
         .value_of("off.onclick = () => document.title = 'late'; setTimeout(() => off.disabled = false, 200)");
     assert_eq!(client.click_on("#off")["title"], "late");
+    client
+        .show("<input type=checkbox id=far style='position:absolute;left:-999px'><label for=far>Far</label>");
+    assert_eq!(client.call("browser_fill", json!({"target": "#far", "value": true}))["holds"], "true");
 
     client.put(
         "inner.html",

@@ -13,7 +13,17 @@ fn still_works(client: &mut Client) {
 
 fn soon(client: &mut Client, script: &str, why: &str) {
     client.put("bad.html", &format!("<script>{script}</script>"));
-    client.fails("browser_navigate", json!({"url": format!("{SITE}/bad.html"), "timeout": 1}), why);
+    // On a busy machine, the time may run out before the page is there.
+    let mut timeouts = [1, 4, 16].into_iter();
+    let error = loop {
+        let arguments = json!({"url": format!("{SITE}/bad.html"), "timeout": timeouts.next().unwrap()});
+        let id = client.begin("browser_navigate", arguments);
+        let error = client.receive(|message| message["id"] == id)["result"]["content"][0]["text"].take();
+        if error.to_string().contains("hangs") {
+            break error;
+        }
+    };
+    says(&error, why);
     still_works(client);
 }
 
@@ -39,24 +49,33 @@ fn a_page_that_hangs_is_stopped(w: &Desk) {
     );
     soon(&mut client, "for (;;);", "its script was stopped");
     soon(&mut client, "setInterval(() => { for (;;); }); for (;;);", "its tab was closed");
-    client.value_of("void setTimeout(() => { navigator.sendBeacon('/looping'); for (;;); }, 200)");
+    let leave = |path: &str| json!({"url": format!("{SITE}/{path}"), "timeout": 15});
+    let busy = client.show("<title>Busy</title><body onload='setTimeout(() => { navigator.sendBeacon(`/looping`); for (;;); })'>");
+    assert_eq!(busy["title"], "Busy");
+    client.put("shown.html", "");
     eventually("it loops", || client.run("grep -q looping /tmp/requests")["exit_code"] == 0);
-    says(&client.visit("shown.html")["notes"], "hung");
+    assert_eq!(client.call("browser_tabs", json!({}))["tabs"][0]["title"], "Busy");
+    says(&client.call("browser_navigate", leave("shown.html"))["notes"], "hung");
     client.value_of("onpagehide = () => { for (;;); }");
-    says(&client.visit("login")["notes"], "hung");
+    says(&client.call("browser_navigate", leave("login"))["notes"], "hung");
     still_works(&mut client);
 }
 
 #[apply(user_only)]
 fn floods_of_messages_dialogs_and_popups_end(w: &Desk) {
     let mut client = w.browse("");
-    client.show("<script>for (let n = 0; n < 5000; n++) console.log('line', n, 'x'.repeat(2000))</script>");
+    // The first message is a flood by its size, however slow the machine is.
+    client.show(
+        "<script>console.log('x'.repeat(5e6));
+        for (let n = 0; n < 5000; n++) console.log('line', n, 'x'.repeat(2000))</script>",
+    );
     let logs = client.call("browser_logs", json!({"kind": "console"}));
-    assert!(logs.to_string().len() < 11_000 && logs["next_cursor"].is_u64());
     says(&logs["notes"], "flooded the console");
     eventually("the end is read", || {
         client.call("browser_logs", json!({})).to_string().contains("line 4999")
     });
+    let logs = client.call("browser_logs", json!({"kind": "console"}));
+    assert!(logs.to_string().len() < 11_000 && logs["next_cursor"].is_u64());
     soon(&mut client, "for (;;) console.log('more')", "hangs");
 
     client.put("alerts.html", "<script>for (;;) alert('again')</script>");

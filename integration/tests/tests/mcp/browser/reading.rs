@@ -65,6 +65,8 @@ fn a_page_is_read_as_an_outline_as_text_and_as_a_picture(w: &Desk) {
         "outside the page",
     );
 
+    let renamed = client.call("browser_evaluate", json!({"expression": "document.title = 'Renamed 漢'"}));
+    assert_eq!(renamed["title"], "Renamed 漢");
     let values = [
         ("1 + 1", json!(2)),
         ("{a: [1, NaN], b: new Set('x')}", json!({"a": [1, "NaN"], "b": ["x"]})),
@@ -90,6 +92,15 @@ fn a_page_is_read_as_an_outline_as_text_and_as_a_picture(w: &Desk) {
     let long = client.call("browser_evaluate", json!({"expression": "Array(1e6).fill('word')"}));
     assert!(long.to_string().len() < 12_000);
     says(&long["notes"], "too long");
+
+    let untitled = client.show(
+        "<table style=display:grid><tr style=display:contents><td>cell</table><a href=/ aria-label=Buy>$5</a>
+        <p id=half></p><script>half.append('\\ud800')</script>",
+    );
+    assert_eq!(untitled["title"], "");
+    says(&client.call("browser_content", json!({}))["content"], "| cell |");
+    says(&client.call("browser_content", json!({"format": "html"}))["content"], ">\u{fffd}</p>");
+    says(&json!(client.outline()), "-> /: $5");
 
     client.show("<script>console.warn('careful', {a: 1}); fetch('/absent').then(() => absent())</script>");
     eventually("the error is logged", || {
@@ -117,7 +128,7 @@ fn a_page_is_read_as_an_outline_as_text_and_as_a_picture(w: &Desk) {
     assert_eq!(client.call("browser_cookies", json!({"url": SITE}))["cookies"].as_array().unwrap().len(), 1);
 
     let rows = String::from_iter((0..10_000).map(|row| format!("<tr><td>row{row};<td>{}", row * 7)));
-    client.show(&format!("<table>{rows}</table>"));
+    assert_eq!(client.show(&format!("<title>Rows</title><table>{rows}</table>"))["title"], "Rows");
     for (tool, field) in [("browser_snapshot", "snapshot"), ("browser_content", "content")] {
         let (mut whole, mut cursor) = (String::new(), json!(0));
         while !cursor.is_null() {

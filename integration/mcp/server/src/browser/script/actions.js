@@ -65,12 +65,16 @@ const scrollTo = (element, attempt) =>
 
 /** @param {Element} element @param {{attempt: number, mayBeDisabled?: boolean}} options @returns {Promise<Step>} */
 export async function aim(element, options) {
-  if (!isVisible(element)) {
-    // A styled checkbox is often hidden behind its label.
-    const label =
-      element instanceof HTMLInputElement && ["checkbox", "radio"].includes(element.type) && element.labels?.[0];
-    return label && !isDisabled(element) ? aim(label, options) : { lacks: "it is not visible" };
-  }
+  // A styled checkbox is often hidden, clipped or off the page, and its label takes the click.
+  const label =
+    element instanceof HTMLInputElement && ["checkbox", "radio"].includes(element.type) && element.labels?.[0];
+  const step = await aimAt(element, options);
+  return step.lacks && label && !isDisabled(element) && isVisible(label) ? aimAt(label, options) : step;
+}
+
+/** @param {Element} element @param {{attempt: number, mayBeDisabled?: boolean}} options @returns {Promise<Step>} */
+async function aimAt(element, options) {
+  if (!isVisible(element)) return { lacks: "it is not visible" };
   if (!options.mayBeDisabled && isDisabled(element)) return { lacks: "it is not enabled" };
   const isOffScreen = window !== top && options.attempt > 0;
   if (isOffScreen || reach(element, middleOf(element)).lacks) scrollTo(element, options.attempt);

@@ -59,8 +59,8 @@ export function roots() {
   const found = [document];
   for (const root of found) {
     const walker = document.createTreeWalker(root, NodeFilter.SHOW_ELEMENT);
-    while (walker.nextNode()) {
-      const shadow = shadowOf(/** @type {Element} */ (walker.currentNode));
+    for (let node = walker.nextNode(); node; node = walker.nextNode()) {
+      const shadow = shadowOf(/** @type {Element} */ (node));
       if (shadow) found.push(shadow);
     }
   }

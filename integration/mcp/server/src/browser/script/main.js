@@ -108,7 +108,9 @@ const calls = {
 export async function enter(name, order, element) {
   try {
     const result = await calls[name](order, element);
-    return result instanceof Element ? result : JSON.stringify(result ?? {});
+    // JSON is the faster way out for many short lines, and only a second encoding for one long text.
+    const isBare = result instanceof Element || Reflect.get(order ?? {}, "format") === "html";
+    return isBare ? result : JSON.stringify(result ?? {});
   } catch (error) {
     if (error instanceof Refusal) return JSON.stringify({ refusal: error.message });
     throw error;

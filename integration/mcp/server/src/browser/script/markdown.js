@@ -61,7 +61,9 @@ function tableOf(table) {
     [...row.cells]
       .filter(styleIfDrawn)
       .flatMap((cell) => [cellText(cell), ...Array(Math.min(cell.colSpan, 50) - 1).fill("")]);
-  const rows = [...table.rows].filter((row) => row.checkVisibility()).map(cellsOf);
+  // The rows of a table that is laid out as a grid have no box.
+  const isDrawn = (/** @type {Element} */ row) => styleIfDrawn(row) && styleIfDrawn(row.parentElement ?? row);
+  const rows = [...table.rows].filter(isDrawn).map(cellsOf);
   const width = rows.reduce((most, row) => Math.max(most, row.length), 0);
   if (width === 0) return "";
   const head = Array.from({ length: width }, (_, at) => rows[0][at] ?? "");

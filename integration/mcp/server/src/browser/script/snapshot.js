@@ -19,6 +19,7 @@ import { refOf } from "./targets.js";
 /** Text, where a line break ends a block. @typedef {Entry | string} Item */
 
 const OPTIONS_SHOWN = 50;
+const NAME_LENGTH = 300;
 const LEAVES = new Set(["input", "textarea", "select", "iframe", "frame", "img", "video", "audio"]);
 const WITH_REF = new Set(["iframe", "img", "canvas", "video", "audio", "heading", "table", "form", "dialog", "main"]);
 const CELLS = new Set(["cell", "gridcell", "columnheader", "rowheader"]);
@@ -89,9 +90,11 @@ function collect(element, items, isInControl) {
   const name = nameOf(element, byText);
   const hasRef = isControl || WITH_REF.has(role);
   const marks = [...statesOf(element, role), ...(hasRef ? [`ref=${refOf(element)}`] : [])];
-  const head = [role, ...(name ? [JSON.stringify(cut(name, 300))] : []), ...marks.map((mark) => `[${mark}]`)].join(" ");
-  // Its text is its name already.
-  const rest = byText && !LEAVES.has(tag) ? inner.filter((item) => typeof item !== "string") : inner;
+  const quoted = name ? [JSON.stringify(cut(name, NAME_LENGTH))] : [];
+  const head = [role, ...quoted, ...marks.map((mark) => `[${mark}]`)].join(" ");
+  const isLabelled = attribute(element, "aria-label") || attribute(element, "aria-labelledby");
+  const isTextInName = byText && !LEAVES.has(tag) && !isLabelled && name.length <= NAME_LENGTH;
+  const rest = isTextInName ? inner.filter((item) => typeof item !== "string") : inner;
   items.push({ role, head: head + addressOf(element), element, items: rest, isPlain: !hasRef && !name });
 }
 

@@ -10,22 +10,21 @@ use aio_sys::{Error, Result, fail};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
-use tokio::sync::OwnedMutexGuard;
+use serde_json::value::RawValue;
+use tokio::sync::{OwnedMutexGuard, oneshot};
 use tokio::time::{Instant, sleep_until, timeout, timeout_at};
 
 use super::Browser;
 use super::downloads::Saved;
 use super::tab::{Dialog, End, Motion, Stage, Tab, TabInfo};
 use super::tabs::{PATIENCE, Tabs};
-use super::text::clipped;
+use super::text::{clipped, parsed, text_of};
 use crate::component::InUse;
 use crate::hub::{Call, Hub};
 use crate::lock;
 
 /// Of dialogs and of new tabs, in a result.
 const TOLD: usize = 3;
-/// A page that is silent for so long hangs.
-const SILENCE: Duration = Duration::from_secs(2);
 
 pub struct Turn<'a> {
     pub browser: InUse<Browser>,
@@ -150,6 +149,16 @@ impl<'a> Turn<'a> {
         }
     }
 
+    /// Its answer may have any text of the page's.
+    pub async fn send_for_text(&self, method: &str, order: &Value) -> Result<Value> {
+        let (answer, answered) = oneshot::channel();
+        let on_reply =
+            |reply: Result<&RawValue, &RawValue>| drop(answer.send(reply.map(parsed).map_err(parsed)));
+        self.tabs.cdp.request(&self.tab.session, method, order, Box::new(on_reply));
+        let reply = answered.await.map_err(|_| Error::new("the browser has ended"))?;
+        reply.map_err(|error| Error::new(clipped(text_of(&error["message"]), 300)))
+    }
+
     /// Sets what a time-out says.
     pub fn lacks(&self, what: impl Into<String>) {
         *lock(&self.lack) = what.into();
@@ -181,7 +190,7 @@ impl<'a> Turn<'a> {
             () = sleep_until(self.deadline) => return Err(self.time_out().await),
         };
         if done.is_err() && self.tabs.cdp.has_ended() {
-            let why = timeout(SILENCE, self.browser.process.ended()).await;
+            let why = timeout(PATIENCE, self.browser.process.ended()).await;
             return Err(why.map_or_else(|_| self.tabs.give_up(), |why| self.browser_loss(&why)));
         }
         done.map_err(|error| end().map_or(error, |end| self.loss(end)))
@@ -238,7 +247,8 @@ impl<'a> Turn<'a> {
         if dialog.is_some() {
             self.call
                 .note("The page waits on a dialog. Answer it with browser_dialog; other actions dismiss it.");
-        } else if !has_title || !opened.is_empty() {
+        }
+        if !has_title || !opened.is_empty() {
             futures_util::future::join_all(opened.iter().chain([&tab]).map(|tab| self.tabs.refresh(tab)))
                 .await;
         }

@@ -8,7 +8,7 @@ use aio_sys::{Error, Result};
 use serde_json::json;
 use tokio::time::timeout;
 
-use super::{SILENCE, TOLD, Turn};
+use super::{TOLD, Turn};
 use crate::browser::Browser;
 use crate::browser::tab::{Dialog, End, Motion, Stage, Tab};
 use crate::browser::tabs::BLANK;
@@ -17,7 +17,9 @@ use crate::lock;
 /// In one call.
 const MAX_DIALOGS: usize = 20;
 /// How long another client has to answer a dialog.
-const GUESTS_TIME: Duration = Duration::from_secs(1);
+const GUESTS_TIME: Duration = Duration::from_secs(3);
+/// The script of a page that is silent for so long after a time-out is stopped.
+const SILENCE: Duration = Duration::from_secs(2);
 
 impl Turn<'_> {
     /// A dialog of any tab of the family holds this one up.
@@ -82,15 +84,20 @@ impl Turn<'_> {
         Ok(())
     }
 
-    /// Whether it answers, while every dialog is dismissed.
-    async fn answers(&self, probe: impl Future) -> bool {
+    /// How long a page may be silent before its tab is given up. It may only be slow, and its history would be lost.
+    pub fn patience(&self) -> Duration {
+        (self.limit / 3).max(Duration::from_secs(5))
+    }
+
+    /// Whether it answers in time, while every dialog is dismissed.
+    async fn answers(&self, limit: Duration, probe: impl Future) -> bool {
         let dismiss = async {
             for _ in 0..TOLD {
                 self.answer(&self.tabs.until(|| self.open_dialog()).await.0, false, "");
             }
         };
         tokio::select! {
-            answered = timeout(SILENCE, probe) => answered.is_ok(),
+            answered = timeout(limit, probe) => answered.is_ok(),
             () = dismiss => false,
         }
     }
@@ -107,7 +114,7 @@ impl Turn<'_> {
     pub(super) async fn time_out(&self) -> Error {
         let late = format!("timed out after {} s", self.limit.as_secs_f64());
         let was_leaving = self.stop_navigation();
-        if self.answers(self.ping()).await {
+        if self.answers(if was_leaving { self.patience() } else { SILENCE }, self.ping()).await {
             return Error::new(format!("{late}: {}", lock(&self.lack)));
         }
         self.rescue(was_leaving)
@@ -125,7 +132,7 @@ impl Turn<'_> {
             let pause = json!({"expression": "new Promise(go => setTimeout(go, 100))", "awaitPromise": true});
             let _ = self.send("Runtime.evaluate", pause).await;
         };
-        if !was_leaving && self.answers(probe).await {
+        if !was_leaving && self.answers(self.patience(), probe).await {
             return Ok("so its script was stopped".into());
         }
         Ok(format!(
@@ -153,12 +160,10 @@ impl Turn<'_> {
         if self.tab.state().end.is_some() {
             return Ok(self);
         }
-        // A new tab's process may still be starting.
-        if self.tab.state().url == BLANK && !self.tab.state().is_watched {
-            return Ok(self);
-        }
         self.stop_navigation();
-        if self.answers(self.ping()).await {
+        // A new tab's process may still be starting.
+        let is_new = self.tab.state().url == BLANK && !self.tab.state().is_set_up;
+        if is_new || self.answers(self.patience(), self.ping()).await {
             return Ok(self);
         }
         self.start_over().await

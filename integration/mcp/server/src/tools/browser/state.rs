@@ -220,7 +220,13 @@ impl ComponentTool for Logs {
     async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Entries> {
         let turn = Turn::begin(hub, call, ACTION_LIMIT).await?;
         // The logs of a page that hangs are the most wanted.
-        let _ = tokio::time::timeout(Duration::from_secs(1), turn.tabs.catch_up_console(&turn.tab)).await;
+        if self.kind != Some(LogKind::Network) {
+            let limit =
+                if turn.open_dialog().is_some() { Duration::from_millis(200) } else { turn.patience() };
+            if tokio::time::timeout(limit, turn.tabs.catch_up_console(&turn.tab)).await.is_err() {
+                call.note("The page is busy, so its latest messages may be missing.");
+            }
+        }
         turn.explain_denials().await;
         let (mut logs, mut entries) = (lock(&turn.tab.logs), Entries::default());
         if self.kind != Some(LogKind::Network) {
