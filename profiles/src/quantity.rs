@@ -42,7 +42,7 @@ impl FromStr for Size {
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let power = (self.0.trailing_zeros() as usize / 10).min(SIZE_UNITS.len() - 1);
+        let power = (self.0.trailing_zeros() as usize % 64 / 10).min(SIZE_UNITS.len() - 1);
         write!(f, "{}{}", self.0 >> (10 * power), if power == 0 { " bytes" } else { SIZE_UNITS[power] })
     }
 }

@@ -92,6 +92,16 @@ impl Policy {
         })
     }
 
+    /// Whether its rules, or its default, may deny a call of `tool`.
+    pub fn restricts(&self, tool: &str) -> bool {
+        self.settings.default == Some(Action::Deny)
+            || self
+                .settings
+                .rules
+                .iter()
+                .any(|rule| rule.action == Action::Deny && glob::matches(&rule.tool, tool))
+    }
+
     pub fn describe(&self) -> Value {
         let Settings { base, default, git, browser, commands, groups, rules, .. } = &self.settings;
         let mut summary = json!({

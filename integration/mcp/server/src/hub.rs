@@ -243,7 +243,7 @@ impl Hub {
         &'static self,
         call: &Arc<Call>,
         name: &str,
-        arguments: Fields,
+        mut arguments: Fields,
     ) -> Result<Fields, Failure> {
         #[derive(Serialize)]
         struct Judged<'a> {
@@ -273,6 +273,7 @@ impl Hub {
             Failure::Refused(format!("The sandbox could not start, which only the user can mend: {error}"))
         })?;
         let (started, up) = (Instant::now(), self.sandbox.known().unwrap_or(first));
+        tools::resolve_address(self, name, &mut arguments);
         let (tool, shown) = self.mask(|mask| (mask.text(name), mask.object(&for_the_log(name, &arguments))));
         let write_verdict = |verdict, rule, reason: Option<&str>| {
             let reason = reason.map(|reason| self.mask(|mask| mask.text(reason)));

@@ -82,7 +82,7 @@ fn download(agent: &mut Sdk) -> String {
     agent.call("browser_click", json!({"target": "//a[text() = 'Export']"}));
     let saved = agent.event("download")["data"]["path"].as_str().unwrap().to_owned();
     assert_eq!(saved, "/sandbox/downloads/sales.csv");
-    let again = agent.call("browser_download", json!({"url": format!("{SITE}/sales.csv")}));
+    let again = agent.call("browser_download", json!({"url": "/sales.csv"}));
     assert_eq!(agent.call("file_read", json!({"path": again["path"]}))["content"], TABLE);
     saved
 }
@@ -103,6 +103,7 @@ fn edit(agent: &mut Sdk, table: &str) {
 
 fn publish(agent: &mut Sdk) {
     agent.call("browser_upload", json!({"target": "[type=file]", "paths": ["report.json"]}));
+    says(&agent.picture("browser_screenshot", json!({}))["text"], "Publish it?");
     agent.call("browser_dialog", json!({"accept": true}));
     eventually("the page to log it", || {
         agent.call("browser_logs", json!({})).to_string().contains("published report.json")

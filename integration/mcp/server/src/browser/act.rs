@@ -74,6 +74,9 @@ impl Turn<'_> {
             after = self.script(frame, "after", order) => after.unwrap_or_default(),
         };
         self.take_title(frame, &after);
+        if let Some(fields) = after["invalid"].as_str().filter(|fields| !fields.is_empty()) {
+            self.call.note(format!("The form is not valid. {fields:.800}"));
+        }
         self.settle(frame, after["startsDownload"] == true).await?;
         Ok(after["value"].as_str().map(Into::into))
     }

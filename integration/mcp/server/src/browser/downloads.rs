@@ -115,9 +115,10 @@ async fn in_folder(hub: &'static Hub, script: &'static str, arguments: Vec<Strin
     .await
 }
 
-/// The browser gives no reason.
-async fn interruption(hub: &'static Hub, url: &str, bytes: u64) -> Error {
-    let report = in_folder(hub, "df -Pk .", Vec::new()).await.unwrap_or_default();
+/// The browser gives no reason, and takes its time to remove the part that it has.
+async fn interruption(hub: &'static Hub, id: &str, url: &str, bytes: u64) -> Error {
+    let script = r#"for part in "./$1" "./$1.crdownload"; do [ ! -f "$part" ] || { true >"$part"; rm -f "$part"; }; done; df -Pk ."#;
+    let report = in_folder(hub, script, vec![id.into()]).await.unwrap_or_default();
     let free = report.split_whitespace().rev().nth(2).and_then(|free| free.parse::<u64>().ok());
     match free.map(|free| free.saturating_mul(1024)).filter(|free| *free <= bytes) {
         Some(free) => {
@@ -193,7 +194,7 @@ impl Tabs {
             }
             let end = if !is_whole {
                 // It had filled the folder with what it has given back since.
-                Err(interruption(hub, &url, total.max(bytes.saturating_add(1 << 20))).await)
+                Err(interruption(hub, &id, &url, total.max(bytes.saturating_add(1 << 20))).await)
             } else if is_elsewhere {
                 Err(Error::new(format!("another client of the browser has taken {url}")))
             } else {

@@ -26,8 +26,8 @@ use downloads::Saved;
 pub use navigate::Go;
 use schemars::JsonSchema;
 use serde::Serialize;
-use tab::Stage;
 pub use tab::TabInfo;
+use tab::{Dialog, Stage, Tab};
 use tabs::{BLANK, PATIENCE, Tabs};
 use tokio::sync::watch;
 use turn::{Outcome, Turn};
@@ -39,6 +39,8 @@ use crate::lock;
 
 /// For a page to load, unless the call gives its own.
 pub const LOAD_LIMIT: Duration = Duration::from_secs(30);
+/// A tab that waits for another client's leave to start is never set up before that.
+const SET_UP_LIMIT: Duration = Duration::from_secs(2);
 
 const FLAGS: &[&str] = &[
     "--window-size=1280,720",
@@ -137,12 +139,43 @@ impl Browser {
         self.tabs.close(&*self.tabs.numbered(number)?).await
     }
 
+    /// The current tab's dialog, and the tab that has opened it.
+    pub fn open_dialog(&self) -> Option<(Arc<Tab>, Dialog)> {
+        self.tabs.dialog_of(&*self.current_tab()?)
+    }
+
+    fn current_tab(&self) -> Option<Arc<Tab>> {
+        self.tabs.find(|tab| tab.target == *self.current.borrow())
+    }
+
+    /// As [`Turn::await_set_up`] does, for every tab.
+    pub async fn await_set_up(&self) {
+        let is_new = |tab: &Tab| {
+            let state = tab.state();
+            !state.is_set_up && state.end.is_none()
+        };
+        let _ = tokio::time::timeout(
+            SET_UP_LIMIT,
+            self.tabs.until(|| self.tabs.find(is_new).is_none().then_some(())),
+        )
+        .await;
+    }
+
+    /// Gives an address that is only a path, as a snapshot shows a link, the origin of the current page.
+    pub fn resolve(&self, address: &str) -> Option<String> {
+        let page = self.current_tab()?.state().url.clone();
+        let (scheme, rest) =
+            page.split_once("://").filter(|(scheme, _)| ["http", "https"].contains(scheme))?;
+        let is_path = address.starts_with('/') && !address.starts_with("//");
+        Some(format!("{scheme}://{}{address}", rest.split('/').next()?)).filter(|_| is_path)
+    }
+
     /// In the current tab, under the policy, for a caller that is no tool. An error includes its notes.
     pub async fn navigate(hub: &'static Hub, ids: &Ids, go: Go) -> Result<Outcome> {
         let call = Call::new(ids.clone(), None);
         let done =
             async { Turn::begin(hub, &call, LOAD_LIMIT).await?.go(go, Stage::Commit).await?.finish().await }
                 .await;
-        done.map_err(|error| Error::new([call.take_notes(), vec![error.to_string()]].concat().join(" ")))
+        done.map_err(|error| Error::new([vec![format!("{error}.")], call.take_notes()].concat().join(" ")))
     }
 }

@@ -135,6 +135,15 @@ impl Dialog {
 }
 
 impl Tab {
+    pub fn answer(&self, cdp: &super::Cdp, accept: bool, text: &str) {
+        self.state().dialog = None;
+        cdp.tell(
+            &self.session,
+            "Page.handleJavaScriptDialog",
+            serde_json::json!({"accept": accept, "promptText": text}),
+        );
+    }
+
     pub fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }

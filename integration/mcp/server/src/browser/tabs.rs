@@ -13,7 +13,7 @@ use tokio::time::timeout;
 
 use super::cdp::{BROWSER, Cdp};
 use super::downloads::Downloads;
-use super::tab::{End, Frame, State, Tab, TabInfo};
+use super::tab::{Dialog, End, Frame, State, Tab, TabInfo};
 use super::text::{URL_BYTES, clipped, parsed, text_of};
 use super::world::joined;
 use crate::events::Kind;
@@ -83,6 +83,13 @@ impl Tabs {
 
     pub fn find(&self, is_it: impl Fn(&Tab) -> bool) -> Option<Arc<Tab>> {
         lock(&self.open).iter().find(|tab| is_it(tab)).cloned()
+    }
+
+    /// A dialog of any tab of its family holds a tab up.
+    pub fn dialog_of(&self, held: &Tab) -> Option<(Arc<Tab>, Dialog)> {
+        let holder = self.find(|tab| tab.family == held.family && tab.state().dialog.is_some())?;
+        let dialog = holder.state().dialog.clone()?;
+        Some((holder, dialog))
     }
 
     pub fn listed(&self) -> Vec<Arc<Tab>> {

@@ -222,6 +222,14 @@ impl Turn<'_> {
             holders.retain(|(_, answer)| answer.as_ref().is_ok_and(|answer| answer["count"] != 0));
             match holders.as_slice() {
                 [] if order["target"]["ref"].is_u64() => fail!("{STALE}"),
+                [] if order["target"]["css"]
+                    .as_str()
+                    .is_some_and(|css| css.starts_with(char::is_uppercase)) =>
+                {
+                    return Ok(Err(
+                        "no element matches it as CSS; for an element's words, write text=WORDS".into()
+                    ));
+                }
                 [] => return Ok(Err("no element matches it".into())),
                 [(holder, _)] => frame = holder.clone(),
                 several => fail!(

@@ -82,8 +82,6 @@ struct Cast {
     session: String,
     /// Only the newest is kept, so a slow page skips some.
     pictures: watch::Receiver<Value>,
-    /// The one that is open, or null.
-    dialog: watch::Receiver<Value>,
 }
 
 impl Cast {
@@ -93,34 +91,21 @@ impl Cast {
         let Some(session) = attached["sessionId"].as_str() else {
             fail!("the browser does not show its tab")
         };
-        let ((newest, pictures), (asked, dialog)) =
-            (watch::channel(Value::Null), watch::channel(Value::Null));
+        let (newest, pictures) = watch::channel(Value::Null);
         let (link, own) = (Arc::downgrade(cdp), session.to_owned());
         cdp.listen(session, move |method, params| {
-            let read = || {
+            if method == "Page.screencastFrame" {
                 let text = Some(params.get()).filter(|text| text.len() <= MAX_EVENT_BYTES);
-                text.and_then(|text| serde_json::from_str::<Value>(text).ok()).unwrap_or_default()
-            };
-            match method {
-                "Page.screencastFrame" => {
-                    let frame = read();
-                    let taken = json!({"sessionId": frame["sessionId"].as_i64()});
-                    link.upgrade().inspect(|cdp| cdp.tell(&own, "Page.screencastFrameAck", taken));
-                    let size = ["deviceWidth", "deviceHeight"].map(|side| frame["metadata"][side].as_f64());
-                    newest.send_replace(json!({"picture": text_of(&frame["data"]), "size": size}));
-                }
-                "Page.javascriptDialogOpening" => {
-                    let opened = read();
-                    let [kind, message, text] = ["type", "message", "defaultPrompt"]
-                        .map(|field| clipped(text_of(&opened[field]), 2000));
-                    asked.send_replace(json!({"kind": kind, "message": message, "text": text}));
-                }
-                "Page.javascriptDialogClosed" => drop(asked.send_replace(Value::Null)),
-                _ => {}
+                let frame =
+                    text.and_then(|text| serde_json::from_str::<Value>(text).ok()).unwrap_or_default();
+                let taken = json!({"sessionId": frame["sessionId"].as_i64()});
+                link.upgrade().inspect(|cdp| cdp.tell(&own, "Page.screencastFrameAck", taken));
+                let size = ["deviceWidth", "deviceHeight"].map(|side| frame["metadata"][side].as_f64());
+                newest.send_replace(json!({"picture": text_of(&frame["data"]), "size": size}));
             }
         });
         cdp.tell(session, "Page.enable", json!({}));
-        Ok(Self { cdp: cdp.clone(), session: session.into(), pictures, dialog })
+        Ok(Self { cdp: cdp.clone(), session: session.into(), pictures })
     }
 
     /// A tab that is between two pages refuses, so this is repeated until a picture has come.
@@ -197,6 +182,7 @@ async fn show(
     let (mut ticks, mut listings) = (tokio::time::interval(TICK), JoinSet::new());
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
     let (mut is_awaited, mut listed) = (true, Value::Null);
+    let mut asked = Value::Null;
     loop {
         tokio::select! {
             _ = current.changed() => return Some(Ok(())),
@@ -206,12 +192,13 @@ async fn show(
                 is_awaited = false;
                 tell(socket, picture).await?;
             }
-            Ok(()) = cast.dialog.changed() => {
-                let dialog = json!({"dialog": *cast.dialog.borrow_and_update()});
-                tell(socket, dialog).await?;
-            }
             _ = ticks.tick(), if listings.is_empty() => {
                 cast.ask_for_pictures();
+                let dialog = browser.open_dialog().map(|(_, open)| json!({"kind": open.kind, "message": open.message, "text": open.default_text}));
+                if dialog.as_ref().unwrap_or(&Value::Null) != &asked {
+                    asked = dialog.unwrap_or_default();
+                    tell(socket, json!({"dialog": asked})).await?;
+                }
                 listings.spawn(list(browser.clone(), cast.session.clone()));
             }
             Some(listing) = listings.join_next() => {
@@ -226,6 +213,9 @@ async fn show(
                 Err::<_, Error>(error) => tell(socket, json!({"error": error.to_string()})).await?,
             },
             input = hear(socket) => match input? {
+                Ok(Input::Answer(accept, text)) => {
+                    browser.open_dialog().inspect(|(holder, _)| holder.answer(&browser.cdp, accept, &text));
+                }
                 Ok(Input::Next) => is_awaited = true,
                 Ok(Input::Mouse(_) | Input::Key(_) | Input::Text(_) | Input::Copy) if deeds.len() >= MAX_UNANSWERED => {}
                 Ok(_) if deeds.len() >= 2 * MAX_UNANSWERED => {}
@@ -264,14 +254,11 @@ async fn act(
         Browser::navigate(console.hub, &ids, go).await.map(drop)
     };
     match input {
-        Input::Start | Input::Next => {}
+        Input::Start | Input::Next | Input::Answer(..) => {}
         // A page that shows a dialog, or goes elsewhere meanwhile, fails these, which is no news.
         Input::Mouse(mouse) => drop(send("Input.dispatchMouseEvent", json!(mouse)).await),
         Input::Key(key) => drop(send("Input.dispatchKeyEvent", json!(key)).await),
         Input::Text(text) => drop(send("Input.insertText", json!({"text": text})).await?),
-        Input::Answer(accept, text) => {
-            drop(send("Page.handleJavaScriptDialog", json!({"accept": accept, "promptText": text})).await?)
-        }
         Input::Copy => {
             let expression = "String(getSelection()).slice(0, 1 << 20)";
             let selection =

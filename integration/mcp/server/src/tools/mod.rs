@@ -19,7 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use self::browser::for_the_log;
+pub use self::browser::{for_the_log, resolve_address};
 pub use self::context::listening_ports;
 use crate::blocking;
 use crate::hub::{Call, Fields, Hub};

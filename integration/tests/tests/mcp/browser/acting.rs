@@ -54,7 +54,12 @@ fn a_form_is_filled_and_sent(w: &Desk) {
     );
     client.call("browser_upload", json!({"target": "#pick", "path": "../README"}));
     assert_eq!(client.value_of("file.files[0].name"), "README");
-    client.fails("browser_upload", json!({"target": "#file", "paths": ["absent"]}), "absent");
+    client.fails("browser_upload", json!({"target": "#file", "paths": ["absent"]}), "cannot read");
+    client.value_of("document.querySelector('[name=word]').required = true; document.querySelector('[name=word]').value = ''");
+    says(&client.call("browser_click", json!({"target": "text=Send"}))["notes"], "The form is not valid");
+    says(&client.outline().into(), "[required] [invalid]");
+    client.call("browser_fill", json!({"target": "[name=word]", "value": "hunter-22"}));
+    client.fails("browser_click", json!({"target": "Send", "timeout": 2}), "text=WORDS");
     let log = w.host("aio-mcp audit --json").ok().stdout.clone();
     assert!(log.contains("2020-02-03") && !log.contains("hunter"), "{log}");
 
@@ -67,7 +72,7 @@ fn a_form_is_filled_and_sent(w: &Desk) {
     client.outline();
     client.fails("browser_click", json!({"target": name}), "stale");
     let calls = w.records("--event call");
-    let click = calls.iter().find(|call| call["arguments"]["target"] == "text=Send").unwrap();
+    let click = calls.iter().rfind(|call| call["arguments"]["target"] == "text=Send").unwrap();
     let is_load =
         |event: &&serde_json::Value| event["kind"] == "page.load" && event["data"]["title"] == "Done";
     assert_eq!(w.records("--event event").iter().find(is_load).unwrap()["request_id"], click["request_id"]);

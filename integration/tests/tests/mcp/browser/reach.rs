@@ -53,7 +53,10 @@ fn the_policy_binds_every_way_to_an_address_or_a_file(w: &Desk) {
     client.show("<a href=file:///tmp/site/secret.html>File</a>");
     assert_eq!(client.click_on("a")["url"], format!("{SITE}/shown.html"));
     w.host("aio-mcp config set browser.file_urls true").ok();
-    assert_eq!(client.call("browser_navigate", json!({"url": "/tmp/site/secret.html"}))["title"], "Secret");
+    assert_eq!(
+        client.call("browser_navigate", json!({"url": "file:///tmp/site/secret.html"}))["title"],
+        "Secret"
+    );
 
     w.host("aio-mcp config deny browser_navigate --when 'url.glob=http://localhost:*/secret*'").ok();
     w.host("aio-mcp config deny 'file_*' --when path.glob=README").ok();

@@ -17,6 +17,17 @@ Reflect.get(window, "navigation")?.addEventListener("navigate", (/** @type {Even
   if (Reflect.get(event, "downloadRequest") !== null) downloads = [event];
 });
 
+/** What the browser has said of a field when it last refused to send a form. @type {string[]} */
+let complaints = [];
+addEventListener(
+  "invalid",
+  ({ target, isTrusted }) => {
+    const said = isTrusted && target instanceof Element && Reflect.get(target, "validationMessage");
+    if (said && complaints.length < 3) complaints.push(`${describe(target)}: ${cut(said, 150)}`);
+  },
+  true,
+);
+
 /** @param {Element} root */
 function html(root) {
   const output = new Output();
@@ -58,7 +69,7 @@ const calls = {
       return { count: found.length, matches: found.slice(0, 3).map(describe) };
     }
     held = found[0];
-    downloads = [];
+    [downloads, complaints] = [[], []];
     return { count: 1, ...(await steps[step](held, options)) };
   },
 
@@ -95,7 +106,8 @@ const calls = {
     if (mayActivate && hasTimers()) await new Promise((resolve) => setTimeout(resolve));
     const value = wantsValue ? heldBy(controlOf(held)) : undefined;
     const startsDownload = downloads.splice(0).some((event) => !event.defaultPrevented);
-    return { startsDownload, value: value && cut(value, 200), title: title() };
+    const invalid = complaints.splice(0).join(" ");
+    return { startsDownload, invalid: mayActivate && invalid, value: value && cut(value, 200), title: title() };
   },
 
   /** @param {{url: string}} order */

@@ -36,7 +36,9 @@ function statesOf(element, role) {
   if (element.matches(":disabled, [aria-disabled=true]")) states.push("disabled");
   if (element.matches("[readonly], [aria-readonly=true]")) states.push("readonly");
   if (element.matches("[aria-expanded=true], details[open] > summary")) states.push("expanded");
-  states.push(...["selected", "pressed", "invalid"].filter((name) => attribute(element, `aria-${name}`) === "true"));
+  if (element.matches(":required, [aria-required=true]")) states.push("required");
+  if (element.matches(":user-invalid, [aria-invalid=true]")) states.push("invalid");
+  states.push(...["selected", "pressed"].filter((name) => attribute(element, `aria-${name}`) === "true"));
   if (element.matches(":focus")) states.push("focused");
   return states;
 }

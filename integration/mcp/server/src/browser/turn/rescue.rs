@@ -22,11 +22,8 @@ const GUESTS_TIME: Duration = Duration::from_secs(3);
 const SILENCE: Duration = Duration::from_secs(2);
 
 impl Turn<'_> {
-    /// A dialog of any tab of the family holds this one up.
     pub fn open_dialog(&self) -> Option<(Arc<Tab>, Dialog)> {
-        let holder = self.tabs.find(|tab| tab.family == self.tab.family && tab.state().dialog.is_some())?;
-        let dialog = holder.state().dialog.clone()?;
-        Some((holder, dialog))
+        self.tabs.dialog_of(&self.tab)
     }
 
     pub fn is_asking(&self) -> bool {
@@ -34,9 +31,7 @@ impl Turn<'_> {
     }
 
     pub fn answer(&self, holder: &Tab, accept: bool, text: &str) {
-        holder.state().dialog = None;
-        let answer = json!({"accept": accept, "promptText": text});
-        self.tabs.cdp.tell(&holder.session, "Page.handleJavaScriptDialog", answer);
+        holder.answer(&self.tabs.cdp, accept, text);
     }
 
     /// Returns at a question, if the page may ask, or with `true` if there is no end to them.

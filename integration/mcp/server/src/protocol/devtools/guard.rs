@@ -138,6 +138,9 @@ impl Guard {
                     if matches!(method, "Page.navigate" | "Target.createTarget") {
                         self.look_at_host().await?;
                     }
+                    if let Some(browser) = self.hub.browser.peek().filter(|_| method == "Page.navigate") {
+                        browser.await_set_up().await;
+                    }
                 }
                 Ok(Ruling::PassAs(params))
             }
@@ -148,7 +151,7 @@ impl Guard {
                 if paths.len() > MAX_FILES {
                     return refuse(&format!("it can name {MAX_FILES} files"));
                 }
-                let has_rules = self.policy.describe()["tool_rules"] != 0;
+                let has_rules = self.policy.restricts("file_read");
                 for path in &paths {
                     // The browser and the policy would start from different folders.
                     if !path.as_str().is_some_and(|path| path.starts_with('/') && !path.contains('\0')) {
@@ -158,7 +161,7 @@ impl Guard {
                     // A folder would bring the files in it past the rules.
                     if has_rules && let Err(error) = self.check_is_file(path).await {
                         return refuse(&format!(
-                            "under a policy with rules it takes files only, one by one: {error}"
+                            "under a policy with rules on files it takes files only, one by one: {error}"
                         ));
                     }
                     tokio::task::yield_now().await;

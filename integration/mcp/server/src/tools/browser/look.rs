@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use aio_files::{Image, PIECE_BYTES};
-use aio_sys::Result;
+use aio_sys::{Error, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ use super::{ACTION_LIMIT, Seconds, absolute, limit, transfer};
 use crate::browser::LOAD_LIMIT;
 use crate::browser::read::{Format, Page};
 use crate::browser::screenshot::{Area, Clip};
+use crate::browser::tab::Dialog;
 use crate::browser::turn::{Outcome, Turn};
 use crate::hub::{Call, Hub};
 use crate::tools::{ComponentTool, Effect};
@@ -201,7 +202,12 @@ impl ComponentTool for Screenshot {
             _ if self.full_page => Area::Page,
             _ => Area::Window,
         };
-        let turn = Turn::ready(hub, call, limit(self.timeout, LOAD_LIMIT)).await?;
+        let turn = Turn::begin(hub, call, limit(self.timeout, LOAD_LIMIT)).await?;
+        if let Some((_, Dialog { kind, message, .. })) = turn.open_dialog().filter(|_| turn.is_asking()) {
+            let error = format!("no picture can be taken while the page asks in a {kind}: {message:.300?}");
+            return Err(Error::new(error).with_remedy("answer it with browser_dialog"));
+        }
+        let turn = turn.cleared().await?;
         let (shown, whole) = turn.read(turn.screenshot(area, saved)).await?;
         if let Some((path, whole)) = path.as_ref().zip(whole) {
             save(hub, path, &whole).await?;

@@ -43,6 +43,15 @@ pub fn all() -> Vec<Tool> {
     ]
 }
 
+/// The policy, the log and the tool all get the whole address.
+pub fn resolve_address(hub: &Hub, tool: &str, arguments: &mut Fields) {
+    if let Some(Value::String(url)) = arguments.get_mut("url").filter(|_| tool.starts_with("browser_"))
+        && let Some(whole) = hub.browser.peek().and_then(|browser| browser.resolve(url))
+    {
+        *url = whole;
+    }
+}
+
 /// A call's arguments, or its result, as the audit log may have them. Whether a field is for a password is known
 /// only afterwards, so what is filled in is logged from the result.
 pub fn for_the_log<'a>(tool: &str, fields: &'a Fields) -> Cow<'a, Fields> {
@@ -82,7 +91,15 @@ fn limit(given: Option<Seconds>, default: Duration) -> Duration {
 async fn transfer(hub: &Hub, arguments: Value) -> Result<Fields> {
     let writes = arguments["direction"] == "upload";
     let arguments = to_raw_value(&arguments).map_err(|error| Error::new(error.to_string()))?;
-    hub.files.call("file_transfer", arguments, writes).await
+    let done = hub.files.call("file_transfer", arguments, writes).await;
+    // The transfer is no part of what the agent has asked for.
+    done.map_err(|error| {
+        Error::new(error.to_string().replacen("cannot download", "cannot read", 1).replacen(
+            "cannot upload",
+            "cannot write",
+            1,
+        ))
+    })
 }
 
 /// As the file tools take it.

@@ -137,7 +137,8 @@ impl Run {
 }
 
 fn permit_programs(hub: &Hub, call: &Call, command: &str, args: &[Value]) -> Result<()> {
-    let policy = hub.policy(false).describe();
+    let (policy, has_rules) = (hub.policy(false).describe(), hub.policy(false).restricts("shell_execute"));
+    let is_strict = |policy| has_rules || is_strict(policy);
     let why = match commands::reach(command, args) {
         Reach::Shell(text) => {
             let arguments = Fields::from_iter([("command".into(), text.into())]);
@@ -169,10 +170,9 @@ fn allows_publishing(policy: &Value) -> bool {
     policy["publish"] == true && policy["git"]["remote_write"] == true
 }
 
-/// Whether it restricts more than publishing, as the default one does not. Any rule might be one on the shell.
+/// Whether it restricts more commands than those that publish, as the default one does not.
 fn is_strict(policy: &Value) -> bool {
     ["local_read", "local_write", "remote_read"].iter().any(|switch| policy["git"][switch] != true)
         || policy["denied_commands"].as_array().is_some_and(|denied| !denied.is_empty())
         || policy["unlisted_commands"] != "allow"
-        || policy["tool_rules"] != 0
 }
