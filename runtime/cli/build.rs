@@ -9,7 +9,8 @@ use std::{env, fs, io};
 const LIBC: &str = "GROUP(-l:libc.a -l:libgcc.a -l:libgcc_eh.a)";
 
 fn main() -> io::Result<()> {
-    println!("cargo::rerun-if-changed=../../runtime/cli/build.rs");
+    // A file that each package with this script has. One that is missing would rebuild the package every time.
+    println!("cargo::rerun-if-changed=Cargo.toml");
     if env::var("CARGO_CFG_TARGET_ENV").as_deref() != Ok("gnu") {
         return Ok(());
     }

@@ -22,7 +22,7 @@ fn the_three_versions_list_and_call_tools(w: &Desk) {
         .request("tools/call", json!({"name": "file_read", "arguments": {"path": "README"}, "_meta": meta}));
     assert_eq!(called["result"]["structuredContent"]["content"], "hello\n", "{called}");
     let tools = client.request("tools/list", json!({"_meta": meta}))["result"]["tools"].clone();
-    assert_eq!(tools.as_array().unwrap().len(), 16);
+    assert_eq!(tools.as_array().unwrap().len(), 38);
     for tool in tools.as_array().unwrap() {
         assert!(
             tool["description"].as_str().unwrap().len() > 40

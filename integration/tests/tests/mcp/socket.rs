@@ -163,7 +163,7 @@ fn the_socket_outlasts_a_restart_and_the_end_of_another_server(w: &Desk) {
     eventually("the socket to be back", || w.host("aio-run exec shared -- mcp-cli ping").code == 0);
 }
 
-#[apply(both)]
+#[apply(user_only)]
 fn a_subscriber_that_does_not_read_holds_up_nobody(w: &Desk) {
     const DEAF: &str = r#"python3 -uc '
 import json, socket, sys

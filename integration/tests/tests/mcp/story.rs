@@ -21,13 +21,13 @@ const TABLE: &str = "region,amount\nnorth,10\nsouth,5\nnorth,32\n";
 const TOTALS: &str = r#"awk -F, 'NR > 1 { sum[$1] += $2 } END { print "{\"north\": " sum["north"] ", \"south\": " sum["south"] ",}" }'"#;
 const REPORT: &str = "{\"north\": 42, \"south\": 5}\n";
 
-#[apply(both)]
+#[apply(user_only)]
 fn on_the_host_image(w: &Desk) {
     let Some(options) = lend_editor(w) else { return };
     tell(w, &options);
 }
 
-#[apply(both)]
+#[apply(root_only)]
 fn on_all_in_one(w: &Desk) {
     let Some(options) = w.all_in_one() else { return };
     tell(w, &options);

@@ -143,7 +143,7 @@ pub struct Fill {
 impl ComponentTool for Fill {
     const NAME: &str = "browser_fill";
     const TITLE: &str = "Fill a field";
-    const DESCRIPTION: &str = "Replace what a field holds.";
+    const DESCRIPTION: &str = "Replace what a field holds, once it is visible and editable.";
     const EFFECT: Effect = Effect::Anything;
     type Output = Filled;
 
@@ -237,7 +237,7 @@ pub struct Upload {
 impl ComponentTool for Upload {
     const NAME: &str = "browser_upload";
     const TITLE: &str = "Give files to a page";
-    const DESCRIPTION: &str = "Choose files for a page's file input.";
+    const DESCRIPTION: &str = "Give files of the sandbox to a page's file input.";
     const EFFECT: Effect = Effect::Anything;
     type Output = Outcome;
 
