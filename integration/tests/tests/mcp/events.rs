@@ -74,19 +74,25 @@ fn whatever_writes_to_the_project_is_an_event(w: &Desk) {
         client.output(
             "mkdir -p node_modules built; echo > built/CACHEDIR.TAG; echo > node_modules/x; cat kept",
         );
-        client.call_traced("shell_execute", json!({"command": "echo y > folder/old"}));
+        client.call_traced("shell_execute", json!({"command": "echo y >> folder/old"}));
         let change = client.event("file.change", "");
         assert_eq!(change["data"]["files"], changed(w, &[("folder/old", "written")]));
         client.output("rm old");
-        assert_eq!(client.event("file.change", "")["data"]["files"], changed(w, &[("old", "deleted")]));
+        assert_eq!(
+            client.event("file.change", "deleted")["data"]["files"],
+            changed(w, &[("old", "deleted")])
+        );
 
         let name = client.call("sandbox_context", json!({}))["sandbox"].as_str().unwrap().to_owned();
         w.host(&format!("aio-run exec {name} -- ln -s /usr link")).ok();
-        let change = client.event("file.change", "");
+        let change = client.event("file.change", "link");
         assert_eq!(change["data"]["files"], changed(w, &[("link", "written")]));
         assert_eq!(change["trace_id"].as_str().unwrap().len(), 32);
         client.call("file_delete", json!({"path": "link"}));
-        assert_eq!(client.event("file.change", "")["data"]["files"], changed(w, &[("link", "deleted")]));
+        assert_eq!(
+            client.event("file.change", "deleted")["data"]["files"],
+            changed(w, &[("link", "deleted")])
+        );
         client.call("file_write", json!({"path": "/tmp/outside", "content": ""}));
         client.event("file.change", "/tmp/outside");
 
@@ -130,12 +136,13 @@ fn an_older_client_chooses_by_level_or_by_resource(w: &Desk) {
     let mut client = w.serve("");
     client.request("logging/setLevel", json!({"level": "warning"}));
     client.request("resources/subscribe", json!({"uri": "aio://events"}));
-    client.output("sleep 0.1 &");
+    client.output("mkfifo /tmp/end; cat /tmp/end &");
+    client.output("echo > /tmp/end");
     let update = client.receive(|message| message["method"] == "notifications/resources/updated");
     assert_eq!(update["params"]["_meta"]["aio/event"]["kind"], "job.exit");
     client.request("resources/unsubscribe", json!({"uri": "aio://events"}));
     client.request("logging/setLevel", json!({"level": "info"}));
-    client.output("echo > later");
+    client.output("mkfifo later");
     client.event("file.change", "later");
     client.request("ping", json!({}));
     assert_eq!(client.unread, [Value::Null; 0]);

@@ -73,11 +73,11 @@ fn a_script_calls_tools_from_its_own_folder(w: &Desk) {
 
     let waiting = client.call(
         "shell_execute",
-        json!({"command": "mcp-cli events file.change -n 1 2>&1", "background": true}),
+        json!({"command": "mcp-cli events file.change -n 1 2>&1 > /tmp/got", "background": true}),
     );
     client.awaits(&waiting, "following");
     client.output("echo > noticed");
-    client.awaits(&json!({"job": waiting["job"], "stdout": ""}), "\"kind\":\"file.change\"");
+    eventually("the event", || client.output("cat /tmp/got").contains("\"kind\":\"file.change\""));
 }
 
 #[apply(both)]

@@ -20,6 +20,8 @@ const MAX_PATH_BYTES: usize = 1024;
 /// These folders are no person's work, nor is one that holds any of the marks.
 const SKIPPED: [&str; 3] = [".git", "node_modules", "__pycache__"];
 const MARKS: [&str; 2] = ["CACHEDIR.TAG", "pyvenv.cfg"];
+/// How the file tools' temporary files start.
+const STAGED: &[u8] = b".aio-";
 
 #[derive(Default)]
 pub struct Survey {
@@ -65,7 +67,10 @@ impl Survey {
         };
         let listed = folder.filter(is_work).and_then(|folder| Some((self.names_in(&folder, path)?, folder)));
         let Some((names, folder)) = listed else { return self.skipped.push(path.into()) };
-        for name in names.iter().filter(|name| !SKIPPED.iter().any(|skipped| name == skipped)) {
+        let is_skipped = |name: &OsString| {
+            SKIPPED.iter().any(|skipped| name == skipped) || name.as_bytes().starts_with(STAGED)
+        };
+        for name in names.iter().filter(|name| !is_skipped(name)) {
             let path = path.join(name);
             match statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW).ok().filter(|_| !hidden.contains(&path)) {
                 Some(stat) if FileType::from_raw_mode(stat.st_mode).is_dir() => {
