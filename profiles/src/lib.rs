@@ -1,5 +1,6 @@
 //! What a sandbox may do: the policy model, the built-in profiles and the seccomp compiler.
 
+mod backend;
 mod network;
 mod policy;
 mod profile;
@@ -7,6 +8,7 @@ mod quantity;
 pub mod seccomp;
 mod setting;
 
+pub use backend::Backend;
 pub use network::{HostName, Hosts, Pattern, Port, Ports, Publish, Rule};
 pub use policy::Policy;
 pub use profile::{HostImage, MAX_FILE_BYTES, Profile, list, parse_toml, read_text};

@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use aio_sys::{Error, Result};
 
 use crate::{
-    Capability, Count, Cpus, EnvVar, HostImage, Image, Network, Pattern, Port, Profile, Publish, Rule, Share,
-    Size, Timeout, Tmpfs, User, WorkspaceMode,
+    Backend, Capability, Count, Cpus, EnvVar, HostImage, Image, Network, Pattern, Port, Profile, Publish,
+    Rule, Share, Size, Timeout, Tmpfs, User, WorkspaceMode,
 };
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
+    pub backend: Backend,
     pub image: Image,
     /// `None` is `review` where there is a project, and `none` elsewhere.
     pub workspace: Option<WorkspaceMode>,
@@ -65,6 +66,7 @@ impl Policy {
             self.apply(base)?;
         }
         self.apply_network(&profile)?;
+        self.backend = profile.backend.unwrap_or(take(&mut self.backend));
         self.image = profile.image.unwrap_or(take(&mut self.image));
         self.workspace = profile.workspace.or(self.workspace);
         self.mounts.extend(profile.mount);
@@ -134,6 +136,7 @@ impl Policy {
         // Naming every field makes a new setting a compile error until it is judged here.
         let Profile {
             extends: _,
+            backend,
             image,
             workspace,
             mount,
@@ -161,6 +164,8 @@ impl Policy {
             protect,
             git_data,
             host,
+            // It chooses among approved versions only.
+            catalog: _,
         } = profile;
         let tighter = Profile {
             workspace: at_most(workspace, Some(self.workspace.unwrap_or_default()), "workspace", &mut wider),
@@ -178,6 +183,7 @@ impl Policy {
             ..Profile::default()
         };
         let others = [
+            ("backend", backend.is_some_and(|backend| backend != self.backend)),
             ("image", image.is_some_and(|image| image != self.image)),
             ("mount", !mount.is_empty()),
             ("tmpfs", !tmpfs.is_empty()),

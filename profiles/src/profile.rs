@@ -13,8 +13,8 @@ use aio_sys::{Context, Error, Result, fail};
 use serde::de::{self, Deserialize, Deserializer, SeqAccess, Visitor};
 
 use crate::{
-    Capability, Count, Cpus, EnvVar, Image, Network, Pattern, Port, Publish, Rule, Share, Size, Timeout,
-    Tmpfs, User, WorkspaceMode,
+    Backend, Capability, Count, Cpus, EnvVar, Image, Network, Pattern, Port, Publish, Rule, Share, Size,
+    Timeout, Tmpfs, User, WorkspaceMode,
 };
 
 /// The limit on a profile and on a seccomp profile.
@@ -32,6 +32,7 @@ const BUILT_IN: [(&str, &str); 3] = [
 pub struct Profile {
     /// A built-in profile to apply first.
     pub extends: Option<String>,
+    pub backend: Option<Backend>,
     pub image: Option<Image>,
     pub workspace: Option<WorkspaceMode>,
     #[serde(deserialize_with = "list")]
@@ -70,6 +71,8 @@ pub struct Profile {
     pub protect: Vec<String>,
     pub git_data: Vec<String>,
     pub host: HostImage,
+    /// In a project's `aio.toml`, the version that it uses of each of the catalogue's definitions.
+    pub catalog: BTreeMap<String, String>,
 }
 
 /// What the `host` image shows of the machine. The default profile explains each list.
@@ -205,7 +208,7 @@ macro_rules! deserialize_with {
 }
 
 deserialize_with!(str::parse => WorkspaceMode, Network, User, Capability, Size, Cpus, Count, Timeout);
-deserialize_with!(str::parse => Rule, Pattern, Port, Publish);
+deserialize_with!(str::parse => Rule, Pattern, Port, Publish, Backend);
 deserialize_with!(|text| Self::parse(OsStr::new(text)) => Image, Share, Tmpfs, EnvVar);
 
 /// Reads a list, or one value as a list of one.

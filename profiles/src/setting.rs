@@ -37,6 +37,8 @@ impl Image {
 pub enum WorkspaceMode {
     None,
     Read,
+    /// Writable, and forgotten when the run ends.
+    Scratch,
     #[default]
     Review,
     Write,
@@ -49,9 +51,10 @@ impl FromStr for WorkspaceMode {
         match text.trim().to_ascii_lowercase().as_str() {
             "none" => Ok(Self::None),
             "read" => Ok(Self::Read),
+            "scratch" => Ok(Self::Scratch),
             "review" => Ok(Self::Review),
             "write" => Ok(Self::Write),
-            _ => Err("expected review, write, read or none".into()),
+            _ => Err("expected review, write, scratch, read or none".into()),
         }
     }
 }

@@ -55,6 +55,14 @@ impl World {
         (outcome, self.host("cat $SCRATCH/report.json").json())
     }
 
+    /// Why this account cannot limit memory or CPU, if it cannot.
+    pub fn cgroup_obstacle(&self) -> Option<&'static str> {
+        let needs =
+            ["/sys/fs/cgroup/cgroup.controllers".into(), format!("/run/user/{}/systemd/private", self.uid)];
+        let lacks = !self.is_root() && !needs.iter().all(|path| PathBuf::from(path).exists());
+        lacks.then_some("a user's limits need a systemd session on cgroup v2")
+    }
+
     /// Fills `$IMAGE` with BusyBox.
     #[track_caller]
     pub fn busybox_image(&self) {

@@ -71,6 +71,8 @@ impl World {
         env.extend([
             ("SCRATCH".into(), root.into()),
             ("PATH".into(), format!("{root}/bin:{root}/home/.local/bin:{SYSTEM_PATH}")),
+            // No test may reach the machine's own engine.
+            ("DOCKER_HOST".into(), format!("unix://{root}/docker.sock")),
             ("USER".into(), "tester".into()),
             ("TERM".into(), "dumb".into()),
             ("LC_ALL".into(), "C".into()),

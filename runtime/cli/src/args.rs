@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 use std::path::PathBuf;
 
 use aio_profiles::{
-    Capability, Count, Cpus, EnvVar, Image, Network, Port, Profile, Publish, Rule, Share, Size, Timeout,
-    Tmpfs, User, WorkspaceMode,
+    Backend, Capability, Count, Cpus, EnvVar, Image, Network, Port, Profile, Publish, Rule, Share, Size,
+    Timeout, Tmpfs, User, WorkspaceMode,
 };
 use aio_sys::{Error, Kind, Result};
 use clap::builder::{OsStringValueParser, TypedValueParser};
@@ -157,8 +157,11 @@ pub struct RunArgs {
     #[arg(long, value_name = "host|DIR|REFERENCE", value_parser = bytes(Image::parse))]
     image: Option<Image>,
     /// What happens to writes to the project [default: review]
-    #[arg(long, value_name = "review|write|read|none")]
+    #[arg(long, value_name = "review|write|scratch|read|none")]
     workspace: Option<WorkspaceMode>,
+    /// What isolates the command [default: namespace]
+    #[arg(long, value_name = "namespace|oci:RUNTIME|wasm|docker|lxc")]
+    backend: Option<Backend>,
     /// Settings to start from: default, strict, build or a TOML file
     #[arg(long, value_name = "NAME|FILE")]
     pub profile: Option<PathBuf>,
@@ -231,6 +234,12 @@ pub struct RunArgs {
     /// Start from the host's files, and keep the changes under a name of their own
     #[arg(long)]
     pub fresh: bool,
+    /// With --workspace scratch or read, show the project as this sandbox has it
+    #[arg(long, value_name = "NAME", conflicts_with = "fresh")]
+    pub changes_of: Option<String>,
+    /// Leave the project's aio.toml out, for a definition of the catalogue
+    #[arg(long, hide = true)]
+    pub defined: bool,
     /// Where nothing else chooses the network, have an empty allow-list, which names what it denies
     #[arg(long, hide = true)]
     pub names_denials: bool,
@@ -288,6 +297,7 @@ impl RunArgs {
     /// The flags that a profile could have said.
     pub fn settings(&self) -> Profile {
         Profile {
+            backend: self.backend.clone(),
             image: self.image.clone(),
             workspace: self.workspace,
             mount: self.mount.clone(),

@@ -51,6 +51,7 @@ pub fn described(plan: Plan, caller: &Caller, policy: &Policy) -> Result<impl Se
     struct Described {
         #[serde(flatten)]
         plan: Plan,
+        backend: String,
         network: Settings,
     }
     #[derive(Serialize)]
@@ -66,5 +67,5 @@ pub fn described(plan: Plan, caller: &Caller, policy: &Policy) -> Result<impl Se
         host_ports: policy.host_ports.clone(),
         publish: policy.publish.clone(),
     };
-    Ok(Described { plan, network })
+    Ok(Described { plan, backend: policy.backend.to_string(), network })
 }

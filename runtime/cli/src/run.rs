@@ -1,7 +1,7 @@
 //! Running a command: layering the policy, and telling the user how it went.
 
 use aio_launch::Status;
-use aio_profiles::{Policy, Profile, Size, Timeout, WorkspaceMode};
+use aio_profiles::{Backend, Policy, Profile, Size, Timeout, WorkspaceMode};
 use aio_sandbox::caller::Caller;
 use aio_sandbox::project::Project;
 use aio_sandbox::run::{Finished, Run, Streams};
@@ -10,6 +10,7 @@ use aio_sys::text::{count, escaped};
 use aio_sys::{Context, Error, Result};
 
 use crate::args::RunArgs;
+use crate::backend::{self, Backends};
 use crate::changes::say_clashes;
 use crate::network;
 use crate::output::{create_file, print_json, say};
@@ -17,11 +18,31 @@ use crate::report::Report;
 
 const TIMED_OUT: u8 = 124;
 
-pub fn run(caller: &Caller, args: RunArgs) -> Result<u8> {
+/// Only `aio-backend` has `backends`.
+pub fn run(caller: &Caller, args: &RunArgs, backends: Option<&dyn Backends>) -> Result<u8> {
     let found = Project::find(caller);
+    let policy = resolve(caller, args, &found, backends.is_some());
     let root = found.as_ref().ok().map(|project| project.root.as_path());
     let report = args.report.as_deref().filter(|_| !args.dry_run).map(|path| Report::create(path, root));
-    conclude(report.transpose()?, start(caller, &args, found))
+    conclude(report.transpose()?, policy.and_then(|policy| start(caller, args, &policy, found, backends)))
+}
+
+/// Does not return where the policy is for `aio-backend` to run.
+fn resolve(caller: &Caller, args: &RunArgs, found: &Result<Project>, is_handed_over: bool) -> Result<Policy> {
+    let profile = match is_handed_over.then(backend::handed_profile).transpose()?.flatten() {
+        None => args.profile.as_deref().map(Profile::read).transpose()?.flatten(),
+        handed => handed,
+    };
+    let own = if args.defined { None } else { read_project_profile(caller, found)? };
+    let mut notice = None;
+    let policy = layer_policy(caller, args, profile.as_deref(), |policy| {
+        apply_own(caller, args, own, policy).map(|said| notice = said)
+    })?;
+    if policy.backend != Backend::Namespace && !is_handed_over {
+        backend::hand_over(profile.as_deref())?;
+    }
+    notice.inspect(|notice| say(notice));
+    Ok(policy)
 }
 
 /// Writes the report, and returns the exit status.
@@ -36,36 +57,44 @@ pub fn conclude(report: Option<Report>, finished: Result<Option<Finished>>) -> R
 }
 
 /// `None` for a dry run.
-fn start(caller: &Caller, args: &RunArgs, found: Result<Project>) -> Result<Option<Finished>> {
-    let profile = args.profile.as_deref().map(Profile::read).transpose()?.flatten();
-    let own = read_project_profile(caller, &found)?;
-    let policy =
-        layer_policy(caller, args, profile.as_deref(), |policy| apply_own(caller, args, own, policy))?;
+fn start(
+    caller: &Caller,
+    args: &RunArgs,
+    policy: &Policy,
+    found: Result<Project>,
+    backends: Option<&dyn Backends>,
+) -> Result<Option<Finished>> {
+    if args.changes_of.is_some()
+        && !matches!(policy.workspace, Some(WorkspaceMode::Scratch | WorkspaceMode::Read))
+    {
+        return Err(Error::new("--changes-of shows changes that this run cannot add to")
+            .with_remedy("use it with --workspace scratch or read"));
+    }
     if args.fresh && policy.workspace == Some(WorkspaceMode::Write) {
         return Err(Error::new("--fresh keeps changes apart, and --workspace write puts them on the host")
             .with_remedy("use one of them"));
     }
-    let project = choose_project(args, &policy, found)?;
+    let project = choose_project(args, policy, found)?;
     let layer = args.save_layer.as_deref().filter(|_| !args.dry_run).map(|path| {
         let created = create_file(path, project.as_ref().map(|project| project.root.as_path()));
         created.context(|| format!("cannot write the layer to {}", escaped(path)))
     });
     let layer = layer.transpose()?;
-    let network = if args.dry_run { Default::default() } else { network::prepare(caller, &policy)? };
-    let (command, thorough) = (&args.command, args.report.is_some());
     let run = Run {
-        caller,
-        policy: &policy,
-        project: project.as_ref(),
-        command,
         layer: layer.as_ref().map(|(file, _)| file),
         fresh: args.fresh,
-        thorough,
+        changes_of: args.changes_of.as_deref(),
+        thorough: args.report.is_some(),
         warn: &|text| say(text),
+        ..Run::new(caller, policy, project.as_ref(), &args.command)
     };
+    let other = backends.filter(|_| policy.backend != Backend::Namespace);
+    let runner = other.map(|backends| backends.choose(&run)).transpose()?;
+    let run = Run { runner: runner.as_deref(), ..run };
     if args.dry_run {
-        return print_json(&network::described(run.plan()?, caller, &policy)?).map(|()| None);
+        return print_json(&network::described(run.plan()?, caller, policy)?).map(|()| None);
     }
+    let network = network::prepare(caller, policy)?;
     let finished =
         run.execute(Streams::inherit(caller.is_root)?, &network).map_err(|error| args.explain(error))?;
     network::say_denials(&network.denials_since(0).0);
@@ -99,15 +128,14 @@ pub fn read_project_profile(caller: &Caller, found: &Result<Project>) -> Result<
     found.as_ref().map_or(Ok(None), |project| ProjectProfile::read(project, caller))
 }
 
+/// Returns what the user should be told of it.
 pub fn apply_own(
     caller: &Caller,
     args: &RunArgs,
     own: Option<ProjectProfile>,
     policy: &mut Policy,
-) -> Result<()> {
-    let notice = own.map(|own| own.apply(policy, caller, args.profile.is_none())).transpose()?;
-    notice.flatten().inspect(|notice| say(notice));
-    Ok(())
+) -> Result<Option<String>> {
+    own.map_or(Ok(None), |own| own.apply(policy, caller, args.profile.is_none()))
 }
 
 /// The default profile, `--profile`, the project's `aio.toml`, and the flags, each over those before it.

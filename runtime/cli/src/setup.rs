@@ -28,7 +28,8 @@ pub fn trust(caller: &Caller, revoke: bool) -> Result<u8> {
 
 /// Fails if a run with the defaults would.
 pub fn doctor(caller: &Caller, json: bool) -> Result<u8> {
-    let checks = doctor::examine(caller)?;
+    let mut checks = doctor::examine(caller)?;
+    checks.extend(crate::backend::examine());
     if json {
         print_json(&checks)?;
     } else {
@@ -41,7 +42,7 @@ pub fn doctor(caller: &Caller, json: bool) -> Result<u8> {
                 } else {
                     "warn"
                 };
-                writeln!(out, "{verdict:4}  {:13}  {}", check.name, check.detail)
+                writeln!(out, "{verdict:4}  {:19}  {}", check.name, check.detail)
             })
         })?;
     }

@@ -8,18 +8,19 @@ use aio_profiles::seccomp::kernel_version;
 use aio_profiles::{Count, Cpus, Network as Mode, Policy, Profile, Size};
 use aio_sys::{Context, Error, Result, fail};
 use rustix::fs::CWD;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::caller::Caller;
+use crate::engine::Runner;
 use crate::identity::subordinate_ranges;
 use crate::network::Network;
 use crate::pending::files::remove_tree;
 use crate::project::Project;
 use crate::run::{Run, Streams};
 
-#[derive(Serialize)]
+#[derive(Serialize, Deserialize)]
 pub struct Check {
-    pub name: &'static str,
+    pub name: String,
     pub ok: bool,
     /// Whether a run with the defaults needs it.
     pub required: bool,
@@ -27,14 +28,21 @@ pub struct Check {
     pub detail: String,
 }
 
+impl Check {
+    pub fn new(name: &str, required: bool, result: Result<String>) -> Self {
+        Self {
+            name: name.into(),
+            required,
+            ok: result.is_ok(),
+            detail: result.unwrap_or_else(|error| error.to_string()),
+        }
+    }
+}
+
 pub fn examine(caller: &Caller) -> Result<Vec<Check>> {
-    let check = |name, required, result: Result<String>| Check {
-        name,
-        required,
-        ok: result.is_ok(),
-        detail: result.unwrap_or_else(|error| error.to_string()),
-    };
-    let launch = |profile: Profile, found: &str| try_run(caller, profile, None).map(|()| found.to_owned());
+    let check = Check::new;
+    let launch =
+        |profile: Profile, found: &str| try_run(caller, profile, None, None).map(|()| found.to_owned());
     let mut checks = vec![
         check("kernel", true, kernel(caller)),
         check("sandbox", true, launch(Profile::default(), "namespaces, overlays and seccomp work")),
@@ -110,12 +118,19 @@ fn review(caller: &Caller) -> Result<String> {
         .and_then(|()| Ok(rustix::fs::stat(&root)?))
         .context(|| "cannot make a scratch project")?;
     let project = Project { root: root.clone(), stat, repository: None, foreign_repository: None };
-    let tried = try_run(&Caller { cwd: root.clone(), ..caller.clone() }, Profile::default(), Some(&project));
+    let tried =
+        try_run(&Caller { cwd: root.clone(), ..caller.clone() }, Profile::default(), Some(&project), None);
     remove_tree(CWD, &root).context(|| "cannot remove the scratch project")?;
     tried.map(|()| format!("changes are kept in {}", aio_sys::text::escaped(caller.state.path())))
 }
 
-fn try_run(caller: &Caller, profile: Profile, project: Option<&Project>) -> Result<()> {
+/// Has a shell make a folder.
+pub fn try_run(
+    caller: &Caller,
+    profile: Profile,
+    project: Option<&Project>,
+    runner: Option<&dyn Runner>,
+) -> Result<()> {
     let mut policy = Policy::new()?;
     policy.apply(profile)?;
     let null = || {
@@ -127,16 +142,7 @@ fn try_run(caller: &Caller, profile: Profile, project: Option<&Project>) -> Resu
             .context(|| "cannot open /dev/null")
     };
     let command = ["/bin/sh", "-c", "mkdir probe && rmdir probe"].map(Into::into);
-    let run = Run {
-        caller,
-        policy: &policy,
-        project,
-        command: &command,
-        layer: None,
-        fresh: true,
-        thorough: false,
-        warn: &|_| (),
-    };
+    let run = Run { runner, ..Run::new(caller, &policy, project, &command) };
     let network = Network::prepare(caller, &policy, None)?;
     match run.execute(Streams::given([null()?, null()?, null()?]), &network)?.outcome.status {
         Status::Exited(0) => Ok(()),

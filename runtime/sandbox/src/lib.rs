@@ -2,6 +2,7 @@
 
 pub mod caller;
 pub mod doctor;
+pub mod engine;
 mod git;
 mod hints;
 mod identity;

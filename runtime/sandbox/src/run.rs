@@ -14,8 +14,10 @@ use aio_sys::{Context, Error, Kind, Result, fail};
 use rustix::fs::CWD;
 
 use crate::caller::Caller;
+use crate::engine::{Engine, Runner};
 use crate::identity::{Identity, as_owner};
 use crate::image::Image;
+use crate::named::Sandbox;
 use crate::network::Network;
 use crate::packages::Packages;
 use crate::paths::real_or_future;
@@ -26,7 +28,7 @@ use crate::private::PrivatePaths;
 use crate::project::Project;
 use crate::protected::Protection;
 use crate::scratch::{self, Scratch};
-use crate::supervisor::{Ended, Supervisor};
+use crate::supervisor::Ended;
 pub use crate::supervisor::{Interrupt, Streams};
 use crate::{hints, layer, refusal};
 
@@ -43,6 +45,10 @@ pub struct Run<'a> {
     pub layer: Option<&'a File>,
     /// Start from the host's files, and keep the changes apart.
     pub fresh: bool,
+    /// Show this named sandbox's pending changes in place of the project's, to a run that keeps none.
+    pub changes_of: Option<&'a str>,
+    /// What runs the plan, if the engine does not do so directly.
+    pub runner: Option<&'a dyn Runner>,
     /// Look for what was denied even if the command succeeds.
     pub thorough: bool,
     /// Takes each thing that the user should know before the command starts.
@@ -131,14 +137,38 @@ impl Prepared<'_> {
 }
 
 impl<'a> Run<'a> {
-    pub(crate) fn mode(&self) -> WorkspaceMode {
+    /// A run from the host's files, which warns nobody.
+    pub fn new(
+        caller: &'a Caller,
+        policy: &'a Policy,
+        project: Option<&'a Project>,
+        command: &'a [OsString],
+    ) -> Self {
+        let (layer, changes_of, runner) = (None, None, None);
+        Self {
+            caller,
+            policy,
+            project,
+            command,
+            layer,
+            fresh: true,
+            changes_of,
+            runner,
+            thorough: false,
+            warn: &|_| (),
+        }
+    }
+
+    pub fn mode(&self) -> WorkspaceMode {
         self.project.map_or(WorkspaceMode::None, |_| self.policy.workspace.unwrap_or_default())
     }
 
     /// The plan that [`execute`](Self::execute) would launch. It changes nothing.
     pub fn plan(&self) -> Result<Plan> {
-        let session =
-            self.session(|project, writes| Session::preview(self.caller, project, self.fresh, writes))?;
+        let session = self.session(|project, writes| match self.changes_of {
+            Some(name) => Sandbox::find(self.caller, name)?.lock()?.watch(project),
+            None => Session::preview(self.caller, project, self.fresh, writes),
+        })?;
         let mut prepared = self.prepare(session.as_ref(), self.gather(false)?)?;
         self.copy_where_needed(&mut prepared, false)?;
         let (plan, warnings) = self.resolve(&prepared, true)?;
@@ -155,10 +185,11 @@ impl<'a> Run<'a> {
             (self.warn)("the project has pending changes, which --workspace write does not show");
         }
         let supplies = self.gather(true)?;
-        let session = self.session(|project, writes| match (self.fresh, writes) {
-            (true, true) => Session::begin_fresh(self.caller, project, &self.policy.protect),
-            (true, false) => Session::preview(self.caller, project, true, false),
-            (false, _) => Session::begin(
+        let session = self.session(|project, writes| match (self.changes_of, self.fresh, writes) {
+            (Some(name), ..) => Sandbox::find(self.caller, name)?.lock()?.watch(project),
+            (None, true, true) => Session::begin_fresh(self.caller, project, &self.policy.protect),
+            (None, true, false) => Session::preview(self.caller, project, true, false),
+            (None, false, _) => Session::begin(
                 ChangeSet::of(self.caller, &project.root),
                 self.caller,
                 project,
@@ -181,9 +212,10 @@ impl<'a> Run<'a> {
         open: impl FnOnce(&Project, bool) -> Result<Session>,
     ) -> Result<Option<Session>> {
         match (self.project, self.mode()) {
-            (Some(project), mode @ (WorkspaceMode::Review | WorkspaceMode::Read)) => {
-                open(project, mode == WorkspaceMode::Review).map(Some)
-            }
+            (
+                Some(project),
+                mode @ (WorkspaceMode::Review | WorkspaceMode::Scratch | WorkspaceMode::Read),
+            ) => open(project, mode == WorkspaceMode::Review).map(Some),
             _ => Ok(None),
         }
     }
@@ -198,12 +230,13 @@ impl<'a> Run<'a> {
     ) -> Result<Finished> {
         let started = Instant::now();
         let mut prepared = self.prepare(session, supplies)?;
-        let ended = self
-            .launch(&mut prepared, |plan, records| {
-                Supervisor::start(plan, &mut streams, session.and_then(Session::held), records, network)
-            })
-            .inspect(|_| session.into_iter().for_each(Session::mounted))
-            .and_then(|(supervisor, plan)| Ok((supervisor.wait()?, plan)));
+        let ended = self.launch(&mut prepared, |plan, records| {
+            let engine = Engine { streams: &mut streams, network, session, records };
+            match self.runner {
+                Some(runner) => runner.run(self, plan, engine),
+                None => engine.run(plan),
+            }
+        });
         network.disconnect();
         let duration = started.elapsed();
         prepared.remove_copies(self.caller)?;

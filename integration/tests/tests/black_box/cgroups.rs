@@ -1,7 +1,7 @@
 //! Where limits go on cgroup v2, with systemd and without. These start units and change the root group, so
 //! they run only in the guest.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, fs};
 
 use aio_tests::*;
@@ -11,12 +11,7 @@ use crate::limits::USE_1_GB;
 
 /// Skips the test for an account that cannot have a group. The program has no say, or a fault would hide.
 pub fn lacks_cgroups(w: &World) -> bool {
-    let needs = ["/sys/fs/cgroup/cgroup.controllers".into(), format!("/run/user/{}/systemd/private", w.uid)];
-    let lacks = !w.is_root() && !needs.iter().all(|path| Path::new(path).exists());
-    if lacks {
-        skip("a user's limits need a systemd session on cgroup v2");
-    }
-    lacks
+    w.cgroup_obstacle().map(skip).is_some()
 }
 
 fn is_not_in_guest(layout: &str) -> bool {

@@ -22,6 +22,7 @@ mod profiles;
 mod refusal;
 mod reporting;
 mod review;
+mod scratch;
 mod secrets;
 mod shares;
 mod streams;

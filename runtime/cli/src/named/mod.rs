@@ -30,7 +30,11 @@ use crate::run::{apply_own, choose_project, conclude, layer_policy, read_project
 
 pub fn start(caller: &Caller, StartArgs { name, update, run: args }: &StartArgs) -> Result<u8> {
     let sandbox = Sandbox::named(caller, name)?;
-    let for_one_run = [("--report", args.report.is_some()), ("--save-layer", args.save_layer.is_some())];
+    let for_one_run = [
+        ("--report", args.report.is_some()),
+        ("--save-layer", args.save_layer.is_some()),
+        ("--changes-of", args.changes_of.is_some()),
+    ];
     if let Some((flag, _)) = for_one_run.iter().find(|(_, is_given)| *is_given) {
         fail!("{flag} is about one command, and a sandbox that is started runs many");
     }
@@ -51,11 +55,20 @@ pub fn start(caller: &Caller, StartArgs { name, update, run: args }: &StartArgs)
     settings.profile = args.profile.as_deref().map(Profile::read).transpose()?.flatten();
     settings.project_profile = own.as_ref().map(|own| own.adopt(caller, args.profile.is_none()));
     let profile = settings.profile.as_deref();
-    let policy = layer_policy(caller, args, profile, |policy| apply_own(caller, args, own, policy))?;
+    let policy = layer_policy(caller, args, profile, |policy| {
+        apply_own(caller, args, own, policy).map(|notice| notice.into_iter().for_each(say))
+    })?;
+    crate::backend::refuse_for_named(&policy.backend)?;
+    if policy.workspace == Some(WorkspaceMode::Scratch) {
+        return Err(Error::new(
+            "--workspace scratch lasts for one command, and a sandbox that is started runs many",
+        )
+        .with_remedy("use review, and remove the sandbox afterwards"));
+    }
     let project = choose_project(args, &policy, found)?;
     let (policy, project, command, warn) =
         (&policy, project.as_ref(), &args.command, &|text: &str| say(text));
-    let run = Run { caller, policy, project, command, layer: None, fresh: true, thorough: false, warn };
+    let run = Run { warn, ..Run::new(caller, policy, project, command) };
     if args.dry_run {
         return print_json(&crate::network::described(run.plan()?, caller, policy)?).map(|()| 0);
     }

@@ -14,7 +14,7 @@ pub use self::process::*;
 pub use self::verbatim::*;
 use crate::cgroup::Limits;
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Plan {
     /// The new namespaces.
     pub namespaces: Vec<Namespace>,
@@ -56,7 +56,7 @@ pub enum Namespace {
     Time,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Joined {
     pub kind: Namespace,
     #[serde(with = "exact")]
@@ -64,7 +64,7 @@ pub struct Joined {
 }
 
 /// What the filesystem steps start from.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Base {
     /// Nothing: the first step mounts `/`, where the host never sees it.
@@ -103,7 +103,7 @@ pub enum MapWriter {
 }
 
 /// The sandbox's pid 1, which starts the command and ends everything else once that has ended.
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct Init {
     pub time_limit_ms: Option<u64>,
     /// Look for [`Findings`](crate::Findings) after a command that succeeded too.

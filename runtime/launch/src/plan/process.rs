@@ -8,7 +8,7 @@ use aio_sys::text::exact;
 use rustix::process::Resource;
 use serde::{Serialize, Serializer};
 
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Process {
     #[serde(with = "exact::list")]
     pub argv: Vec<OsString>,
@@ -65,7 +65,7 @@ pub struct Filter {
 }
 
 /// What the command otherwise inherits from the caller.
-#[derive(Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Attributes {
     pub umask: Option<u32>,
     pub rlimits: Vec<Rlimit>,

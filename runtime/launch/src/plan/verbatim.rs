@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Mode, MountIds};
 
-#[derive(Debug, Serialize)]
+#[derive(Clone, Debug, Serialize)]
 pub struct InPlace {
     #[serde(with = "exact")]
     pub path: PathBuf,

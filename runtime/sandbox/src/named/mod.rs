@@ -31,7 +31,7 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use aio_sys::text::{escaped, exact};
-use aio_sys::{Context, Error, Result};
+use aio_sys::{Context, Error, Result, fail};
 pub use control::Aftermath;
 pub use description::Description;
 pub use exec::{Exec, Executed};
@@ -48,9 +48,10 @@ pub use settings::Settings;
 use crate::caller::Caller;
 use crate::paths::if_exists;
 use crate::pause::Pause;
-use crate::pending::ChangeSet;
 use crate::pending::files::{list, open_dir};
 use crate::pending::live::Access;
+use crate::pending::{ChangeSet, Session};
+use crate::project::Project;
 use crate::snapshot::Tag;
 
 /// Where a named sandbox has `aio-mcp`, whose file tools run inside.
@@ -212,6 +213,14 @@ impl Locked<'_> {
             "{path} was moved or replaced after {name} started, which still has the old folder"
         ))
         .with_remedy(format!("run \"aio-run stop {name}\" and \"aio-run start {name}\"")))
+    }
+
+    /// Its pending changes as they are from moment to moment, for another run to show.
+    pub(crate) fn watch(&self, project: &Project) -> Result<Session> {
+        if self.settings()?.project.first() != Some(&project.root) {
+            fail!("the sandbox {} does not work on {}", self.name, escaped(&project.root));
+        }
+        Session::watch(self.changes(), self.caller, project)
     }
 
     /// Its pending changes, for a review. If it runs, it is paused for as long as the result lives.

@@ -109,16 +109,7 @@ fn supervise(
     settings.pin(sandbox, &mut policy, project.as_ref())?;
     let warn = |text: &str| drop(io::stderr().write_all(format!("aio-run: {text}\n").as_bytes()));
     let (policy, project) = (&policy, project.as_ref());
-    let run = Run {
-        caller,
-        policy,
-        project,
-        command: &command,
-        layer: None,
-        fresh: false,
-        thorough: false,
-        warn: &warn,
-    };
+    let run = Run { fresh: false, warn: &warn, ..Run::new(caller, policy, project, &command) };
 
     let network = Network::prepare(caller, policy, Some(log::for_network(sandbox)?))?;
     network.chosen_ports(policy).for_each(|line| warn(&line));

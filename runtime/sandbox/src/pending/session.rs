@@ -143,6 +143,20 @@ impl Session {
         Ok(session)
     }
 
+    /// A view of a named sandbox's set that takes no writes. It includes the slot that the sandbox has mounted.
+    pub(crate) fn watch(set: ChangeSet, caller: &Caller, project: &Project) -> Result<Self> {
+        let mut session = Self::begin(set, caller, project, None)?;
+        if let Some(_lock) = session.set.lock()? {
+            let (set, layers) = (&session.set, &mut session.layers);
+            let mut mounted = set.ids()?;
+            mounted.retain(|id| {
+                layers.iter().all(|(layer, _)| layer != id) && slot::run_file(set, *id).exists()
+            });
+            layers.extend(mounted.into_iter().map(|id| (id, None)));
+        }
+        Ok(session)
+    }
+
     /// The set's head, rewritten first if the project's layout or the protected patterns are new to it.
     fn current_head(&self, project: &Project, protect: &[String]) -> Result<Head> {
         let parts: Vec<OsString> = project.parts().map(Into::into).collect();

@@ -22,8 +22,9 @@ pub fn resolve(inputs: &Inputs<'_>, writable_share: bool) -> Result<Filters> {
     let custom =
         inputs.policy.seccomp.as_deref().map(|path| load(inputs, path, &mut warnings)).transpose()?;
     let (custom, flags) = custom.unzip();
-    let in_review = inputs.workspace.is_some_and(|workspace| workspace.mode == WorkspaceMode::Review);
-    let writable_overlay = in_review || inputs.is_named || inputs.policy.image != Image::Host;
+    let copies_on_write = (inputs.workspace)
+        .is_some_and(|workspace| matches!(workspace.mode, WorkspaceMode::Review | WorkspaceMode::Scratch));
+    let writable_overlay = copies_on_write || inputs.is_named || inputs.policy.image != Image::Host;
     let guards = Guards { writable_share, writable_overlay, pretends_to_chown: inputs.pretends_to_chown() };
     let (program, flags) = (assemble(guards, custom.as_deref())?, flags.unwrap_or(0));
     Ok(Filters {

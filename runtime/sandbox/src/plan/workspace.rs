@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use aio_launch::plan::{Entry, HostPath, Layer, Overlay, Source, Step, Upper};
+use aio_launch::plan::{Entry, HostPath, Layer, Mode, Overlay, Source, Step, Upper};
 use aio_profiles::{Image, WORKSPACE_PATH, WorkspaceMode};
 use aio_sys::text::escaped;
 use aio_sys::{Error, Result};
@@ -50,11 +50,13 @@ pub fn add(tree: &mut Tree<'_>, Workspace { project, mode, parts }: &Workspace<'
             add_writable(tree, &part.host, target, id_map.clone(), &part.protected)?;
             continue;
         }
+        let in_memory = (*mode == WorkspaceMode::Scratch).then_some(project.stat.st_mode & 0o777);
         if part.slot.is_none() && part.pending.is_empty() {
             tree.add_view(View {
                 host: part.host.clone(),
                 target: target.into(),
                 id_map: id_map.clone(),
+                writable: in_memory,
                 ..View::default()
             })?;
             continue;
@@ -78,13 +80,16 @@ pub fn add(tree: &mut Tree<'_>, Workspace { project, mode, parts }: &Workspace<'
             },
         };
         let lower = part.pending.iter().map(|layer| stored(layer).into()).chain([base]).collect();
-        let upper = part.slot.as_ref().map_or(Upper::None, |slot| Upper::Disk(stored(slot)));
+        let upper = match &part.slot {
+            Some(slot) => Upper::Disk(stored(slot)),
+            None => in_memory.map_or(Upper::None, |mode| Upper::Memory(Mode(mode))),
+        };
         tree.add(
             target,
             [mount(
                 target,
                 Source::Overlay(Overlay { upper, entries: Vec::new(), lower, only: Vec::new() }),
-                part.slot.is_none(),
+                *mode == WorkspaceMode::Read,
             )],
         );
     }

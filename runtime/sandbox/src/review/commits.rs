@@ -211,16 +211,7 @@ impl Review<'_> {
             &project,
             &if pending { self.opened.layers() } else { Vec::new() },
         );
-        let run = Run {
-            caller,
-            policy: &policy,
-            project: Some(&project),
-            command: &command,
-            layer: None,
-            fresh: false,
-            thorough: false,
-            warn: &|_| (),
-        };
+        let run = Run::new(caller, &policy, Some(&project), &command);
         let status =
             run.execute_in(Some(&session), run.gather(false)?, streams, &Default::default())?.outcome.status;
         let read = |mut file: File| {

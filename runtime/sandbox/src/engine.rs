@@ -1,0 +1,37 @@
+//! The last step of a run, from a plan to its end, which another back end can take over.
+
+use std::path::Path;
+
+use aio_launch::Plan;
+use aio_sys::Result;
+
+use crate::network::Network;
+use crate::pending::Session;
+use crate::run::Run;
+pub use crate::supervisor::Ended;
+use crate::supervisor::{Streams, Supervisor};
+
+pub trait Runner {
+    /// Runs the command as `plan` describes, and returns when nothing of it is left.
+    ///
+    /// It is called again with another plan if the error is that a mount cannot be id-mapped.
+    fn run(&self, run: &Run<'_>, plan: &Plan, engine: Engine<'_>) -> Result<Ended>;
+}
+
+/// The launch engine, with all that belongs to one run.
+pub struct Engine<'a> {
+    pub streams: &'a mut Streams,
+    pub(crate) network: &'a Network,
+    pub(crate) session: Option<&'a Session>,
+    /// The folder for the cgroup's record.
+    pub(crate) records: &'a Path,
+}
+
+impl Engine<'_> {
+    pub fn run(self, plan: &Plan) -> Result<Ended> {
+        let held = self.session.and_then(Session::held);
+        let supervisor = Supervisor::start(plan, self.streams, held, self.records, self.network)?;
+        self.session.into_iter().for_each(Session::mounted);
+        supervisor.wait()
+    }
+}
