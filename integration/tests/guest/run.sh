@@ -28,6 +28,8 @@ pack() {
   local suite executable stage=$scratch/stage
   mkdir -p "$stage"/{guest/suites,usr/local/bin}
   for executable in "$programs"/aio-*; do
+    # It is large, and none of its tests needs this kernel.
+    [ "${executable##*/}" != aio-wasm ] || continue
     [ ! -x "$executable" ] || strip -o "$stage/usr/local/bin/${executable##*/}" "$executable"
   done
   for suite in "$@"; do

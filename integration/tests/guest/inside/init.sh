@@ -23,7 +23,8 @@ END
     modprobe@.service sys-fs-fuse-connections.mount sys-kernel-config.mount sys-kernel-debug.mount \
     sys-kernel-tracing.mount systemd-firstboot.service systemd-journal-catalog-update.service \
     systemd-journal-flush.service systemd-modules-load.service systemd-random-seed.service \
-    systemd-sysusers.service systemd-tmpfiles-setup-dev.service systemd-update-utmp.service timers.target
+    systemd-sysusers.service systemd-tmpfiles-setup-dev.service systemd-update-utmp.service timers.target \
+    lxc.service lxc-monitord.service lxc-net.service
   for unit; do : >"/etc/systemd/system/$unit"; done
   exec /sbin/init --unit=job.service
 fi
