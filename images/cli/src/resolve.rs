@@ -27,7 +27,7 @@ pub struct Resolved {
 /// The platform to take from an index.
 pub struct Wanted {
     pub platform: Platform,
-    is_explicit: bool,
+    pub is_explicit: bool,
 }
 
 impl Wanted {

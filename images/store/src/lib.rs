@@ -7,7 +7,7 @@
 //!   diffs/HEX     for a layer's blob, a link whose text is the digest of its tar stream
 //!   layers/HEX    an unpacked layer, by that digest; or on-HEX, where it depends on the layers beneath
 //!   records/HEX   by a manifest's digest, all that a launch needs. Each user holds a shared lock on it.
-//!   names/HEX     by the digest of a name, the name and its record
+//!   names/HEX     by the digest of a name, the name and its record, and what a registry had under it
 //!   steps/HEX     the same for a step of a recipe
 //!   adding/       work in progress
 //!   claims/       locks on the layers that are being unpacked
@@ -55,6 +55,15 @@ struct Name {
     format: u32,
     name: String,
     image: Digest,
+}
+
+/// A name that a pull has given. A launch reads it as a [`Name`].
+#[derive(Serialize, Deserialize)]
+struct PulledName {
+    format: u32,
+    name: String,
+    image: Digest,
+    source: Option<Digest>,
 }
 
 impl Store {
@@ -132,6 +141,22 @@ impl Store {
     pub fn tag(&self, image: &Image, reference: &Reference) -> Result<()> {
         let _lock = self.lock(File::lock_shared)?;
         write_name(&self.name_file(reference), key(reference), image)
+    }
+
+    /// `source` is the digest of the index or the manifest that the registry has under the name.
+    pub fn tag_as_pulled(&self, image: &Image, reference: &Reference, source: Digest) -> Result<()> {
+        let _lock = self.lock(File::lock_shared)?;
+        let name =
+            PulledName { format: FORMAT, name: key(reference), image: image.digest, source: Some(source) };
+        replace_file(&self.name_file(reference), &oci::to_json(&name))
+    }
+
+    /// What [`tag_as_pulled`](Self::tag_as_pulled) was told, unless the name has been given anew since.
+    pub fn source_of(&self, image: &Image, reference: &Reference) -> Result<Option<Digest>> {
+        let path = self.name_file(reference);
+        let bytes = if_exists(fs::read(&path)).context(|| format!("cannot read {}", escaped(&path)))?;
+        let name = bytes.map(|bytes| parse_own::<PulledName>(&bytes, &path)).transpose()?;
+        Ok(name.filter(|name| name.image == image.digest).and_then(|name| name.source))
     }
 
     /// Removes the name alone. Returns whether it existed.

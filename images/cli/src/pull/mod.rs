@@ -41,6 +41,7 @@ fn fetch_image(store: &Store, registry: &Registry, reference: &Reference, wanted
         }
         (None, tag) => fetch_document(registry, "manifests", tag.as_deref().unwrap_or("latest"))?,
     };
+    let top_digest = Digest::of(&top);
     let fetch = |kind, blob: &Descriptor| fetch_document(registry, kind, &blob.digest.to_string());
     let Resolved { bytes, manifest } = wanted.resolve(top, |entry| fetch("manifests", entry), |_| true)?;
     let config = document(&manifest.config, |config| fetch("blobs", config))?;
@@ -60,8 +61,13 @@ fn fetch_image(store: &Store, registry: &Registry, reference: &Reference, wanted
         }
     }
     let downloads = Downloads::new(registry, adding.downloads(), adding.scratch());
-    let image = add_layers(&mut adding, &downloads, &missing, manifest.layers.iter().zip(diff_ids))
-        .and_then(|()| Ok(adding.commit(&bytes, std::slice::from_ref(reference))?));
+    let image =
+        add_layers(&mut adding, &downloads, &missing, manifest.layers.iter().zip(diff_ids)).and_then(|()| {
+            let image = adding.commit(&bytes, &[])?;
+            // On other machines, the index would not lead to a platform that was asked for.
+            let source = if wanted.is_explicit { image.digest } else { top_digest };
+            Ok(store.tag_as_pulled(&image, reference, source).map(|()| image)?)
+        });
     // Only a fault of the network is worth resuming from. A full disk, above all, must get its space back.
     if !image.as_ref().is_err_and(|setback| setback.retry.is_some()) {
         missing.iter().for_each(|layer| downloads.forget(&layer.digest));

@@ -17,6 +17,12 @@ pub struct InstallArgs {
     /// The server's policy file
     #[arg(long, value_name = "FILE")]
     pub(crate) policy: Option<PathBuf>,
+    /// Add the tool run_sandbox_NAME, for this definition of the catalogue (repeatable, or with commas)
+    #[arg(long, value_name = "NAME[@VERSION]", value_delimiter = ',')]
+    pub(crate) catalog: Vec<aio_catalog::Selector>,
+    /// The catalogue's folder [default: $AIO_CATALOG, or else your own]
+    #[arg(long, alias = "dir", value_name = "DIR", requires = "catalog")]
+    pub(crate) catalog_dir: Option<PathBuf>,
     /// Only show what would change
     #[arg(long)]
     pub(crate) dry_run: bool,
@@ -29,6 +35,8 @@ pub struct InstallArgs {
 #[command(
     mut_arg("workspace", |arg| arg.hide(true)),
     mut_arg("policy", |arg| arg.hide(true)),
+    mut_arg("catalog", |arg| arg.hide(true)),
+    mut_arg("catalog_dir", |arg| arg.hide(true)),
     mut_arg("options", |arg| arg.hide(true))
 )]
 pub struct UninstallArgs {

@@ -1,11 +1,12 @@
 //! How a client starts the server, and what its model is told about it.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use aio_catalog::{Catalog, Definition};
 use aio_rules::Source;
 use aio_sys::text::escaped;
-use aio_sys::{Result, fail};
+use aio_sys::{Context, Result, fail};
 use serde_json::{Value, json};
 
 use crate::args::{Client, InstallArgs, Workspace};
@@ -25,10 +26,17 @@ pub fn entry(host: &Host, args: &InstallArgs) -> Result<Value> {
             env.insert(name, utf8(folder)?);
         }
     }
+    let (folder, definitions) = definitions(host, args)?;
+    let of_definitions = definitions.iter().flat_map(Definition::variables);
+    let of_definitions =
+        of_definitions.filter(|variable| variable.value.is_none() && !variable.name.contains('*'));
     let passed = BTreeSet::from_iter(
-        variables(&args.options).filter(|name| !name.contains('=') && !env.contains_key(name)),
+        variables(&args.options)
+            .chain(of_definitions.map(|variable| variable.name.as_str()))
+            .filter(|name| !name.contains('=') && !env.contains_key(name)),
     );
-    let mut entry = json!({"command": utf8(&host.program)?, "args": arguments(host, args)?});
+    let mut entry =
+        json!({"command": utf8(&host.program)?, "args": arguments(host, args, folder.as_deref())?});
     match args.client {
         // It hands a server its whole environment, and waits hours for a tool.
         Client::Claude => entry["type"] = json!("stdio"),
@@ -56,7 +64,27 @@ pub fn is_ours(entry: &Value, program: &Path) -> bool {
     (command == program || command.ends_with("aio-mcp")) && entry["args"][0] == "serve"
 }
 
-fn arguments(host: &Host, args: &InstallArgs) -> Result<Vec<String>> {
+/// The catalogue's folder, unless it is the user's own, and what `--catalog` names. A server would not start with
+/// one that cannot run.
+fn definitions(host: &Host, args: &InstallArgs) -> Result<(Option<PathBuf>, Vec<Definition>)> {
+    if args.catalog.is_empty() {
+        return Ok((None, Vec::new()));
+    }
+    let folder = Catalog::chosen(args.catalog_dir.as_deref())?;
+    let catalog = Catalog::open(&host.state, folder.as_deref())?;
+    let project = args.project.then(|| host.project()).transpose()?;
+    let mut definitions = Vec::<Definition>::new();
+    for selector in &args.catalog {
+        let tool = selector.name.tool();
+        if definitions.iter().any(|other| other.name.tool() == tool) {
+            fail!("--catalog names the tool {tool} twice");
+        }
+        definitions.push(catalog.approved(selector, project.as_deref()).context(|| "--catalog")?.definition);
+    }
+    Ok((folder, definitions))
+}
+
+fn arguments(host: &Host, args: &InstallArgs, catalog: Option<&Path>) -> Result<Vec<String>> {
     if args.options.iter().any(|option| option.split('=').next() == Some("--workspace")) {
         fail!("--workspace also decides which of the client's tools stay on; put it before the --");
     }
@@ -72,6 +100,10 @@ fn arguments(host: &Host, args: &InstallArgs) -> Result<Vec<String>> {
         source.load()?;
         words
             .extend(["--policy".into(), utf8(if let Source::File(path) = &source { path } else { policy })?]);
+    }
+    words.extend(args.catalog.iter().flat_map(|selector| ["--catalog".into(), selector.to_string()]));
+    if let Some(folder) = catalog {
+        words.extend(["--catalog-dir".into(), utf8(folder)?]);
     }
     // A profile among the options could choose another mode, so the default is spelled out beside them.
     if args.workspace != Workspace::Review || !args.options.is_empty() {

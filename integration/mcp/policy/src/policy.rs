@@ -185,6 +185,8 @@ impl Policy {
             "shell_input" if commands::reads_commands(self, text("job_command")) => {
                 commands::judge(self, text("text"))?
             }
+            // The server adds the definition's entrypoint to the command.
+            tool if tool.starts_with("run_sandbox_") => commands::judge(self, text("command_line"))?,
             _ => {}
         }
         Ok(rule)

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
+use aio_catalog::{Catalog, Selector};
 use aio_profiles::{Size, Timeout};
 
 /// Give an agent a sandboxed shell, files, browser and editor, under one policy and one audit log
@@ -14,7 +15,9 @@ pub struct Args {
     pub action: Action,
 }
 
+// A run of the catalogue should not pay for building the arguments of each action.
 #[derive(clap::Subcommand)]
+#[command(defer = true)]
 pub enum Action {
     /// Serve the Model Context Protocol, on standard input and output or over HTTP
     Serve(ServeArgs),
@@ -24,6 +27,8 @@ pub enum Action {
     Uninstall(aio_clients::UninstallArgs),
     /// Call a tool, or with no tool list them
     Call(CallArgs),
+    /// Define, review and run a team's sandboxes
+    Catalog(CatalogArgs),
     /// Print the link to a web console for the server that an agent has started
     Console(ConsoleArgs),
     /// Follow the audit log as it is written
@@ -57,6 +62,8 @@ pub struct ServeArgs {
     #[command(flatten)]
     pub components: ComponentArgs,
     #[command(flatten)]
+    pub offered: Offered,
+    #[command(flatten)]
     pub target: Target,
 }
 
@@ -80,7 +87,50 @@ pub struct CallArgs {
     #[arg(value_name = "JSON")]
     pub arguments: Option<String>,
     #[command(flatten)]
+    pub offered: Offered,
+    #[command(flatten)]
     pub target: Target,
+}
+
+#[derive(clap::Args)]
+pub struct Offered {
+    /// Have the tool run_sandbox_NAME, for this definition of the catalogue (repeatable, or with commas)
+    #[arg(long, value_name = "NAME[@VERSION]", value_delimiter = ',')]
+    pub catalog: Vec<Selector>,
+    /// The catalogue's folder [default: $AIO_CATALOG, or else your own]
+    #[arg(long, alias = "dir", value_name = "DIR")]
+    pub catalog_dir: Option<PathBuf>,
+}
+
+impl Offered {
+    /// A relative path starts from the current folder, so this comes before going to `--project`.
+    pub fn folder(&self) -> aio_sys::Result<Option<PathBuf>> {
+        Catalog::chosen(self.catalog_dir.as_deref())
+    }
+}
+
+#[derive(clap::Args)]
+pub struct CatalogArgs {
+    /// The catalogue's folder [default: $AIO_CATALOG, or else your own]
+    #[arg(long, alias = "catalog-dir", global = true)]
+    pub dir: Option<PathBuf>,
+    #[command(subcommand)]
+    pub action: CatalogAction,
+}
+
+#[derive(clap::Subcommand)]
+pub enum CatalogAction {
+    /// Run a command in an approved definition. The exit status is aio-run's.
+    Run {
+        /// Without a version, the project's pin or else the latest
+        #[arg(value_name = "NAME[@VERSION]")]
+        definition: Selector,
+        /// What goes to the entrypoint
+        #[arg(trailing_var_arg = true)]
+        command: Vec<OsString>,
+    },
+    #[command(flatten)]
+    Keep(aio_catalog::Action),
 }
 
 #[derive(clap::Args)]

@@ -18,6 +18,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::args::{CallArgs, ConsoleArgs, Target};
+use crate::catalog::{META_KEY, Offer, Served};
 use crate::hub::Fields;
 use crate::protocol::CONSOLE_METHOD;
 use crate::sandbox::{Sandbox, folder_of, locate};
@@ -92,9 +93,18 @@ impl Door {
 }
 
 pub fn run(args: &CallArgs) -> Result<()> {
-    let Some(tool) = &args.tool else { return list(|_| true) };
+    let Some(tool) = &args.tool else {
+        let folder = args.offered.folder()?;
+        let served = Served::new(&Caller::detect()?, folder, &args.offered.catalog)?;
+        let own = tools::all().into_iter().map(|tool| tool.listing);
+        return print_tools(own.chain(served.definitions().map(tools::catalog::listing_of)));
+    };
     let arguments = arguments_of(args.arguments.as_deref().unwrap_or("{}"))?;
-    let result = ask(&connect(&args.target)?, "tools/call", json!({"name": tool, "arguments": arguments}))?;
+    let mut params = json!({"name": tool, "arguments": arguments});
+    if let Some(wish) = Offer::wish(&args.offered, tool)? {
+        params["_meta"][META_KEY] = wish;
+    }
+    let result = ask(&connect(&args.target)?, "tools/call", params)?;
     match result["content"][0]["text"].as_str().filter(|_| result["isError"] == true) {
         Some(why) => Err(failure(why)),
         None => print_json(result.get("structuredContent").unwrap_or(&result["content"])),
@@ -117,7 +127,8 @@ pub fn open_console(args: &ConsoleArgs) -> Result<()> {
 }
 
 fn ask(mut socket: &UnixStream, method: &str, mut params: Value) -> Result<Value> {
-    params["_meta"] = json!({"io.modelcontextprotocol/protocolVersion": PROTOCOL, "io.modelcontextprotocol/clientCapabilities": {}});
+    params["_meta"]["io.modelcontextprotocol/protocolVersion"] = PROTOCOL.into();
+    params["_meta"]["io.modelcontextprotocol/clientCapabilities"] = json!({});
     let (request, mut line) =
         (json!({"jsonrpc": "2.0", "id": 1, "method": method, "params": params}), String::new());
     let asked = socket
@@ -156,14 +167,16 @@ pub fn arguments_of(text: &str) -> Result<Fields> {
 }
 
 pub fn list(is_listed: fn(&str) -> bool) -> Result<()> {
+    print_tools(tools::all().into_iter().map(|tool| tool.listing).filter(|tool| is_listed(&tool.name)))
+}
+
+fn print_tools(mut tools: impl Iterator<Item = rmcp::model::Tool>) -> Result<()> {
     print(|out| {
-        tools::all().iter().filter(|tool| is_listed(&tool.listing.name)).try_for_each(|tool| {
-            let names = tool.listing.input_schema["properties"]
-                .as_object()
-                .into_iter()
-                .flat_map(|all| all.keys().cloned());
-            let title = tool.listing.title.as_deref().unwrap_or_default();
-            writeln!(out, "{:20}{title} {{{}}}", tool.listing.name, Vec::from_iter(names).join(", "))
+        tools.try_for_each(|tool| {
+            let names =
+                tool.input_schema["properties"].as_object().into_iter().flat_map(|all| all.keys().cloned());
+            let title = tool.title.as_deref().unwrap_or_default();
+            writeln!(out, "{:19} {title} {{{}}}", tool.name, Vec::from_iter(names).join(", "))
         })
     })
 }

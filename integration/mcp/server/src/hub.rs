@@ -14,6 +14,7 @@ use tokio::sync::SetOnce;
 
 use crate::args::ComponentArgs;
 use crate::browser::Browser;
+use crate::catalog::Served;
 use crate::component::Component;
 use crate::connections::Connections;
 use crate::editor::Editor;
@@ -25,7 +26,7 @@ use crate::policy::Watched;
 use crate::protocol::links::Links;
 use crate::sandbox::{Sandbox, Up};
 use crate::shell::{Job, Shell};
-use crate::tools::{self, Tool, for_the_log};
+use crate::tools::{self, Prepared, Tool, for_the_log};
 use crate::{blocking, lock, say, spawn};
 
 pub type Fields = Map<String, Value>;
@@ -35,6 +36,7 @@ pub struct Hub {
     pub policy: Watched,
     pub shell: Shell,
     pub files: Files,
+    pub catalog: Served,
     pub browser: Component<Browser>,
     pub editor: Component<Editor>,
     pub editor_work: Mutex<crate::editor::Work>,
@@ -52,6 +54,7 @@ pub struct Hub {
     last_call: Mutex<Instant>,
     log: Log,
     tools: OnceLock<Vec<Tool>>,
+    catalog_tools: OnceLock<Vec<rmcp::model::Tool>>,
 }
 
 /// One call, while it runs.
@@ -61,6 +64,8 @@ pub struct Call {
     pub origin: Option<String>,
     /// If a program in the sandbox has made it, the start of the sandbox that this runs in.
     pub inside: Option<SystemTime>,
+    /// The definition of the catalogue that the user's own command asks for.
+    pub wish: OnceLock<Value>,
     cancellation: SetOnce<()>,
     /// For its result.
     notes: Mutex<Vec<String>>,
@@ -95,8 +100,8 @@ impl Call {
     }
 
     fn of(ids: Ids, origin: Option<String>, inside: Option<SystemTime>) -> Arc<Self> {
-        let (notes, job) = Default::default();
-        Arc::new(Self { ids, origin, inside, cancellation: SetOnce::new(), notes, job })
+        let (notes, job, wish) = Default::default();
+        Arc::new(Self { ids, origin, inside, wish, cancellation: SetOnce::new(), notes, job })
     }
 
     /// Cancelling the call kills `job` from now on.
@@ -147,6 +152,7 @@ impl Hub {
     pub fn new(
         sandbox: Sandbox,
         policy: Watched,
+        catalog: Served,
         writes_through: bool,
         limits: &ComponentArgs,
     ) -> Result<&'static Self> {
@@ -156,6 +162,7 @@ impl Hub {
             connections: Connections::new(&sandbox)?,
             sandbox,
             policy,
+            catalog,
             shell: Shell::default(),
             files: Files::default(),
             browser: Component::new(limits.browser_memory, limits.idle_stop),
@@ -172,6 +179,7 @@ impl Hub {
             started: SystemTime::now(),
             last_call: Instant::now().into(),
             tools: OnceLock::new(),
+            catalog_tools: OnceLock::new(),
         })))
     }
 
@@ -210,6 +218,12 @@ impl Hub {
 
     pub fn tools(&self) -> &[Tool] {
         self.tools.get_or_init(tools::all)
+    }
+
+    /// Those of [`tools`](Self::tools), and then the catalogue's.
+    pub fn listings(&self) -> impl Iterator<Item = &rmcp::model::Tool> {
+        let offered = || self.catalog.definitions().map(tools::catalog::listing_of).collect();
+        self.tools().iter().map(|tool| &tool.listing).chain(self.catalog_tools.get_or_init(offered))
     }
 
     pub fn policy(&self, insist: bool) -> Arc<Policy> {
@@ -254,6 +268,8 @@ impl Hub {
             rule: Option<&'a str>,
             #[serde(skip_serializing_if = "Option::is_none")]
             reason: Option<String>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            definition: Option<Value>,
             arguments: Value,
         }
         #[derive(Serialize)]
@@ -274,6 +290,9 @@ impl Hub {
         })?;
         let (started, up) = (Instant::now(), self.sandbox.known().unwrap_or(first));
         tools::resolve_address(self, name, &mut arguments);
+        let offer = self.catalog.offer(name, call.wish.get());
+        let admitted = offer.map(|offer| self.catalog.admit(self, offer));
+        let definition = admitted.iter().flatten().next().map(|admitted| admitted.approved.facts());
         let (tool, shown) = self.mask(|mask| (mask.text(name), mask.object(&for_the_log(name, &arguments))));
         let write_verdict = |verdict, rule, reason: Option<&str>| {
             let reason = reason.map(|reason| self.mask(|mask| mask.text(reason)));
@@ -283,23 +302,41 @@ impl Hub {
                 verdict,
                 rule,
                 reason,
+                definition,
                 arguments: shown,
             };
             self.record_masked("call", Some(&call.ids), judged)
                 .map_err(|error| Failure::Refused(error.to_string()))
         };
         let found = self.tools().iter().find(|tool| tool.listing.name == name);
-        if found.is_some() && call.inside.is_some() && !inside::is_offered(name) {
+        if (found.is_some() || admitted.is_some()) && call.inside.is_some() && !inside::is_offered(name) {
             let why = format!("Refused: a program in the sandbox cannot call {name}.");
             return write_verdict("denied", Some("socket"), Some(&why)).and(Err(Failure::Refused(why)));
         }
         self.sandbox.check_start(call.inside).map_err(|error| Failure::Refused(error.to_string()))?;
-        let may_write = found.is_some_and(|tool| tool.may_write());
-        let found = found.ok_or_else(|| tools::unknown(self.tools(), &tool));
-        let work = match found.and_then(|tool| (tool.prepare)(self, call, &arguments)) {
-            Ok(work) => work,
+        let checked = admitted
+            .map(|admitted| admitted.and_then(|it| it.check(self, &up.description.workspace).map(|()| it)));
+        let prepared = match (checked, found) {
+            (Some(Ok(admitted)), _) => tools::catalog::prepare(self, call, admitted, &arguments),
+            (Some(Err(error)), _) => {
+                let why = format!("Refused: {error}. Only the user can change that, outside the sandbox.");
+                return write_verdict("denied", Some("catalog"), Some(&why)).and(Err(Failure::Refused(why)));
+            }
+            (None, Some(tool)) => (tool.prepare)(self, call, &arguments).map(|work| Prepared {
+                work,
+                may_write: tool.may_write(),
+                command_line: None,
+            }),
+            (None, None) if call.inside.is_some() => {
+                Err(tools::unknown(self.tools().iter().map(|tool| &tool.listing), &tool))
+            }
+            (None, None) => Err(tools::unknown(self.listings(), &tool)),
+        };
+        let Prepared { work, may_write, command_line } = match prepared {
+            Ok(prepared) => prepared,
             Err(why) => return write_verdict("invalid", None, Some(&why)).and(Err(Failure::Invalid(why))),
         };
+        arguments.extend(command_line.map(|line| ("command_line".into(), line.into())));
         let verdict = self.judge(&up, name, arguments);
         if !verdict.allowed {
             write_verdict("denied", Some(&verdict.rule), Some(&verdict.reason))?;

@@ -6,6 +6,7 @@ mod args;
 mod browser;
 mod budget;
 mod call;
+mod catalog;
 mod component;
 mod connections;
 mod console;
@@ -34,8 +35,12 @@ use args::{Action, Args};
 use clap::Parser;
 
 fn main() -> ExitCode {
-    let done = if program() == inside::cli::NAME { inside::cli::run() } else { act(Args::parse().action) };
-    done.inspect_err(|error| say(error)).map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+    let done = if program() == inside::cli::NAME {
+        inside::cli::run().map(|()| ExitCode::SUCCESS)
+    } else {
+        act(Args::parse().action)
+    };
+    done.inspect_err(|error| say(error)).unwrap_or(ExitCode::FAILURE)
 }
 
 /// In a sandbox, `mcp-cli` is a link to this program.
@@ -44,8 +49,9 @@ fn program() -> &'static str {
     if std::path::Path::new(&called).ends_with(inside::cli::NAME) { inside::cli::NAME } else { "aio-mcp" }
 }
 
-fn act(action: Action) -> aio_sys::Result<()> {
-    match action {
+fn act(action: Action) -> aio_sys::Result<ExitCode> {
+    let done = match action {
+        Action::Catalog(args) => return catalog::act(&args),
         Action::Serve(args) => serve::run(&args),
         Action::Install(args) => {
             sandbox::check_options(&args.options).and_then(|()| aio_clients::install(args))
@@ -59,7 +65,8 @@ fn act(action: Action) -> aio_sys::Result<()> {
         Action::ConsolePart { part } => console::run(&part),
         Action::Inside => files::worker::run(),
         Action::Socket { order } => sockets::hand_out(&order),
-    }
+    };
+    done.map(|()| ExitCode::SUCCESS)
 }
 
 /// One line on standard error, which a client may have closed.

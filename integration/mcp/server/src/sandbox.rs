@@ -80,7 +80,7 @@ pub fn writes_through(target: &Target) -> bool {
         || target.options.contains(&"--workspace=write".into())
 }
 
-fn aio_run_path() -> Result<PathBuf> {
+pub fn aio_run_path() -> Result<PathBuf> {
     companion("aio-run").ok_or_else(|| Error::new("aio-run is neither beside aio-mcp nor on PATH"))
 }
 

@@ -12,6 +12,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::ServeArgs;
 use crate::call::{Door, READY};
+use crate::catalog::Served;
 use crate::hub::Hub;
 use crate::policy::Watched;
 use crate::protocol::{Handler, http, lines};
@@ -48,11 +49,14 @@ pub fn run(args: &ServeArgs) -> Result<()> {
             .context(|| "cannot leave the terminal")?;
     }
     let source = Source::choose(args.target.policy.as_deref())?;
+    let folder = args.offered.folder()?;
     let (caller, name) = locate(&args.target)?;
+    let catalog = Served::new(caller, folder, &args.offered.catalog)?;
     let door = Door::of(caller, &name, &source)?;
     let hub = Hub::new(
         Sandbox::new(caller, &name, &args.target, args.for_calls)?,
         Watched::load(source)?,
+        catalog,
         writes_through(&args.target),
         &args.components,
     )?;
@@ -174,6 +178,7 @@ async fn linger(hub: &Hub, door: &Door, callers: &Callers) -> Result<()> {
 async fn wind_down(hub: &'static Hub) {
     let jobs = hub.shell.jobs();
     jobs.iter().for_each(|job| job.kill());
+    hub.catalog.close().await;
     let close = move || {
         jobs.iter().for_each(|job| _ = job.wait_until(TICK, |now| now.is_over));
         crate::editor::keep_unsaved(hub);

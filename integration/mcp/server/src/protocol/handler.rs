@@ -21,6 +21,7 @@ use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 
 use super::notifications::{self, Feed, Feeds};
+use crate::catalog::META_KEY;
 use crate::events::Kind;
 use crate::hub::{Call, Failure, Fields, Hub};
 use crate::ids::{self, Ids};
@@ -88,9 +89,7 @@ impl ServerHandler for Handler {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(
-            self.hub.tools().iter().map(|tool| tool.listing.clone()).collect(),
-        ))
+        Ok(ListToolsResult::with_all_items(self.hub.listings().cloned().collect()))
     }
 
     async fn call_tool(
@@ -109,6 +108,9 @@ impl ServerHandler for Handler {
         );
         let _feed = context.meta.log_level().and_then(|level| self.log_feed(&context.peer, level));
         let (hub, own) = (self.hub, call.clone());
+        if let Some(wish) = context.meta.get(META_KEY).filter(|_| self.is_user) {
+            let _ = call.wish.set(wish.clone());
+        }
         // It is logged to its end, whatever becomes of the request.
         let mut work = tokio::spawn(async move {
             hub.call(&own, &request.name, request.arguments.unwrap_or_default()).await

@@ -1,6 +1,7 @@
 //! The tools: what a client lists, and how each one's arguments become work.
 
 mod browser;
+pub mod catalog;
 mod context;
 mod editor;
 mod files;
@@ -34,6 +35,15 @@ pub struct Tool {
     pub listing: rmcp::model::Tool,
     /// The error says what is wrong with the arguments.
     pub prepare: fn(&'static Hub, &Arc<Call>, &Fields) -> Result<Work, String>,
+}
+
+/// A call whose arguments are valid.
+pub struct Prepared {
+    pub work: Work,
+    /// To the project, as the sandbox has it.
+    pub may_write: bool,
+    /// What a definition of the catalogue would run, for the policy's command rules.
+    pub command_line: Option<String>,
 }
 
 impl Tool {
@@ -91,12 +101,10 @@ pub fn all() -> Vec<Tool> {
 }
 
 /// Names the tools of the same family, since a model may know another server's.
-pub fn unknown(tools: &[Tool], name: &str) -> String {
+pub fn unknown<'a>(tools: impl Iterator<Item = &'a rmcp::model::Tool>, name: &str) -> String {
     let family = name.split_inclusive('_').next().filter(|family| family.ends_with('_'));
-    let kin = tools
-        .iter()
-        .map(|tool| &*tool.listing.name)
-        .filter(|known| family.is_some_and(|family| known.starts_with(family)));
+    let kin =
+        tools.map(|tool| &*tool.name).filter(|known| family.is_some_and(|family| known.starts_with(family)));
     match Vec::from_iter(kin).join(", ") {
         kin if kin.is_empty() => format!("there is no tool called {name:?}"),
         kin => format!("there is no tool called {name:?}, only: {kin}"),
