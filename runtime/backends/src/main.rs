@@ -4,6 +4,7 @@
 
 mod docker;
 mod lxc;
+mod nest;
 mod oci;
 mod setting;
 mod wasm;
@@ -28,7 +29,11 @@ trait Backend: Runner {
 }
 
 fn main() -> u8 {
-    aio_run::backend::main(&Installed)
+    match nest::role().as_deref() {
+        Some(nest::init::ROLE) => nest::init::main(),
+        Some(oci::ROLE) => nest::stage::main(oci::stage),
+        _ => aio_run::backend::main(&Installed),
+    }
 }
 
 /// The error says what to install.

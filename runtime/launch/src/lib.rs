@@ -29,6 +29,8 @@ mod view;
 
 pub use attributes::set_affinity;
 pub use channel::{Channel, Event, Findings, Outcome, Status};
+pub use command::Program;
+pub use credentials::drop_privileges;
 pub use job::{Job, Keeper, RunningJob};
 pub use parent::{Handles, Moment, Running, launch};
 pub use plan::Plan;

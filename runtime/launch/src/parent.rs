@@ -29,6 +29,8 @@ pub struct Handles<'a> {
     pub preserved: u32,
     /// A descriptor for pid 1 to hold, such as a lock. The command never gets it.
     pub held: Option<BorrowedFd<'a>>,
+    /// A descriptor that the command of a pid 1 inherits under its own number.
+    pub passed: Option<BorrowedFd<'a>>,
     /// A private folder in which the cgroup of the plan's limits is recorded, for clean-up after a crash.
     pub cgroup_records: Option<&'a Path>,
     /// The plan's new network namespace, from an [`EarlyNetwork`](crate::EarlyNetwork).

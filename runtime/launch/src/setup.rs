@@ -4,6 +4,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 use aio_sys::process::{close_inherited, erase_environment};
 use aio_sys::{Context, Result, Root, fail};
+use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{
     DumpableBehavior, Signal, Uid, set_dumpable_behavior, set_parent_process_death_signal,
 };
@@ -90,7 +91,10 @@ impl Setup<'_> {
         command::enter(root, &process.cwd)?;
         let mut listener = thread.listener()?;
         let terminal = self.start_session(root, None)?;
-        let kept = [listener.as_ref().map(AsFd::as_fd), Some(root.as_fd()), self.handles.held];
+        let Handles { held, passed, .. } = *self.handles;
+        let inherit = |fd| fcntl_setfd(fd, FdFlags::empty());
+        passed.map_or(Ok(()), inherit).context(|| "cannot pass on a descriptor")?;
+        let kept = [listener.as_ref().map(AsFd::as_fd), Some(root.as_fd()), held, passed];
         self.close_all_but(&terminal, kept.into_iter().flatten())?;
         credentials::drop_privileges(&process.confinement)?;
         let init = Init::prepare(self.plan, settings, self.channel)?;

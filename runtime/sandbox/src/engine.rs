@@ -1,5 +1,6 @@
 //! The last step of a run, from a plan to its end, which another back end can take over.
 
+use std::os::fd::BorrowedFd;
 use std::path::Path;
 
 use aio_launch::Plan;
@@ -29,8 +30,13 @@ pub struct Engine<'a> {
 
 impl Engine<'_> {
     pub fn run(self, plan: &Plan) -> Result<Ended> {
+        self.run_passing(plan, None)
+    }
+
+    /// The command inherits `passed` under its own number.
+    pub fn run_passing(self, plan: &Plan, passed: Option<BorrowedFd<'_>>) -> Result<Ended> {
         let held = self.session.and_then(Session::held);
-        let supervisor = Supervisor::start(plan, self.streams, held, self.records, self.network)?;
+        let supervisor = Supervisor::start(plan, self.streams, [held, passed], self.records, self.network)?;
         self.session.into_iter().for_each(Session::mounted);
         supervisor.wait()
     }

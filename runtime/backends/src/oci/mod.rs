@@ -1,39 +1,170 @@
-//! The back end `oci`.
+//! The back end `oci:RUNTIME`: another OCI runtime runs the plan's tree as a bundle, in a [nest](crate::nest).
+
+mod bundle;
+mod stage;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use aio_launch::Plan;
+use aio_profiles::{Network, Profile};
 use aio_sandbox::caller::Caller;
+use aio_sandbox::doctor::try_run;
 use aio_sandbox::engine::{Ended, Engine, Runner};
 use aio_sandbox::run::Run;
-use aio_sys::{Result, fail};
+use aio_sys::text::escaped;
+use aio_sys::{Error, Result};
+use rustix::fs::{Access, access};
+pub use stage::stage;
 
 use crate::Backend;
+use crate::nest::{self, Nest, init};
 use crate::setting::Setting;
 
-pub enum Oci {}
+pub const ROLE: &str = "oci";
+
+/// Each runtime that `doctor` looks for, and what has it.
+const KNOWN: [(&str, &str); 7] = [
+    ("runsc", "gVisor (Debian's package runsc)"),
+    ("runc", "the package runc"),
+    ("crun", "the package crun"),
+    ("youki", "youki"),
+    ("krun", "crun with libkrun"),
+    ("kata-runtime", "Kata Containers"),
+    ("aio-runtime", "it beside aio-run, as \"make install\" does"),
+];
+/// An ordinary user's `PATH` often lacks them.
+const ADMIN_FOLDERS: [&str; 2] = ["/usr/local/sbin", "/usr/sbin"];
+/// Room for the runtime's own processes and threads.
+const RUNTIME_TASKS: u64 = 256;
+/// The most that gVisor has on the host for each of the sandbox's.
+const GVISOR_TASKS: u64 = 4;
+
+pub struct Oci {
+    name: String,
+    /// Without links.
+    program: PathBuf,
+    family: Family,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Family {
+    Gvisor,
+    Crun,
+    Machine,
+    Other,
+}
 
 impl Oci {
-    pub fn find(_runtime: &str) -> Result<Self> {
-        fail!("this build has no back end oci:{_runtime}")
+    pub fn find(runtime: &str) -> Result<Self> {
+        let name = runtime.rsplit('/').next().unwrap_or(runtime);
+        let Some(program) = locate(runtime) else {
+            let source = KNOWN.iter().find(|(known, _)| *known == name).map_or("it", |(_, source)| source);
+            return Err(Error::new(format!("the OCI runtime {} is not installed", escaped(runtime)))
+                .with_remedy(format!(
+                    "install {source}, or name its file as in oci:/path/to/{}",
+                    escaped(name)
+                )));
+        };
+        let names = [name.into(), program.file_name().unwrap_or_default().to_string_lossy()];
+        let is = |start: &str| names.iter().any(|name| name.starts_with(start));
+        let family = match () {
+            () if is("runsc") => Family::Gvisor,
+            () if is("krun") || is("kata") => Family::Machine,
+            () if is("crun") => Family::Crun,
+            () => Family::Other,
+        };
+        Ok(Self { name: name.into(), program, family })
+    }
+
+    /// Those before `run` or `kill`. The engine has the cgroup, and the runtime may change none.
+    fn flags(&self, run: &Run<'_>, plan: &Plan) -> Vec<&'static str> {
+        match self.family {
+            Family::Gvisor => {
+                // To gVisor, the host's network is the engine's namespace, where the gateway is.
+                let is_alone = run.policy.net == Network::None
+                    && run.policy.host_ports.is_empty()
+                    && run.policy.publish.is_empty();
+                let network = if is_alone { "--network=none" } else { "--network=host" };
+                let mut flags = vec!["--rootless", "--ignore-cgroups", "--overlay2=none", network];
+                if nest::has_writable_share(plan) {
+                    flags.extend(["--file-access=shared", "--host-uds=open", "--host-fifo=open"]);
+                }
+                flags
+            }
+            Family::Crun => vec!["--cgroup-manager=disabled"],
+            Family::Machine | Family::Other => Vec::new(),
+        }
+    }
+
+    /// The program, and the libraries of an installation outside the system's folders.
+    fn files(&self) -> Vec<PathBuf> {
+        let prefix = self.program.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
+        let mut files = Vec::from_iter(prefix.map(|prefix| prefix.join("lib")));
+        if self.family == Family::Machine {
+            files.extend(["/opt/kata", "/etc/kata-containers"].map(PathBuf::from));
+        }
+        files.push(self.program.clone());
+        files
     }
 }
 
 impl Backend for Oci {
-    fn enforces(&self, _: Setting) -> bool {
-        match *self {}
+    fn enforces(&self, setting: Setting) -> bool {
+        use Setting::*;
+        match setting {
+            HostImage | FolderImage | ReadWorkspace | ScratchWorkspace | ReviewWorkspace | WriteWorkspace
+            | Mount | WritableMount | Tmpfs | ReadOnly | User | Seccomp | Memory | Cpus | Pids
+            | RestrictedNetwork | BridgeNetwork | HostNetwork | HostPort | Publish | NetLog | Packages => {
+                true
+            }
+            Capabilities | Device | FetchPackages | SaveLayer => false,
+        }
     }
 
-    fn examine(&self, _: &Caller) -> Result<String> {
-        match *self {}
+    fn examine(&self, caller: &Caller) -> Result<String> {
+        try_run(caller, Profile::default(), None, Some(self))?;
+        Ok(format!("{} runs a sandbox", escaped(&self.program)))
     }
 }
 
 impl Runner for Oci {
-    fn run(&self, _: &Run<'_>, _: &Plan, _: Engine<'_>) -> Result<Ended> {
-        match *self {}
+    fn run(&self, run: &Run<'_>, plan: &Plan, engine: Engine<'_>) -> Result<Ended> {
+        let is_gvisor = self.family == Family::Gvisor;
+        // gVisor's file server writes for the sandbox, and the filter inside does not reach it.
+        let guard = (is_gvisor && nest::has_writable_share(plan)).then(nest::share_guard).transpose()?;
+        let job = stage::Job {
+            name: self.name.clone(),
+            program: self.program.clone(),
+            flags: self.flags(run, plan).into_iter().map(Into::into).collect(),
+            guard,
+            spec: bundle::spec(plan, is_gvisor)?,
+            init: init::Job::new(run, plan)?,
+        };
+        let on_host = |tasks| tasks * if is_gvisor { GVISOR_TASKS } else { 1 } + RUNTIME_TASKS;
+        let nest = Nest {
+            role: ROLE,
+            shown: &self.files(),
+            devices: if self.family == Family::Machine { &["/dev/kvm", "/dev/vhost-vsock"] } else { &[] },
+            max_tasks: plan.process.max_tasks.map(on_host),
+        };
+        nest.run(run, plan, engine, &job)
     }
 }
 
-/// The runtimes that `doctor` tries.
+/// `runtime` is a name or an absolute path.
+fn locate(runtime: &str) -> Option<PathBuf> {
+    let beside = env::current_exe().ok().and_then(|own| own.parent().map(PathBuf::from));
+    let path = env::var_os("PATH").unwrap_or_default();
+    let folders = beside.into_iter().chain(env::split_paths(&path)).chain(ADMIN_FOLDERS.map(PathBuf::from));
+    folders
+        .filter(|folder| folder.is_absolute())
+        .filter_map(|folder| fs::canonicalize(folder.join(runtime)).ok())
+        .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok())
+}
+
+/// The runtimes that `doctor` tries: gVisor, and the others that are installed.
 pub fn runtimes() -> Vec<String> {
-    vec!["runsc".into()]
+    let names = KNOWN.iter().map(|(name, _)| *name);
+    names.filter(|name| *name == "runsc" || locate(name).is_some()).map(Into::into).collect()
 }

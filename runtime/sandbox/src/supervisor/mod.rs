@@ -88,11 +88,11 @@ impl Interrupt {
 }
 
 impl Supervisor {
-    /// `held` is for the sandbox's pid 1 to hold until it dies.
+    /// `held` is for the sandbox's pid 1 to hold until it dies, and `passed` for the command to inherit.
     pub fn start(
         plan: &Plan,
         streams: &mut Streams,
-        held: Option<BorrowedFd<'_>>,
+        [held, passed]: [Option<BorrowedFd<'_>>; 2],
         cgroup_records: &Path,
         network: &Network,
     ) -> Result<Self> {
@@ -100,7 +100,8 @@ impl Supervisor {
             let cgroup_records = Some(cgroup_records);
             let connector = network.connector();
             let connect = connector.as_ref().map(|connect| connect as _);
-            let handles = Handles { streams, terminal, held, cgroup_records, connect, ..Handles::default() };
+            let handles =
+                Handles { streams, terminal, held, passed, cgroup_records, connect, ..Handles::default() };
             launch(plan, &handles).inspect_err(|_| network.disconnect())
         })
     }

@@ -1,0 +1,134 @@
+//! In the nest: writes the bundle, runs the runtime, and passes signals on through it.
+
+use std::fs;
+use std::os::unix::fs::symlink;
+use std::os::unix::process::ExitStatusExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, ExitStatus, Stdio};
+
+use aio_launch::plan::Process;
+use aio_launch::{Program, Status};
+use aio_sys::text::{escaped, exact};
+use aio_sys::{Context, Errno, Error, Kind, Result, Root, fail, seccomp};
+use nix::sys::signal::{SigSet, Signal};
+use oci_spec::runtime::Spec;
+use rustix::fs::OFlags;
+use rustix::process::{WaitOptions, waitpid};
+use serde::{Deserialize, Serialize};
+
+use crate::nest::init::{self, Post};
+use crate::nest::{STATE, TREE};
+
+const PATH: &str = "PATH=/usr/sbin:/usr/bin:/sbin:/bin";
+const LOG: &str = "log.json";
+const MAX_LOG: u64 = 1 << 20;
+const MAX_WORDS: usize = 1000;
+/// Before the command has started, these end the run and others are dropped.
+const ENDING: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
+
+#[derive(Serialize, Deserialize)]
+pub struct Job {
+    pub name: String,
+    #[serde(with = "exact")]
+    pub program: PathBuf,
+    pub flags: Vec<String>,
+    /// A filter for the runtime itself.
+    pub guard: Option<Vec<u8>>,
+    pub spec: Spec,
+    pub init: init::Job,
+}
+
+pub fn stage(job: Job) -> Result<Status> {
+    let Job { name, program, flags, guard, mut spec, init } = job;
+    check_mount_points(&mut spec)?;
+    let config = serde_json::to_vec(&spec).map_err(std::io::Error::from);
+    config
+        .and_then(|text| fs::write(Path::new(STATE).join("config.json"), text))
+        .context(|| "cannot write the bundle")?;
+    let post = Post::new(init)?;
+    let id = container_id()?;
+    // Some runtimes act on the name that they are called by.
+    let link = Path::new("/tmp").join(&name);
+    let cannot_run = || format!("cannot run {}", escaped(&program));
+    symlink(&program, &link).context(cannot_run)?;
+    let flags = [vec!["--root".into(), format!("{STATE}/containers")], flags].concat();
+    let log = format!("{STATE}/{LOG}");
+    let action = ["--log", &log, "--log-format", "json", "run", "--bundle", STATE, &id];
+    let words = flags.iter().map(String::as_str).chain(action).map(Into::into);
+    let argv = [link.clone().into()].into_iter().chain(words).collect();
+    let confine = || {
+        let install = |guard: &Vec<u8>| seccomp::install(guard, 0);
+        guard.as_ref().map_or(Ok(()), install).context(|| "cannot install the seccomp filter")
+    };
+    // In a process group of its own, it gets no signal that this process passes on too.
+    let runtime = Program::find(&Process { argv, env: vec![PATH.into()], ..Process::default() }, None)
+        .and_then(|found| found.spawn(confine))
+        .map_err(|error| error.with_kind(Kind::Failed))
+        .context(cannot_run)?;
+    loop {
+        match named().wait().context(|| "cannot wait for the runtime")? {
+            Signal::SIGCHLD => {
+                let ended = waitpid(Some(runtime), WaitOptions::NOHANG);
+                if let Some((_, status)) = ended.context(|| "cannot wait for the runtime")? {
+                    let status = ExitStatus::from_raw(status.as_raw());
+                    return post.result().unwrap_or_else(|| Err(failure(&name, status)));
+                }
+            }
+            Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU => {}
+            signal => {
+                post.note_size();
+                if post.has_started() {
+                    let mut kill = Command::new(&link);
+                    kill.args(&flags).args(["kill", &id, &(signal as i32).to_string()]);
+                    kill.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+                    // It fails if the command has ended just now.
+                    kill.status().context(cannot_run)?;
+                } else if ENDING.contains(&signal) {
+                    return Ok(Status::Killed(signal as i32));
+                }
+            }
+        }
+    }
+}
+
+/// All but the real-time signals.
+fn named() -> SigSet {
+    Signal::iterator().collect()
+}
+
+/// gVisor names an abstract socket after it, and with `--net host` all sandboxes share those names.
+fn container_id() -> Result<String> {
+    let namespace = rustix::fs::stat("/proc/self/ns/pid").context(|| "cannot name the container")?;
+    Ok(format!("aio-{}", namespace.st_ino))
+}
+
+/// A runtime follows a link in a source outside the tree, and one in a target could uncover the init's place.
+fn check_mount_points(spec: &mut Spec) -> Result<()> {
+    let tree = Root::open(TREE.as_ref()).context(|| "cannot open the sandbox's tree")?;
+    let is_link = |path: &Path| tree.resolve_without_links(path, OFlags::PATH).err() == Some(Errno::LOOP);
+    let mounts = spec.mounts_mut().get_or_insert_default();
+    // gVisor leaves it alone if it leads to a mount of its own.
+    mounts.retain(|mount| mount.destination() != Path::new("/tmp") || !is_link(mount.destination()));
+    match mounts.iter().map(|mount| mount.destination()).find(|path| is_link(path)) {
+        Some(path) => {
+            fail!("{} is a symbolic link in the image, and must be an ordinary folder", escaped(path))
+        }
+        None => Ok(()),
+    }
+}
+
+/// With the last error in the runtime's log, if it left one.
+fn failure(name: &str, status: ExitStatus) -> Error {
+    let log = Root::own()
+        .ok()
+        .and_then(|root| root.read(&Path::new(STATE).join(LOG), MAX_LOG).ok())
+        .unwrap_or_default();
+    let entries =
+        serde_json::Deserializer::from_slice(&log).into_iter::<serde_json::Value>().map_while(Result::ok);
+    let last = entries.filter(|entry| entry["level"] == "error" || entry["level"] == "fatal").last();
+    let words = match last.as_ref().and_then(|entry| entry["msg"].as_str()) {
+        Some(words) => words.trim().chars().take(MAX_WORDS).collect(),
+        None => status.to_string(),
+    };
+    Error::new(format!("the OCI runtime {} failed: {words}", escaped(name)))
+}
