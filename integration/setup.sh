@@ -198,6 +198,7 @@ test)
   packages make busybox-static gdb iproute2 strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
   packages apache2-utils ca-certificates curl jq openssl skopeo umoci zstd
   packages dropbear-bin openssh-client passt python3-pip
+  ! is_offered runsc || program runsc runsc
   program npm nodejs npm
   ;;
 browser)

@@ -13,10 +13,17 @@ use rustix::process::Pid;
 use rustix::pty::{ptsname, unlockpt};
 use rustix::stdio;
 use rustix::termios::{
-    InputModes, OptionalActions, Winsize, tcgetattr, tcgetpgrp, tcgetwinsize, tcsetattr, tcsetwinsize,
+    InputModes, LocalModes, OptionalActions, SpecialCodeIndex, Winsize, tcgetattr, tcgetpgrp, tcgetwinsize,
+    tcsetattr, tcsetwinsize,
 };
 
 use super::{receive, send};
+
+const SIGNAL_KEYS: [(SpecialCodeIndex, i32); 3] = [
+    (SpecialCodeIndex::VINTR, libc::SIGINT),
+    (SpecialCodeIndex::VQUIT, libc::SIGQUIT),
+    (SpecialCodeIndex::VSUSP, libc::SIGTSTP),
+];
 
 /// In the stage: if the command has the engine's terminal to itself, makes that raw and names its streams.
 pub fn hand_over() -> Result<Option<[bool; 3]>> {
@@ -104,7 +111,7 @@ impl Relay {
     pub fn pump(&mut self, has_input: bool) {
         let mut keys = [0; 1024];
         match self.input.as_ref().filter(|_| has_input).map(|input| read(input, &mut keys)) {
-            Some(Ok(length @ 1..)) => self.typed.extend(&keys[..length]),
+            Some(Ok(length @ 1..)) => self.take(&keys[..length]),
             None | Some(Err(Errno::AGAIN | Errno::INTR)) => {}
             Some(_) => self.input = None,
         }
@@ -112,6 +119,23 @@ impl Relay {
             self.typed.drain(..write(&self.master, &self.typed).unwrap_or(0));
         }
         self.show();
+    }
+
+    /// gVisor's terminal turns no key into a signal, so this does it for every kernel.
+    fn take(&mut self, keys: &[u8]) {
+        let modes = tcgetattr(&self.slave).ok().filter(|modes| modes.local_modes.contains(LocalModes::ISIG));
+        for &key in keys {
+            let is_key =
+                |code| key != 0 && modes.as_ref().is_some_and(|modes| modes.special_codes[code] == key);
+            match SIGNAL_KEYS
+                .into_iter()
+                .find(|(code, _)| is_key(*code))
+                .map(|found| (found.1, self.foreground()))
+            {
+                Some((signal, Some(job))) => drop(send_signal(-job.as_raw_pid(), signal)),
+                _ => self.typed.push(key),
+            }
+        }
     }
 
     /// Shows the last output.

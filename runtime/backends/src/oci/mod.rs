@@ -104,6 +104,8 @@ impl Oci {
         if self.family == Family::Machine {
             files.extend(["/opt/kata", "/etc/kata-containers"].map(PathBuf::from));
         }
+        // runc gives up if it sees none, and crun if it sees both versions.
+        files.extend((self.family == Family::Other).then(|| "/sys/fs/cgroup".into()));
         files.push(self.program.clone());
         files
     }
@@ -141,12 +143,12 @@ impl Runner for Oci {
             spec: bundle::spec(plan, is_gvisor)?,
             init: init::Job::new(run, plan)?,
         };
-        let on_host = |tasks| tasks * if is_gvisor { GVISOR_TASKS } else { 1 } + RUNTIME_TASKS;
+        let per_task = if is_gvisor { GVISOR_TASKS } else { 1 };
         let nest = Nest {
             role: ROLE,
             shown: &self.files(),
             devices: if self.family == Family::Machine { &["/dev/kvm", "/dev/vhost-vsock"] } else { &[] },
-            max_tasks: plan.process.max_tasks.map(on_host),
+            max_tasks: plan.process.max_tasks.map(|tasks| tasks * per_task + RUNTIME_TASKS),
         };
         nest.run(run, plan, engine, &job)
     }

@@ -41,6 +41,7 @@ pub struct Job {
 pub fn stage(job: Job) -> Result<Status> {
     let Job { name, program, flags, guard, mut spec, init } = job;
     check_mount_points(&mut spec)?;
+    lift_sources(&mut spec).context(|| "cannot prepare the bundle's mounts")?;
     let config = serde_json::to_vec(&spec).map_err(std::io::Error::from);
     config
         .and_then(|text| fs::write(Path::new(STATE).join("config.json"), text))
@@ -115,6 +116,19 @@ fn check_mount_points(spec: &mut Spec) -> Result<()> {
         }
         None => Ok(()),
     }
+}
+
+/// Some runtimes mount onto the tree where it is, which would cover the sources that lie in it.
+fn lift_sources(spec: &mut Spec) -> std::io::Result<()> {
+    for (number, mount) in spec.mounts_mut().iter_mut().flatten().enumerate() {
+        if let Some(source) = mount.source().as_ref().filter(|source| source.starts_with(TREE)) {
+            let place = Path::new(STATE).join(format!("source-{number}"));
+            fs::create_dir(&place)?;
+            rustix::mount::mount_bind_recursive(source, &place)?;
+            mount.set_source(Some(place));
+        }
+    }
+    Ok(())
 }
 
 /// With the last error in the runtime's log, if it left one.
