@@ -134,8 +134,10 @@ pub fn main() -> u8 {
         let file = File::options().read(true).write(true).open(&path)?;
         fs::remove_file(path).map(|()| file)
     };
-    // A runtime may have leaked some.
-    let (Ok(()), [Ok(job), Ok(report), Ok(size)]) = (close_inherited(3, &[]), FILES.map(take)) else {
+    // A runtime may have leaked some. gVisor refuses so wide a range, and has none of the host's to leak.
+    let (Ok(()) | Err(Errno::INVAL), [Ok(job), Ok(report), Ok(size)]) =
+        (close_inherited(3, &[]), FILES.map(take))
+    else {
         eprintln!("aio-run: the container's init cannot read {POST_INSIDE}");
         return 1;
     };

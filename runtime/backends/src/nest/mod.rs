@@ -74,6 +74,7 @@ impl Nest<'_> {
             }
         }
         let mut ended = ended?;
+        ended.outcome.findings.full.retain(|path| !path.starts_with(SITE));
         let killed = Status::Killed(libc::SIGKILL);
         ended.outcome.status = match receive::<Result<Status>>(&post) {
             _ if ended.outcome.timed_out => killed,
