@@ -88,8 +88,11 @@ fn ordinary_work_runs_on_gvisors_kernel_and_is_reviewed(w: &World) {
     let script = r#"dmesg | head -n 1
         python3 -Sc 'import os; os.rename("src", "lib"); print(6 * 7)'
         echo more >> README
+        cat lib/*
         git status --short"#;
-    w.inside(GVISOR, script).ok().shows("gVisor").shows("42\n").shows(" M README").shows("?? lib/");
+    w.inside(GVISOR, script).ok().shows("gVisor").shows("42\ncode\n").shows(" M README").shows("?? lib/");
+    let is_blocking = "python3 -Sc 'import os; print(os.get_blocking(1))'";
+    w.host(&format!("aio-run {GVISOR} -- true; {is_blocking}")).prints("True");
     w.host("cat README src/main.txt").prints("hello\ncode");
     w.host("aio-run apply >&2; cat README lib/main.txt").prints("hello\nmore\ncode");
 }
@@ -110,15 +113,16 @@ fn the_command_is_confined_as_by_default(w: &World) {
     let (keyctl, unshare) = (libc::SYS_keyctl, libc::SYS_unshare);
     let script = format!(
         r#"try() {{ if (eval "$1") >/dev/null 2>&1; then echo "can $1"; else echo "cannot $1"; fi; }}
-        id -u; id -g; stat -c %u:%g README; umask; hostname
+        id -u; id -g; find README -printf '%U:%G\n'; umask; hostname
         grep -E '^Cap(Inh|Prm|Eff|Bnd)' /proc/self/status
         python3 -Sc 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'
-        ls /proc/self/fd /
+        echo /proc/self/fd/* /*
         syscall {unshare} 0x10000000; syscall {keyctl} 0 -3
         try 'spawn 8'; try 'spawn 40'
         try 'cat /outside/canary'; try 'echo > /outside/canary'; try 'echo > /etc/new'
         try 'grep . /proc/timer_list'; try 'echo other > /proc/sys/kernel/hostname'
-        try 'grep -l aio/ /proc/1/root/run/config.json'; try 'ls /dev/.aio-post/*'; try 'chmod 700 /dev/.aio-init'
+        try 'cat /proc/1/root/run/config.json'; try 'cat /dev/.aio-post/*'
+        chmod 700 /dev/.aio-init /outside/canary 2>/dev/null || :
         try 'touch /shared/file'; try 'chmod u+s /shared/file'; try 'mknod /shared/node c 0 0'
         try 'head -c 2M /dev/zero > /tmp/large'"#
     );
@@ -129,6 +133,7 @@ fn the_command_is_confined_as_by_default(w: &World) {
         w.keeps("$OUTSIDE", || {
             w.inside(&format!("{runtime} {flags} 7</dev/null"), &script).prints(measure.text());
         });
+        w.host("stat -c %a $SCRATCH/bin/aio-backend").prints("755");
         w.host("cd $SCRATCH/shared; stat -c '%n %a %u' *; rm file").prints(&format!("file 644 {}", w.uid));
     }
 }

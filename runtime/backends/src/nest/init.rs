@@ -23,7 +23,7 @@ use rustix::process::{DumpableBehavior, Pid, WaitOptions, set_dumpable_behavior,
 use serde::{Deserialize, Serialize};
 
 use super::terminal::{self, Relay};
-use super::{OWN_PROGRAM, ROLE_FLAG, become_user, receive, send};
+use super::{OWN_PROGRAM, ROLE_FLAG, allow_all, become_user, instruction, receive, send};
 
 pub const ROLE: &str = "init";
 /// In the stage's root. The init empties it before the command starts.
@@ -89,6 +89,13 @@ impl Job {
             own_filter: init.seccomp.program.clone(),
             terminal: None,
         })
+    }
+
+    /// Lets the command make this system call whatever its filter says.
+    pub fn allow(&mut self, call: libc::c_long) {
+        let load_number = instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0);
+        let unless_equal = instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32);
+        self.filter.0.splice(..0, [load_number, unless_equal, allow_all()].concat());
     }
 }
 

@@ -67,7 +67,7 @@ impl Nest<'_> {
         let nested = self.plan(run, plan, &post)?;
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(|fd| (fd, fcntl_getfl(fd)));
         let ended = engine.run_passing(&nested, Some(post.as_fd()));
-        // gVisor leaves them non-blocking, and the caller's next command shares them.
+        // gVisor leaves a socket non-blocking, and the caller's next command shares it.
         for (fd, flags) in streams {
             if let Some(flags) = flags.ok().filter(|flags| !flags.contains(OFlags::NONBLOCK)) {
                 let _ = fcntl_setfl(fd, flags);
@@ -175,8 +175,12 @@ pub fn share_guard() -> Result<Vec<u8>> {
 }
 
 fn allow_all() -> Vec<u8> {
-    let code = (libc::BPF_RET | libc::BPF_K) as u16;
-    [&code.to_ne_bytes()[..], &[0, 0], &libc::SECCOMP_RET_ALLOW.to_ne_bytes()].concat()
+    instruction(libc::BPF_RET | libc::BPF_K, 0, libc::SECCOMP_RET_ALLOW)
+}
+
+/// Of a seccomp filter. A comparison that fails skips `skipped` others.
+fn instruction(code: u32, skipped: u8, value: u32) -> Vec<u8> {
+    [&(code as u16).to_ne_bytes()[..], &[0, skipped], &value.to_ne_bytes()].concat()
 }
 
 fn on_site(path: impl AsRef<Path>) -> PathBuf {

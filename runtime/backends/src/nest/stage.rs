@@ -2,7 +2,7 @@
 
 use std::env;
 use std::fs::File;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 use aio_launch::Status;
@@ -10,9 +10,10 @@ use aio_sys::process::{close_inherited, reset_signal};
 use aio_sys::{Context, Result, Root, fail};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{SigSet, Signal, raise};
-use rustix::fs::{CWD, OFlags};
+use rustix::fs::{CWD, FileType, Mode, OFlags, fcntl_getfl, fstat, open};
 use rustix::mount::{MoveMountFlags, OpenTreeFlags, UnmountFlags, move_mount, open_tree, unmount};
 use rustix::process::{chdir, pivot_root};
+use rustix::stdio;
 use serde::de::DeserializeOwned;
 
 use super::{SITE, TREE, become_user, on_site, receive, send};
@@ -52,7 +53,23 @@ fn collect() -> std::io::Result<(OwnedFd, File)> {
     let number = env::args().nth(3).unwrap_or_default();
     let post = File::options().read(true).write(true).open(format!("/proc/self/fd/{number}"))?;
     close_inherited(3, &[root.as_fd(), post.as_fd()])?;
+    reopen_pipes();
     Ok((root, post))
+}
+
+/// gVisor makes its streams non-blocking, which would reach every process that shares them with the caller.
+fn reopen_pipes() {
+    let reopen = |fd: BorrowedFd<'_>| {
+        fstat(fd).ok().filter(|found| FileType::from_raw_mode(found.st_mode).is_fifo())?;
+        let flags = (fcntl_getfl(fd).ok()? & OFlags::ACCMODE) | OFlags::CLOEXEC;
+        open(format!("/proc/self/fd/{}", fd.as_raw_fd()), flags, Mode::empty()).ok()
+    };
+    // Another user's pipe still works through its descriptor.
+    let _ = (
+        reopen(stdio::stdin()).map(stdio::dup2_stdin),
+        reopen(stdio::stdout()).map(stdio::dup2_stdout),
+        reopen(stdio::stderr()).map(stdio::dup2_stderr),
+    );
 }
 
 fn enter(root: OwnedFd) -> Result<()> {

@@ -87,8 +87,10 @@ impl Oci {
                     && run.policy.publish.is_empty();
                 let network = if is_alone { "--network=none" } else { "--network=host" };
                 let mut flags = vec!["--rootless", "--ignore-cgroups", "--overlay2=none", network];
+                // Pid 1 replaces a folder that is to be renamed, so gVisor may not trust its caches.
+                flags.push("--file-access=shared");
                 if nest::has_writable_share(plan) {
-                    flags.extend(["--file-access=shared", "--host-uds=open", "--host-fifo=open"]);
+                    flags.extend(["--host-uds=open", "--host-fifo=open"]);
                 }
                 flags
             }
@@ -135,13 +137,18 @@ impl Runner for Oci {
         let is_gvisor = self.family == Family::Gvisor;
         // gVisor's file server writes for the sandbox, and the filter inside does not reach it.
         let guard = (is_gvisor && nest::has_writable_share(plan)).then(nest::share_guard).transpose()?;
+        let mut init = init::Job::new(run, plan)?;
+        if is_gvisor && run.policy.seccomp.is_none() {
+            // Its log holds nothing of the host's, and `dmesg` is how people check for it.
+            init.allow(libc::SYS_syslog);
+        }
         let job = stage::Job {
             name: self.name.clone(),
             program: self.program.clone(),
             flags: self.flags(run, plan).into_iter().map(Into::into).collect(),
             guard,
             spec: bundle::spec(plan, is_gvisor)?,
-            init: init::Job::new(run, plan)?,
+            init,
         };
         let per_task = if is_gvisor { GVISOR_TASKS } else { 1 };
         let nest = Nest {

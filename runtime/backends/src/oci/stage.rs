@@ -13,7 +13,7 @@ use aio_sys::{Context, Errno, Error, Kind, Result, Root, fail, seccomp};
 use nix::sys::signal::{SigSet, Signal};
 use oci_spec::runtime::Spec;
 use rustix::fs::OFlags;
-use rustix::process::{WaitOptions, waitpid};
+use rustix::process::{WaitOptions, getpgrp, setpgid, setsid, waitpid};
 use serde::{Deserialize, Serialize};
 
 use crate::nest::init::{self, Post};
@@ -57,11 +57,14 @@ pub fn stage(job: Job) -> Result<Status> {
     let action = ["--log", &log, "--log-format", "json", "run", "--bundle", STATE, &id];
     let words = flags.iter().map(String::as_str).chain(action).map(Into::into);
     let argv = [link.clone().into()].into_iter().chain(words).collect();
+    let own_group = getpgrp();
     let confine = || {
+        // In a session of its own, it may read the terminal, and gets no signal that this process passes on too.
+        // The leader of a group cannot start one.
+        setpgid(None, Some(own_group)).and_then(|()| setsid()).context(|| "cannot start a session")?;
         let install = |guard: &Vec<u8>| seccomp::install(guard, 0);
         guard.as_ref().map_or(Ok(()), install).context(|| "cannot install the seccomp filter")
     };
-    // In a process group of its own, it gets no signal that this process passes on too.
     let runtime = Program::find(&Process { argv, env: vec![PATH.into()], ..Process::default() }, None)
         .and_then(|found| found.spawn(confine))
         .map_err(|error| error.with_kind(Kind::Failed))
