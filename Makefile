@@ -1,7 +1,7 @@
 # Each target first installs the packages and the Rust toolchain that it needs and the machine lacks.
 
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
-PROGRAMS := aio-run aio-backend aio-runtime aio-image aio-pkg aio-mcp
+PROGRAMS := aio-run aio-backend aio-wasm aio-runtime aio-image aio-pkg aio-mcp
 TARGET := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")
 BIN := $(TARGET)/release
 MEASURED := $(TARGET)/measured

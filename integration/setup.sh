@@ -199,6 +199,7 @@ test)
   packages apache2-utils ca-certificates curl jq openssl skopeo umoci zstd
   packages dropbear-bin openssh-client passt python3-pip
   ! is_offered runsc || program runsc runsc
+  packages clang lld wasi-libc libclang-rt-dev-wasm32
   program npm nodejs npm
   ;;
 browser)

@@ -17,6 +17,12 @@ pub trait Runner {
     ///
     /// It is called again with another plan if the error is that a mount cannot be id-mapped.
     fn run(&self, run: &Run<'_>, plan: &Plan, engine: Engine<'_>) -> Result<Ended>;
+
+    /// Whether the plan is to leave out all that only native programs need: the host's software and `/etc`, the
+    /// home, packages, `/proc`, `/sys` and `/dev`.
+    fn is_bare(&self) -> bool {
+        false
+    }
 }
 
 /// The launch engine, with all that belongs to one run.
@@ -34,10 +40,15 @@ impl Engine<'_> {
     }
 
     /// The command inherits `passed` under its own number.
-    pub fn run_passing(self, plan: &Plan, passed: Option<BorrowedFd<'_>>) -> Result<Ended> {
+    pub fn run_passing(mut self, plan: &Plan, passed: Option<BorrowedFd<'_>>) -> Result<Ended> {
+        self.start(plan, passed)?.wait()
+    }
+
+    /// The first half of that, after which this process may start threads.
+    pub fn start(&mut self, plan: &Plan, passed: Option<BorrowedFd<'_>>) -> Result<Supervisor> {
         let held = self.session.and_then(Session::held);
         let supervisor = Supervisor::start(plan, self.streams, [held, passed], self.records, self.network)?;
         self.session.into_iter().for_each(Session::mounted);
-        supervisor.wait()
+        Ok(supervisor)
     }
 }

@@ -268,7 +268,8 @@ impl<'a> Run<'a> {
     pub(crate) fn gather(&self, really: bool) -> Result<Supplies> {
         let image = Image::open(self.caller, &self.policy.image, really)?;
         // Root's sandbox has no groups and is nobody to the host's files, so it needs no search.
-        let needs_search = image.is_none() && !self.caller.is_root;
+        let needs_search =
+            image.is_none() && !self.caller.is_root && !self.runner.is_some_and(Runner::is_bare);
         let private = needs_search.then(|| PrivatePaths::search(self.caller, really)).transpose()?;
         let packages = Packages::gather(self.caller, self.policy, image.as_ref(), really)?;
         Ok(Supplies { image, packages, private: private.unwrap_or_default() })
@@ -340,6 +341,7 @@ impl<'a> Run<'a> {
             command: self.command,
             always_survey: self.thorough,
             saves_layer: self.layer.is_some(),
+            is_bare: self.runner.is_some_and(Runner::is_bare),
             is_named: prepared.lasting.is_some(),
             for_display,
         })

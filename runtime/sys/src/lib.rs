@@ -29,6 +29,7 @@ pub mod terminal;
 pub mod text;
 pub mod trace;
 pub mod tree;
+pub mod wasm;
 
 pub use background::Background;
 pub use error::{Cause, Context, Error, Kind, Result};

@@ -27,7 +27,7 @@ pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
     );
 
     let mut shown = vec![Path::new(ETC)];
-    for path in &image.system {
+    for path in image.system.iter().filter(|_| !inputs.is_bare) {
         match lstat(path).map(|stat| paths::kind(&stat)) {
             Ok(FileType::Symlink) => {
                 tree.add(path, fs::read_link(path).map(|target| Step::Create(Entry::link(path, target))))
@@ -56,6 +56,9 @@ pub fn add(tree: &mut Tree<'_>) -> Result<Session> {
         shell: shell.unwrap_or_else(|| "/bin/sh".into()),
     };
 
+    if inputs.is_bare {
+        return Ok(session);
+    }
     // A home inside one of those folders must be covered, or the real one would show.
     add_home(tree, &caller.home, shown.iter().any(|folder| caller.home.starts_with(folder)));
     home::add(tree, &shown)?;

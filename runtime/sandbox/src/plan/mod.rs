@@ -58,6 +58,8 @@ pub struct Inputs<'a> {
     pub always_survey: bool,
     /// What the command changes in the root is kept, so it should see as little as possible that is generated.
     pub saves_layer: bool,
+    /// See [`Runner::is_bare`](crate::engine::Runner::is_bare).
+    pub is_bare: bool,
     /// It runs many commands, and keeps its root and its home.
     pub is_named: bool,
     /// The plan is for reading: it writes no cache, and shows no value that `--env NAME` passes on.
@@ -88,7 +90,9 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
         None => host::add(&mut tree)?,
         Some(image) => image::add(&mut tree, image)?,
     };
-    kernel::add(&mut tree)?;
+    if !inputs.is_bare {
+        kernel::add(&mut tree)?;
+    }
     policy.tmpfs.iter().for_each(|tmpfs| tree.add_tmpfs(tmpfs));
     let cwd = match inputs.workspace {
         Some(workspace) => workspace::add(&mut tree, workspace)?,
@@ -96,9 +100,11 @@ pub fn resolve(inputs: &Inputs<'_>) -> Result<(Plan, Vec<String>)> {
     };
     let cwd = inputs.image.and_then(Image::working_directory).unwrap_or(cwd);
     let cwd = policy.workdir.as_ref().map(|chosen| normalize(&cwd.join(chosen))).unwrap_or(cwd);
-    packages::add_mounts(&mut tree);
+    if !inputs.is_bare {
+        packages::add_mounts(&mut tree);
+    }
     network::add_settings(&mut tree);
-    if inputs.image.is_none() {
+    if inputs.image.is_none() && !inputs.is_bare {
         // Late, since it waits for the search for private files.
         host::add_etc(&mut tree, &session)?;
     }
