@@ -198,6 +198,7 @@ fn a_failure_of_the_runtime_is_told_from_the_commands(w: &World) {
     w.inside(OWN, "exit 125").exits(125).quietly();
     w.host("aio-run doctor").shows("aio-runtime runs a sandbox");
     if runtimes.contains(&GVISOR) {
+        w.inside(GVISOR, "kill -KILL 1; sleep 60").exits(137);
         let wrapper = "#!/bin/sh\nexec runsc --platform=absent \"$@\"\n";
         w.start_host("install /dev/stdin $SCRATCH/bin/runsc-broken").send(wrapper).finish().ok();
         let outcome = w.inside("--backend oci:runsc-broken", "true");

@@ -75,7 +75,10 @@ pub fn stage(job: Job) -> Result<Status> {
                 let ended = waitpid(Some(runtime), WaitOptions::NOHANG);
                 if let Some((_, status)) = ended.context(|| "cannot wait for the runtime")? {
                     let status = ExitStatus::from_raw(status.as_raw());
-                    return post.result().unwrap_or_else(|| Err(failure(&name, status)));
+                    // gVisor lets the workload kill its pid 1.
+                    let was_killed = post.has_started() && status.code() == Some(128 + libc::SIGKILL);
+                    let killed = was_killed.then_some(Ok(Status::Killed(libc::SIGKILL)));
+                    return post.result().or(killed).unwrap_or_else(|| Err(failure(&name, status)));
                 }
             }
             Signal::SIGTSTP | Signal::SIGTTIN | Signal::SIGTTOU => {}
