@@ -32,6 +32,8 @@ fn main() -> u8 {
     match nest::role().as_deref() {
         Some(nest::init::ROLE) => nest::init::main(),
         Some(oci::ROLE) => nest::stage::main(oci::stage),
+        Some(lxc::ROLE) => nest::stage::main(lxc::stage),
+        Some(lxc::ENTRY_ROLE) => lxc::enter(),
         _ => aio_run::backend::main(&Installed),
     }
 }

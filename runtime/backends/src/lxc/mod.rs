@@ -1,34 +1,84 @@
-//! The back end `lxc`.
+//! The back end `lxc`: the machine's `lxc-start` runs the plan's tree as a container, in a [nest](crate::nest).
+
+mod config;
+mod stage;
+
+use std::path::{Path, PathBuf};
+use std::{env, fs};
 
 use aio_launch::Plan;
+use aio_profiles::Profile;
 use aio_sandbox::caller::Caller;
+use aio_sandbox::doctor::try_run;
 use aio_sandbox::engine::{Ended, Engine, Runner};
 use aio_sandbox::run::Run;
-use aio_sys::{Result, fail};
+use aio_sys::text::escaped;
+use aio_sys::{Error, Result};
+use rustix::fs::{Access, access};
+pub use stage::{enter, stage};
 
 use crate::Backend;
+use crate::nest::{Nest, init};
 use crate::setting::Setting;
 
-pub enum Lxc {}
+pub const ROLE: &str = "lxc";
+pub const ENTRY_ROLE: &str = "lxc-entry";
+
+const PROGRAM: &str = "lxc-start";
+/// The stage, `lxc-start` and the container's init.
+const OWN_TASKS: u64 = 3;
+
+pub struct Lxc {
+    /// Without links.
+    program: PathBuf,
+}
 
 impl Lxc {
     pub fn find() -> Result<Self> {
-        fail!("this build has no back end lxc")
+        let path = env::var_os("PATH").unwrap_or_default();
+        let program = env::split_paths(&path)
+            .filter(|folder| folder.is_absolute())
+            .filter_map(|folder| fs::canonicalize(folder.join(PROGRAM)).ok())
+            .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok());
+        program.map(|program| Self { program }).ok_or_else(|| {
+            Error::new(format!("LXC is not installed: there is no {PROGRAM} on PATH"))
+                .with_remedy("install the package lxc, version 5 or later")
+        })
+    }
+
+    /// The program, and the libraries of an installation outside the system's folders.
+    fn files(&self) -> Vec<PathBuf> {
+        let prefix = self.program.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
+        prefix.map(|prefix| prefix.join("lib")).into_iter().chain([self.program.clone()]).collect()
     }
 }
 
 impl Backend for Lxc {
-    fn enforces(&self, _: Setting) -> bool {
-        match *self {}
+    fn enforces(&self, setting: Setting) -> bool {
+        use Setting::*;
+        match setting {
+            HostImage | FolderImage | ReadWorkspace | ScratchWorkspace | ReviewWorkspace | WriteWorkspace
+            | Mount | WritableMount | Tmpfs | ReadOnly | User | Seccomp | Memory | Cpus | Pids => true,
+            // LXC takes commands on an abstract socket, so the container cannot share the engine's network.
+            RestrictedNetwork | BridgeNetwork | HostNetwork | HostPort | Publish | NetLog => false,
+            Capabilities | Device | Packages | FetchPackages | SaveLayer => false,
+        }
     }
 
-    fn examine(&self, _: &Caller) -> Result<String> {
-        match *self {}
+    fn examine(&self, caller: &Caller) -> Result<String> {
+        try_run(caller, Profile::default(), None, Some(self))?;
+        Ok(format!("{} runs a sandbox", escaped(&self.program)))
     }
 }
 
 impl Runner for Lxc {
-    fn run(&self, _: &Run<'_>, _: &Plan, _: Engine<'_>) -> Result<Ended> {
-        match *self {}
+    fn run(&self, run: &Run<'_>, plan: &Plan, engine: Engine<'_>) -> Result<Ended> {
+        let job = stage::Job {
+            program: self.program.clone(),
+            config: config::of(plan)?,
+            init: init::Job::new(run, plan)?,
+        };
+        let max_tasks = plan.process.max_tasks.map(|tasks| tasks + OWN_TASKS);
+        Nest { role: ROLE, shown: &self.files(), devices: &[], max_tasks }.run(run, plan, engine, &job)
     }
 }
