@@ -183,22 +183,33 @@ impl Catalog {
     }
 
     fn verify(&self, label: &str, text: &str, approvals: &[PathBuf]) -> State {
+        struct Claim {
+            key: String,
+            is_trusted: bool,
+            signature: Signature,
+            inputs: Digest,
+        }
+        let definition = Digest::of(text.as_bytes());
         let read = |file: &PathBuf| {
-            let signature = Signature::parse(self.folder.read(file, aio_keys::MAX_BYTES).ok()?.as_bytes())?;
+            let content = self.folder.read(file, aio_keys::MAX_BYTES).ok()?;
+            let signature = Signature::parse(content.as_bytes())?;
             let key = signature.comment().strip_prefix(&statement(label, ""))?.to_owned();
-            Some((self.own.trusts(&key), key, signature))
+            let inputs = Digest::of(format!("1 {definition} {content}").as_bytes());
+            Some(Claim { is_trusted: self.own.trusts(&key), key, signature, inputs })
         };
         let mut claims = Vec::from_iter(approvals.iter().filter_map(read));
-        claims.sort_by_key(|(is_trusted, ..)| !is_trusted);
-        let holds = |(_, key, signature): &(bool, String, Signature)| {
-            PublicKey::parse(key).is_some_and(|key| signature.matches(text.as_bytes(), &key))
+        // Otherwise a change that its author has signed anew would pass for a new colleague's approval.
+        if claims.iter().any(|claim| claim.is_trusted) {
+            claims.retain(|claim| claim.is_trusted);
+        }
+        let holds = |Claim { key, is_trusted, signature, inputs }: &Claim| {
+            let check = || PublicKey::parse(key).is_some_and(|key| signature.matches(text.as_bytes(), &key));
+            if *is_trusted { self.own.verified(inputs, check) } else { check() }
         };
-        let is_claimed_by_trusted = claims.first().is_some_and(|(is_trusted, ..)| *is_trusted);
         match claims.into_iter().find(holds) {
-            Some((true, key, _)) => State::Approved(key),
-            // Otherwise a change that its author has signed anew would pass for a new colleague's approval.
-            Some((false, key, _)) if !is_claimed_by_trusted => State::Untrusted(key),
-            _ => State::Altered,
+            Some(Claim { key, is_trusted: true, .. }) => State::Approved(key),
+            Some(Claim { key, .. }) => State::Untrusted(key),
+            None => State::Altered,
         }
     }
 

@@ -5,6 +5,7 @@
 //!   secret.key, secret.key.pub    the user's key
 //!   trusted/HEX                   by its digest, another key
 //!   rejected/HEX                  by a definition's digest, a rejection that has been seen
+//!   verified/HEX                  by the digest of a definition and a signature, that they match
 //!   images/HEX/MANIFEST           by the same, a hard link that keeps its image stored
 //! ```
 
@@ -95,6 +96,14 @@ impl Own {
             .collect::<Result<Vec<_>>>()?;
         keys.sort();
         Ok(keys)
+    }
+
+    /// Runs `check` unless it has passed for `inputs` before, since it takes a tenth of a launch.
+    pub fn verified(&self, inputs: &Digest, check: impl FnOnce() -> bool) -> bool {
+        let path = self.file("verified", inputs);
+        // A record that cannot be made only costs time.
+        let record = || self.0.create(Path::new(FOLDER).join("verified")).map(|_| File::create(&path));
+        path.exists() || check().then(record).is_some()
     }
 
     /// The text of the definition's rejection, if one has been seen.

@@ -215,23 +215,28 @@ pub fn submit(catalog: &Catalog, args: &SubmitArgs) -> Result<()> {
         Ok(known) if is_same(&known, &definition) => {
             print_line(format_args!("{} was submitted before, and is {}.", entry.label(), entry.state.word()))
         }
-        _ => {
-            catalog.own.release(&definition.digest)?;
-            Err(Error::new(format!(
-                "{} exists already with other content, and versions are immutable",
-                entry.label()
-            ))
-            .with_remedy("submit it as a new version"))
-        }
+        _ => Err(Error::new(format!(
+            "{} exists already with other content, and versions are immutable",
+            entry.label()
+        ))
+        .with_remedy("submit it as a new version")),
     }
 }
 
 /// Two machines can know one image by different digests.
 fn is_same(one: &Definition, other: &Definition) -> bool {
     let rest = |definition: &Definition| {
-        let mut values = definition.values.clone();
-        values.retain(|key, _| !key.starts_with("image") && key != "version");
-        values
+        let kept = definition.values.iter().filter(|(key, _)| !key.starts_with("image") && *key != "version");
+        Vec::from_iter(kept.map(|(key, value)| (key.clone(), as_flag(value))))
     };
     (one.image.text == other.image.text || one.image.id == other.image.id) && rest(one) == rest(other)
+}
+
+/// A flag gives as text what a file may have as a number.
+fn as_flag(value: &Value) -> Value {
+    match value {
+        Value::Integer(_) | Value::Float(_) => value.to_string().into(),
+        Value::Array(items) => Value::Array(items.iter().map(as_flag).collect()),
+        other => other.clone(),
+    }
 }

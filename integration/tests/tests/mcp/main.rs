@@ -2,6 +2,7 @@
 
 mod audit;
 mod browser;
+mod catalog;
 mod client;
 mod console;
 mod devtools;
