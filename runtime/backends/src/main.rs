@@ -24,6 +24,10 @@ aio_sys::entry_point!(main);
 trait Backend: Runner {
     /// Where it is false, a run with that setting is refused.
     fn enforces(&self, setting: Setting) -> bool;
+    /// What to do in place of a setting that it refuses.
+    fn alternative(&self, _: Setting) -> Option<&'static str> {
+        None
+    }
     /// Tries it out, and says what was found.
     fn examine(&self, caller: &Caller) -> Result<String>;
 }
@@ -34,7 +38,7 @@ fn main() -> u8 {
         Some(oci::ROLE) => nest::stage::main(oci::stage),
         Some(lxc::ROLE) => nest::stage::main(lxc::stage),
         Some(lxc::ENTRY_ROLE) => lxc::enter(),
-        _ => aio_run::backend::main(&Installed),
+        _ => docker::inside::main().unwrap_or_else(|| aio_run::backend::main(&Installed)),
     }
 }
 
@@ -55,13 +59,16 @@ impl Backends for Installed {
     fn choose(&self, run: &Run<'_>) -> Result<Box<dyn Runner>> {
         let backend = find(&run.policy.backend)?;
         let refused = Setting::of(run).filter(|setting| !backend.enforces(*setting));
-        let refused: Vec<_> = refused.map(Setting::name).collect();
+        let (refused, alternatives): (Vec<_>, Vec<_>) =
+            refused.map(|setting| (setting.name(), backend.alternative(setting))).unzip();
         if refused.is_empty() {
             return Ok(backend);
         }
         let them = if refused.len() == 1 { "it" } else { "them" };
+        let remedy = alternatives.into_iter().collect::<Option<Vec<_>>>();
+        let remedy = remedy.map_or_else(|| format!("change {them}"), |all| all.join(", and "));
         Err(Error::new(format!("the back end {} cannot enforce {}", run.policy.backend, refused.join(", ")))
-            .with_remedy(format!("change {them}, or use --backend namespace")))
+            .with_remedy(format!("{remedy}, or use --backend namespace")))
     }
 
     fn examine(&self, caller: &Caller) -> Vec<Check> {

@@ -93,6 +93,15 @@ impl Job {
 }
 
 impl RunningJob {
+    /// The command of a [`serve_here`](crate::serve_here), once it has been executed.
+    pub fn adopt(socket: OwnedFd) -> Result<Self> {
+        let running = Self { channel: socket.into(), terminal: None };
+        let (Report::Started, terminal) = running.expect()? else {
+            fail!("the sandbox sent a report out of turn")
+        };
+        Ok(Self { terminal, ..running })
+    }
+
     fn expect(&self) -> Result<(Report, Option<OwnedFd>)> {
         match self.channel.receive()? {
             Some((Report::Failed(error), _)) => Err(error),

@@ -35,5 +35,6 @@ pub use job::{Job, Keeper, RunningJob};
 pub use parent::{Handles, Moment, Running, launch};
 pub use plan::Plan;
 pub use second_thread::EarlyNetwork;
+pub use setup::serve_here;
 pub use terminal::Terminal;
 pub use view::View;

@@ -38,6 +38,10 @@ pub fn cannot_make(errno: Errno) -> Error {
 
 /// All but those of the clone, and the network's, which another thread makes.
 pub fn make_the_rest(plan: &Plan) -> Result<()> {
+    // Another engine's filter refuses even a call that asks for none.
+    if plan.namespaces.is_empty() {
+        return Ok(());
+    }
     let rest = plan.namespaces.iter().filter(|kind| !BY_CLONE.contains(kind) && **kind != Namespace::Network);
     unshare(rest.copied().map(flag).collect())
         .map_err(|errno| cannot_make(Errno::from_raw_os_error(errno as i32)))

@@ -1,12 +1,13 @@
 //! What the first process does, from the clone to the command, in the order the kernel needs.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::convert::Infallible;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 use aio_sys::process::{close_inherited, erase_environment};
 use aio_sys::{Context, Result, Root, fail};
 use rustix::io::{FdFlags, fcntl_setfd};
 use rustix::process::{
-    DumpableBehavior, Signal, Uid, set_dumpable_behavior, set_parent_process_death_signal,
+    DumpableBehavior, Signal, Uid, getpid, getsid, set_dumpable_behavior, set_parent_process_death_signal,
 };
 
 use crate::cgroup::{Cgroup, Entrance};
@@ -37,6 +38,18 @@ pub struct Setup<'a> {
     pub channel: &'a SandboxEnd,
     /// The caller is root in its own user namespace.
     pub by_root: bool,
+}
+
+/// Makes this process, which another engine has confined, the pid 1 of a plan that has no namespaces or steps.
+///
+/// It stays until the other end of `socket`, a [`RunningJob::adopt`](crate::RunningJob::adopt), is closed.
+pub fn serve_here(plan: &Plan, handles: &Handles<'_>, socket: OwnedFd) -> Result<Infallible> {
+    let (others, procfs, channel) = (&Others::open(plan)?, &Procfs::open()?, &SandboxEnd::from(socket));
+    let setup = Setup { plan, handles, cgroup: None, others, procfs, channel, by_root: false };
+    let status = setup.run(Sources::default(), false);
+    while let Ok(Some(_)) = channel.receive() {}
+    // The descriptors that the callers' frames own have been closed.
+    std::process::exit(status.into())
 }
 
 impl Setup<'_> {
@@ -207,7 +220,9 @@ impl Setup<'_> {
         for (number, stream) in self.handles.streams.iter().enumerate() {
             stream.map_or(Ok(()), |fd| command::set_stream(number, fd))?;
         }
-        rustix::process::setsid().context(|| "cannot start a session")?;
+        // Another engine has made its first process a session's leader already.
+        let leads = |errno| getsid(None).ok().filter(|leader| *leader == getpid()).ok_or(errno);
+        rustix::process::setsid().or_else(leads).context(|| "cannot start a session")?;
         let Some(terminal) = &self.handles.terminal else { return Ok(None) };
         let pair = console.map_or_else(|| terminal.open(root), Ok)?;
         terminal.attach(&pair).map(|()| Some(pair))

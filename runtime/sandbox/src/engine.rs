@@ -3,7 +3,8 @@
 use std::os::fd::BorrowedFd;
 use std::path::Path;
 
-use aio_launch::Plan;
+use aio_launch::cgroup::Usage;
+use aio_launch::{Plan, RunningJob, Terminal};
 use aio_sys::Result;
 
 use crate::network::Network;
@@ -50,5 +51,23 @@ impl Engine<'_> {
         let supervisor = Supervisor::start(plan, self.streams, [held, passed], self.records, self.network)?;
         self.session.into_iter().for_each(Session::mounted);
         Ok(supervisor)
+    }
+
+    /// Supervises a command whose pid 1 another engine has made.
+    ///
+    /// `start` takes the streams, the terminal, and a descriptor for pid 1 to hold. `finish` ends the sandbox.
+    pub fn adopt(
+        self,
+        start: impl FnOnce(
+            [Option<BorrowedFd<'_>>; 3],
+            Option<Terminal>,
+            Option<BorrowedFd<'_>>,
+        ) -> Result<RunningJob>,
+        finish: impl FnOnce(RunningJob) -> Usage,
+    ) -> Result<Ended> {
+        let held = self.session.and_then(Session::held);
+        let supervisor = Supervisor::begin(self.streams, |streams, terminal| start(streams, terminal, held))?;
+        let (outcome, usage, interrupt, _) = supervisor.follow(finish)?;
+        Ok(Ended { outcome, usage, interrupt })
     }
 }

@@ -3,7 +3,7 @@
 use aio_tests::{Account, apply, root_only};
 
 use crate::docker_style::{Engine, checks};
-use crate::node::Node;
+use crate::node::{DOCKERD, Node};
 
 struct Docker(Engine);
 
@@ -12,10 +12,7 @@ impl From<Account> for Docker {
         let node = Node::from(account);
         // The daemon does not start without a program named runc, which only its builder uses.
         node.run("cp $SHIPPED/docker-daemon.json /etc/docker/daemon.json; ln -s false /usr/bin/runc").ok();
-        node.serve(
-            "dockerd --log-level warn --bridge none --iptables=false --ip-masq=false",
-            "test -S /run/docker.sock; docker version",
-        );
+        node.serve(DOCKERD, "test -S /run/docker.sock; docker version");
         node.run("docker load --input image.tar").ok();
         Self(Engine { node, client: "docker" })
     }

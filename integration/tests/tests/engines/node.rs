@@ -9,6 +9,8 @@ use aio_tests::{Account, Bundle, Job, Outcome, eventually};
 /// Unless it is given a command, it waits, and exits with [`ON_SIGTERM`].
 pub const IMAGE: &str = "localhost/busybox:latest";
 pub const ON_SIGTERM: i32 = 7;
+/// With its own networking turned off.
+pub const DOCKERD: &str = "dockerd --log-level warn --bridge none --iptables=false --ip-masq=false";
 /// Waits in a container of [`IMAGE`] until its signal handler is in place.
 pub const AWAIT_READY: &str = "sh -c 'until test -e /dev/shm/ready; do usleep 10000; done'";
 
@@ -24,11 +26,16 @@ pub struct Node {
     bundle: Bundle,
 }
 
+/// The folder in which the engines' packages are unpacked.
+pub fn engines() -> String {
+    let engines = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("engines").display().to_string();
+    assert!(Path::new(&engines).is_dir(), "no engines: run \"integration/setup.sh engines {engines}\"");
+    engines
+}
+
 impl From<Account> for Node {
     fn from(account: Account) -> Self {
-        let engines = Path::new(env!("CARGO_TARGET_TMPDIR")).with_file_name("engines");
-        let engines = engines.to_str().unwrap();
-        assert!(Path::new(engines).is_dir(), "no engines: run \"integration/setup.sh engines {engines}\"");
+        let engines = engines();
         let sources = env!("CARGO_MANIFEST_DIR");
         let bundle = Bundle::from(account);
         let mut holder = bundle.start_host(&format!(

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Process 1 of a node: furnishes its new namespaces, then keeps them alive until its input ends.
+# Process 1 of a node: furnishes its new namespaces, then keeps them alive until its input ends, or runs $THEN.
 set -euo pipefail
 [ $$ = 1 ]
 
@@ -62,6 +62,5 @@ END
 echo '[{"Config": "config.json", "RepoTags": ["localhost/busybox:latest"], "Layers": ["layer.tar"]}]' >manifest.json
 tar -cf /tmp/image.tar ./*
 
-echo ready
 # Unlike "read", waiting for a command reaps the orphans that process 1 inherits.
-cat
+eval "${THEN:-echo ready; cat}"
