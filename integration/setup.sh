@@ -250,6 +250,8 @@ lint)
   ;;
 bench)
   packages bubblewrap busybox-static time umoci zstd
+  packages clang lld wasi-libc libclang-rt-dev-wasm32
+  ! is_offered runsc || program runsc runsc
   if ! command -v micromamba >/dev/null; then
     program crun crun
     program runc runc

@@ -27,7 +27,7 @@ pub struct Choices {
     /// The OCI runtime to measure [default: the one beside aio-bench]
     #[arg(long, value_name = "PATH")]
     aio_runtime: Option<PathBuf>,
-    /// A folder with crun, runc or containerd, which is searched before PATH; may be repeated
+    /// A folder with crun, runc, runsc, containerd or docker, which is searched before PATH; may be repeated
     #[arg(long, value_name = "DIR")]
     runtimes: Vec<PathBuf>,
     /// A Debian root filesystem to import, as a .tar.gz
@@ -62,6 +62,11 @@ pub struct Tools {
     pub crun: Option<PathBuf>,
     pub runc: Option<PathBuf>,
     pub containerd: Option<PathBuf>,
+    /// These two are within every account's reach.
+    pub crun_for_all: Option<PathBuf>,
+    pub runsc: Option<PathBuf>,
+    /// Where Docker's packages are unpacked.
+    pub engines: Option<PathBuf>,
     bubblewraps: Vec<Peer>,
     too_old: Vec<String>,
 }
@@ -90,7 +95,18 @@ impl Tools {
                 .context(format!("build {name} first"))
         };
 
+        for name in ["aio-backend", "aio-wasm"] {
+            let path = aio_run.with_file_name(name);
+            path.exists().then(|| product(name, &path)).transpose()?;
+        }
+        let for_all = |name| runtime(name).map(|path| within_reach(&path, &folder.join(name))).transpose();
+        let mut engines =
+            choices.runtimes.iter().filter_map(|folder| folder.join("../..").canonicalize().ok());
+
         let mut tools = Self {
+            crun_for_all: for_all("crun")?,
+            runsc: for_all("runsc")?,
+            engines: engines.find(|root| root.join("usr/sbin/dockerd").exists()),
             aio_runtime: std::path::absolute(aio_runtime)?,
             crun: runtime("crun"),
             runc: runtime("runc"),

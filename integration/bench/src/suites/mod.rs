@@ -1,5 +1,6 @@
 //! The list of suites.
 
+mod backends;
 mod browser;
 mod image;
 mod mcp;
@@ -43,6 +44,8 @@ pub enum Suite {
     Mcp,
     /// The browser tools beside a bare launch and Playwright, and the memory of the browser and the editor
     Browser,
+    /// Launch on each back end and through the catalogue, beside a plain run of the same image
+    Backends,
 }
 
 impl Suite {
@@ -60,6 +63,7 @@ impl Suite {
             Self::Network => network::run(bench),
             Self::Mcp => mcp::run(bench),
             Self::Browser => browser::run(bench),
+            Self::Backends => backends::run(bench),
         }
     }
 }

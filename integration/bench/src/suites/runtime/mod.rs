@@ -2,7 +2,7 @@
 
 mod containerd;
 mod driver;
-mod host;
+pub mod host;
 
 use std::time::{Duration, Instant};
 
