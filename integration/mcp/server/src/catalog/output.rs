@@ -8,6 +8,8 @@ pub const MAX_BYTES: usize = 64 << 10;
 const KEPT_BYTES: usize = 63_000;
 /// This much of each stream's start is shown whatever follows, so it need not wait for the end.
 const HEAD_BYTES: usize = 15_000;
+/// Kept beyond that, to finish a character and see the next one start.
+const SPARE_BYTES: usize = 4;
 
 #[derive(Default)]
 pub struct Output([Stream; 2]);
@@ -42,12 +44,13 @@ impl Output {
     /// Returns the part of `bytes` that belongs to the stream's start.
     pub fn add<'a>(&mut self, stream: usize, bytes: &'a [u8]) -> &'a [u8] {
         let Stream { head, tail, total } = &mut self.0[stream];
-        let (start, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES - head.len()));
+        let (start, rest) = bytes.split_at(bytes.len().min(HEAD_BYTES + SPARE_BYTES - head.len()));
+        let shown = start.len().min(HEAD_BYTES.saturating_sub(head.len()));
         head.extend(start);
         tail.extend(rest);
         tail.drain(..tail.len().saturating_sub(MAX_BYTES));
         *total += bytes.len() as u64;
-        start
+        &start[..shown]
     }
 
     fn total(&self) -> u64 {
@@ -70,7 +73,7 @@ impl Output {
     /// What follows all that [`add`](Self::add) has returned, and whether any was left out.
     pub fn ends(&self) -> ([Vec<u8>; 2], bool) {
         let mut streams = self.within(self.budget());
-        streams.iter_mut().zip(&self.0).for_each(|(bytes, stream)| drop(bytes.drain(..stream.head.len())));
+        streams.iter_mut().for_each(|bytes| drop(bytes.drain(..bytes.len().min(HEAD_BYTES))));
         (streams, self.total() > MAX_BYTES as u64)
     }
 
