@@ -4,6 +4,7 @@
 //! linker is instead given a folder in which each library that rustc names is a script for its archive.
 
 use std::path::Path;
+use std::process::Command;
 use std::{env, fs, io};
 
 const LIBC: &str = "GROUP(-l:libc.a -l:libgcc.a -l:libgcc_eh.a)";
@@ -22,5 +23,16 @@ fn main() -> io::Result<()> {
     }
     println!("cargo::rustc-link-arg-bins=-L{out}");
     println!("cargo::rustc-link-arg-bins=-static-pie");
+    // Start-up reads every relocation, and packed ones take a fortieth of the pages.
+    if env::var("HOST") == env::var("TARGET") && glibc_version().is_some_and(|version| version >= (2, 36)) {
+        println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
+    }
     Ok(())
+}
+
+fn glibc_version() -> Option<(u32, u32)> {
+    let printed =
+        String::from_utf8(Command::new("getconf").arg("GNU_LIBC_VERSION").output().ok()?.stdout).ok()?;
+    let mut numbers = printed.trim().strip_prefix("glibc ")?.split('.').map(|number| number.parse().ok());
+    numbers.next()?.zip(numbers.next()?)
 }

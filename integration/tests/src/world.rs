@@ -14,7 +14,7 @@ use crate::account::started_by_root;
 use crate::{Account, Job, Outcome, programs};
 
 /// On disk even where `/tmp` is in memory, and open to every user.
-const PARENT: &str = "/var/tmp";
+pub(crate) const PARENT: &str = "/var/tmp";
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 const FOLDERS: [(&str, &str); 5] = [
     ("HOME", "home"),
@@ -85,14 +85,11 @@ impl World {
         world
     }
 
-    /// Puts the account's own copy of a program under test in `$SCRATCH/bin`.
+    /// Puts the account's own copy of a program under test in `$SCRATCH/bin`. Its other tests link to the same file.
     pub fn copy_program(&self, name: &str) {
-        let copy = self.path(&format!("bin/{name}"));
-        // Another process copies: a fork by a parallel test would hold the file open, and exec would fail.
-        let _ = fs::remove_file(&copy);
-        let copied = Command::new("install").arg(programs::FOLDER.join(name)).arg(&copy).status();
-        assert!(copied.unwrap().success(), "cannot copy {name}");
-        chown(copy, Some(self.uid), Some(self.gid)).unwrap();
+        let link = self.path(&format!("bin/{name}"));
+        let _ = fs::remove_file(&link);
+        fs::hard_link(programs::copy_for((self.uid, self.gid), name), link).unwrap();
     }
 
     pub(crate) fn set_up(&self, script: &str) {

@@ -47,7 +47,7 @@ fn aio_pkg_is_found_whatever_the_path_and_the_images_links(w: &World) {
             w.inside("--image $IMAGE", &format!("{script}; test -x /usr/bin/ls")).prints("app 2");
         }
     });
-    w.host("umask 077; chmod 700 $SCRATCH/bin/aio-pkg; AIO_HOME=$SCRATCH/new aio-run -- /usr/local/bin/aio-pkg search").ok();
+    w.host("umask 077; cp $SCRATCH/bin/aio-pkg ~/own; mv ~/own $SCRATCH/bin/aio-pkg; AIO_HOME=$SCRATCH/new aio-run -- /usr/local/bin/aio-pkg search").ok();
 }
 
 #[apply(both)]
