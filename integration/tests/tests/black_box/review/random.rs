@@ -21,7 +21,9 @@ struct Trial<'a> {
 fn for_each_seed(w: &World, test: fn(&mut Trial<'_>)) {
     let number = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     w.probe("files");
-    for seed in (number("AIO_TEST_SEED", 1)..).take(number("AIO_TEST_SEEDS", 25) as usize) {
+    // Each account takes seeds of its own.
+    let first = number("AIO_TEST_SEED", if w.is_root() { 14 } else { 1 });
+    for seed in (first..).take(number("AIO_TEST_SEEDS", 13) as usize) {
         w.set_env("PROJECT", &w.path(""));
         w.set_env("AIO_HOME", &w.path(&format!("state-{seed}")));
         w.host(&format!("mkdir -m 700 $AIO_HOME; mkdir seed-{seed}")).ok();
