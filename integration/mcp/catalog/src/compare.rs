@@ -1,8 +1,13 @@
 //! What one definition may do that another may not, in plain words.
 
+use std::collections::BTreeSet;
 use std::fmt::Display;
+use std::path::Path;
 
-use aio_profiles::{Backend, EnvVar, Network, Policy, Rule, Tmpfs, TmpfsSize, User, WorkspaceMode};
+use aio_profiles::{
+    Backend, EnvVar, Network, Policy, Rule, Share, Tmpfs, TmpfsSize, User, WORKSPACE_PATH, WorkspaceMode,
+    matches,
+};
 use aio_sys::Result;
 
 use crate::Definition;
@@ -61,6 +66,17 @@ fn added<'a, T: PartialEq>(old: &'a [T], new: &'a [T]) -> impl Iterator<Item = &
     new.iter().filter(|item| !old.contains(item))
 }
 
+fn target(share: &Share) -> &Path {
+    share.guest.as_ref().unwrap_or(&share.host)
+}
+
+/// Of several mounts in one place, the last is on top.
+fn visible_mounts(policy: &Policy) -> Vec<&Share> {
+    let all = &policy.mounts;
+    let is_on_top = |at: &usize| all[at + 1..].iter().all(|later| target(later) != target(&all[*at]));
+    (0..all.len()).filter(is_on_top).map(|at| &all[at]).collect()
+}
+
 impl Found {
     fn add(&mut self, key: &str, what: impl Display) {
         self.0.push(format!("{key}: {what}"));
@@ -86,9 +102,9 @@ impl Found {
         // Naming every field makes a new setting a compile error until it is judged here.
         #[rustfmt::skip]
         let Policy {
-            backend, workspace, mounts, tmpfs, read_only, env, user, capabilities, devices, memory, cpus, pids, timeout,
+            backend, workspace, tmpfs, read_only, env, user, capabilities, devices, memory, cpus, pids, timeout,
             workdir, protect, git_data, default_env_count,
-            net: _, allow: _, host_ports: _, publish: _, sets: _,
+            mounts: _, net: _, allow: _, host_ports: _, publish: _, sets: _,
             // A definition has these in another form, or cannot have them.
             image: _, entrypoint: _, seccomp: _, pids_requested: _, net_log: _, with: _, fetch_packages: _, host: _,
         } = new;
@@ -100,17 +116,7 @@ impl Found {
             self.add("workspace", format_args!("the project is {access} ({from} becomes {to})"));
         }
         self.network(old, new);
-        for share in added(&old.mounts, mounts) {
-            let narrows = |was: &aio_profiles::Share| {
-                was.writable && (&was.host, &was.guest) == (&share.host, &share.guest)
-            };
-            if !old.mounts.iter().any(narrows) {
-                let (verb, place) =
-                    (if share.writable { "read and change" } else { "read" }, share.guest.as_ref());
-                let place = place.map(|path| format!(", as {}", path.display())).unwrap_or_default();
-                self.add("mount", format_args!("it can {verb} the host's {}{place}", share.host.display()));
-            }
-        }
+        self.mounts(old, new);
         added(&old.devices, devices)
             .for_each(|path| self.add("device", format_args!("it can use the host's {}", path.display())));
         self.variables(&old.env[old.default_env_count..], &env[*default_env_count..]);
@@ -183,18 +189,39 @@ impl Found {
             .for_each(|port| self.add("publish", format_args!("the host listens for it on {}", port.host)));
     }
 
-    fn variables(&mut self, old: &[EnvVar], new: &[EnvVar]) {
-        // Of several entries for one name, the last decides.
-        let effective = |all: &[EnvVar]| {
-            let is_replaced = |at: usize| {
-                all[at + 1..].iter().any(|later| later.name == all[at].name && later.value.is_some())
-            };
-            Vec::from_iter((0..all.len()).filter(|at| !is_replaced(*at)).map(|at| all[at].clone()))
-        };
-        for EnvVar { name, value } in added(&effective(old), &effective(new)) {
-            if value.is_none() {
-                self.add("env", format_args!("it gets the caller's {name}, which may be a secret"));
+    fn mounts(&mut self, old: &Policy, new: &Policy) {
+        let (before, after) = (visible_mounts(old), visible_mounts(new));
+        for share in added(&before, &after) {
+            let narrows =
+                |was: &&Share| was.writable && (&was.host, target(was)) == (&share.host, target(share));
+            if !before.iter().any(narrows) {
+                let verb = if share.writable { "read and change" } else { "read" };
+                let place = share.guest.as_ref().map(|path| format!(", as {}", path.display()));
+                let (host, place) = (share.host.display(), place.unwrap_or_default());
+                self.add("mount", format_args!("it can {verb} the host's {host}{place}"));
             }
+        }
+        // One that lay within a share has hidden a part of it, or kept that from change.
+        let shared = Vec::from_iter(after.iter().map(|share| target(share)));
+        let project = (new.workspace != Some(WorkspaceMode::None)).then_some(Path::new(WORKSPACE_PATH));
+        let covers = before.iter().map(|share| ("mount", target(share)));
+        for (key, path) in covers.chain(old.tmpfs.iter().map(|tmpfs| ("tmpfs", tmpfs.path.as_path()))) {
+            let stays = shared.contains(&path) || new.tmpfs.iter().any(|tmpfs| tmpfs.path == path);
+            if !stays && shared.iter().chain(&project).any(|outer| path.starts_with(outer)) {
+                self.add(key, format_args!("the host's files at {} are no longer covered", path.display()));
+            }
+        }
+    }
+
+    fn variables(&mut self, old: &[EnvVar], new: &[EnvVar]) {
+        // Of the entries that match a name, the last decides.
+        let passes = |all: &[EnvVar], name: &str| {
+            let last = all.iter().rfind(|entry| matches(&entry.name, name.as_bytes()));
+            last.is_some_and(|entry| entry.value.is_none())
+        };
+        let names = BTreeSet::from_iter(old.iter().chain(new).map(|entry| &entry.name));
+        for name in names.into_iter().filter(|name| passes(new, name) && !passes(old, name)) {
+            self.add("env", format_args!("it gets the caller's {name}, which may be a secret"));
         }
     }
 

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use aio_archive::Digest;
-use aio_profiles::{EnvVar, Network, Policy, Profile, Timeout, WorkspaceMode};
+use aio_profiles::{EnvVar, Network, Policy, Profile, Timeout, WORKSPACE_PATH, WorkspaceMode};
 use aio_sys::Result;
 use aio_sys::text::escaped;
 use serde::Deserialize;
@@ -47,7 +47,7 @@ pub struct Checked {
     pub name: Name,
     pub version: Version,
     pub entrypoint: Option<Vec<String>>,
-    policy: Policy,
+    pub policy: Policy,
 }
 
 fn settings(values: &Table) -> Table {
@@ -214,13 +214,19 @@ impl Definition {
         }];
         network.extend(policy.host_ports.iter().map(|port| format!("reaches the host's port {port}")));
         network.extend(policy.publish.iter().map(|port| format!("publishes {port}")));
+        let place = match self.workspace() {
+            WorkspaceMode::None => String::new(),
+            _ => format!("at {WORKSPACE_PATH}, "),
+        };
+        let start = policy.workdir.as_ref().map(|path| format!(" It starts in {}.", path.display()));
         let summary = format!(
-            "Image: {}. Back end: {}. Limits: {}. Network: {}. Project: {}.",
+            "Image: {}. Back end: {}. Limits: {}. Network: {}. Project: {place}{}.{}",
             self.image.text,
             policy.backend,
             Vec::from_iter(limits.into_iter().flatten()).join(", "),
             network.join("; "),
             crate::compare::project_access(self.workspace()),
+            start.unwrap_or_default(),
         );
         escaped(&summary).to_string()
     }

@@ -10,7 +10,9 @@ use crate::Definition;
 
 /// It may become one argument, which the kernel limits to 128K.
 const MAX_COMMAND_BYTES: usize = 100 << 10;
-const SHELLS: [&str; 6] = ["sh", "bash", "dash", "ash", "ksh", "zsh"];
+const SHELLS: [&str; 8] = ["sh", "bash", "dash", "ash", "ksh", "mksh", "zsh", "fish"];
+/// They give what follows `-c` to a shell.
+const SHELL_STARTERS: [&str; 3] = ["su", "runuser", "flock"];
 
 pub struct Invocation {
     pub words: Vec<OsString>,
@@ -22,14 +24,20 @@ pub struct Invocation {
 enum Style {
     /// There is no entrypoint.
     Whole,
-    /// The entrypoint ends in `-c`.
+    /// A shell and `-c`.
     Script,
+    /// Python and `-c`.
+    Code,
     BareShell,
     Appended,
 }
 
 fn is_one_of(word: &str, programs: &[&str]) -> bool {
     Path::new(word).file_name().is_some_and(|name| programs.iter().any(|program| name == *program))
+}
+
+fn is_python(word: &str) -> bool {
+    is_one_of(word.trim_end_matches(|c: char| c.is_ascii_digit() || c == '.'), &["python", "pypy"])
 }
 
 /// `-c`, `-lc` or `-euxc`, but not `-exec` or `-static`.
@@ -79,9 +87,12 @@ pub fn joined(words: &[impl AsRef<OsStr>]) -> OsString {
 
 impl Definition {
     fn style(&self) -> Style {
+        let is_shell = |word: &String| is_one_of(word, &SHELLS) || is_one_of(word, &SHELL_STARTERS);
         match self.entrypoint.as_slice() {
             [] => Style::Whole,
-            [_, .., last] if takes_script(last) => Style::Script,
+            // To gcc, wc or grep, -c is one flag of many.
+            [rest @ .., last] if takes_script(last) && rest.iter().any(is_shell) => Style::Script,
+            [rest @ .., last] if takes_script(last) && rest.iter().any(|word| is_python(word)) => Style::Code,
             [shell] if is_one_of(shell, &SHELLS) => Style::BareShell,
             [first, shell] if is_one_of(first, &["env", "busybox"]) && is_one_of(shell, &SHELLS) => {
                 Style::BareShell
@@ -103,7 +114,7 @@ impl Definition {
             Style::Whole if self.policy.backend != Backend::Wasm => {
                 ["/bin/sh", "-c", command].map(Into::into).into()
             }
-            Style::Script => self.with([command]),
+            Style::Script | Style::Code => self.with([command]),
             Style::BareShell if !command.starts_with('-') => self.with(["-c", command]),
             _ => self.with(split(command)?),
         };
@@ -121,7 +132,12 @@ impl Definition {
     pub fn arguments(&self, words: &[OsString]) -> Result<Vec<OsString>, String> {
         let script = || if let [one] = words { one.clone() } else { joined(words) };
         Ok(match (self.style(), words) {
-            (Style::Script, []) => return Err("its entrypoint needs a command, which goes after --".into()),
+            (Style::Whole, [line]) if line.to_str().is_some_and(|line| line.contains(' ')) => {
+                self.invocation(&line.to_string_lossy())?.words
+            }
+            (Style::Script | Style::Code, []) => {
+                return Err("its entrypoint needs a command, which goes after --".into());
+            }
             (Style::Script, _) => self.with([script()]),
             (Style::BareShell, [first, ..]) if !first.as_bytes().starts_with(b"-") => {
                 self.with(["-c".into(), script()])
@@ -141,7 +157,9 @@ impl Definition {
                 format!("`command` is a module's path and its arguments, quoted as in a shell. {NO_SHELL}")
             }
             Style::Whole => "`command` is a command line for `/bin/sh -c`.".into(),
-            Style::Script => format!("`command` is passed whole, as the last argument of `{start}`."),
+            Style::Script | Style::Code => {
+                format!("`command` is passed whole, as the last argument of `{start}`.")
+            }
             Style::BareShell => format!("`command` is a command line for `{start} -c`."),
             Style::Appended => {
                 format!(
@@ -172,6 +190,8 @@ mod tests {
             ("/bin/sh", "-ec 'a | b'", "/bin/sh,-ec,a | b"),
             ("python -m pytest", "-k 'a or (b)' \"x;y\" \\& a$\n", "python,-m,pytest,-k,a or (b),x;y,&,a$"),
             ("cc -static", "a.c b.c", "cc,-static,a.c,b.c"),
+            ("gcc -c", "a.c -o a.o", "gcc,-c,a.c,-o,a.o"),
+            ("python3.12 -c", "print(1); a b", "python3.12,-c,print(1); a b"),
             ("pytest", "", "pytest"),
         ] {
             let found = definition(entrypoint).invocation(command).unwrap().words;

@@ -85,8 +85,26 @@ impl Pin {
         Ok((Self { text, id, is_local }, image))
     }
 
+    /// The image with the pinned digest, and whether `id` is of another. An index has one id for each platform.
+    fn by_digest(&self, store: &Store) -> Result<Option<(Image, bool)>> {
+        let Some(image) = store.lookup(&self.text)? else { return Ok(None) };
+        let id = store.manifest(&image)?.1.config.digest;
+        Ok(Some((image, self.id.is_some_and(|own| own != id))))
+    }
+
+    /// Whether a machine that lacks the pinned image could run another.
+    pub fn has_foreign_id(&self, store: &Store) -> Result<bool> {
+        Ok(self.by_digest(store)?.is_some_and(|(_, differs)| differs))
+    }
+
     fn find(&self, store: &Store) -> Result<Option<Image>> {
-        if let Some(image) = store.lookup(&self.text)? {
+        if let Some((image, differs)) = self.by_digest(store)? {
+            if differs && self.text.ends_with(&image.digest.to_string()) {
+                fail!(
+                    "image-id is not that of {}; submit the definition anew, as another version",
+                    self.text
+                );
+            }
             return Ok(Some(image));
         }
         let has_id = |image: &Image| {

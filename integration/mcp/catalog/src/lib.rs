@@ -19,6 +19,7 @@ mod own;
 mod review;
 mod show;
 mod submit;
+mod trial;
 
 pub use catalog::{Approved, Catalog};
 pub use definition::Definition;

@@ -4,6 +4,7 @@
 //! $AIO_HOME/catalog-state/
 //!   secret.key, secret.key.pub    the user's key
 //!   trusted/HEX                   by its digest, another key
+//!   approved/HEX                  by the digest of a version's folder, that of what the user has signed there
 //!   rejected/HEX                  by a definition's digest, a rejection that has been seen
 //!   verified/HEX                  by the digest of a definition and a signature, that they match
 //!   images/HEX/MANIFEST           by the same, a hard link that keeps its image stored
@@ -114,6 +115,16 @@ impl Own {
 
     pub fn remember_rejection(&self, definition: &Digest, text: &str) -> Result<()> {
         self.write("rejected", definition, text).and_then(|()| self.release(definition)).map(drop)
+    }
+
+    /// Records that the user signs `definition` as the version in `folder`. Returns false if that was another before.
+    pub fn claim(&self, folder: &Path, definition: &Digest) -> Result<bool> {
+        let key = Digest::of(folder.as_os_str().as_encoded_bytes());
+        let (path, text) = (self.file("approved", &key), definition.to_string());
+        match if_exists(fs::read_to_string(&path)).context(|| format!("cannot read {}", escaped(&path)))? {
+            Some(known) => Ok(known == text),
+            None => self.write("approved", &key, &text).map(|()| true),
+        }
     }
 
     /// The manifest of the image that is kept for the definition.

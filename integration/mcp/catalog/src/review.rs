@@ -135,7 +135,8 @@ fn approve(catalog: &Catalog, entry: &Entry, reviewed: Option<Digest>) -> Result
     if reviewed.is_some_and(|digest| digest != definition.digest) {
         fail!("{label} has changed since that review: its digest is {}", definition.digest);
     }
-    if catalog.own.folder().starts_with(paths::real_or_future(&catalog.folder.path)) {
+    let (root, folder) = (paths::real_or_future(&catalog.folder.path), place(&entry.name, &entry.version));
+    if catalog.own.folder().starts_with(&root) {
         fail!(
             "the catalogue's folder holds {}, where your secret key belongs",
             escaped(&catalog.own.folder())
@@ -147,10 +148,16 @@ fn approve(catalog: &Catalog, entry: &Entry, reviewed: Option<Digest>) -> Result
     }
     let comparison = show::Comparison::of(catalog, entry, &definition)?;
     catalog.stored_image(&definition)?;
+    // Without its signature, an altered version looks pending.
+    if !catalog.own.claim(&root.join(&folder), &definition.digest)? {
+        let error =
+            Error::new(format!("you have approved other content as {label}, and versions are immutable"));
+        return Err(error.with_remedy("submit it as a new version"));
+    }
     let text = entry.text.as_ref().map_err(Error::clone)?;
     let signature = signer.sign(text.as_bytes(), &statement(&label, &signer.public))?;
     let file = format!("approved-{:.16}.minisig", Digest::of(signer.public.as_bytes()).hex());
-    catalog.folder.write(&place(&entry.name, &entry.version), &file, &signature, true)?;
+    catalog.folder.write(&folder, &file, &signature, true)?;
     print(|out| {
         writeln!(out, "Approved {label} ({}).", definition.digest)
             .and_then(|()| comparison.write_widenings(out))

@@ -34,7 +34,11 @@ impl Comparison {
             }
         }
         let base = base.map(|base| base.definition()).transpose()?;
-        Ok(Self { widenings: widenings(base.as_ref(), definition)?, base })
+        let mut widenings = widenings(base.as_ref(), definition)?;
+        if definition.image.has_foreign_id(&catalog.store)? {
+            widenings.push("image-id: it is of another platform or image, which may run in its place".into());
+        }
+        Ok(Self { widenings, base })
     }
 
     /// Each key that differs, with its old and its new value.

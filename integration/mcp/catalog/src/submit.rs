@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use aio_profiles::{Profile, read_text};
+use aio_profiles::seccomp::Custom;
+use aio_profiles::{Profile, WORKSPACE_PATH, WorkspaceMode, read_text};
 use aio_sys::output::print_line;
+use aio_sys::paths::normalize;
 use aio_sys::text::escaped;
 use aio_sys::{Error, Result, fail};
 use toml::Value;
@@ -13,7 +15,7 @@ use crate::definition::{Checked, complete};
 use crate::draft::{Draft, FORMAT, render};
 use crate::folder::MAX_FILE_BYTES;
 use crate::image::Pin;
-use crate::{Catalog, Definition};
+use crate::{Catalog, Definition, say, trial};
 
 /// Each flag is kept as text under its key, and read as that key of a file is.
 macro_rules! flags {
@@ -156,9 +158,7 @@ impl SubmitArgs {
         for (mut layer, base) in layers.into_iter().chain([(self.flags()?, PathBuf::new())]) {
             if let Some(path) = layer.text("seccomp")? {
                 let filter = read_text(&base.join(path)).map_err(|why| layer.fault("seccomp", why))?;
-                let checked = serde_json::from_str::<serde_json::Map<_, _>>(&filter);
-                checked
-                    .map_err(|why| layer.fault("seccomp", format_args!("it is no filter in JSON: {why}")))?;
+                Custom::parse(&filter, &[]).map_err(|why| layer.fault("seccomp", why))?;
                 layer.values.remove("seccomp");
                 layer.values.insert("seccomp-json".into(), filter.replace("\r\n", "\n").into());
             }
@@ -173,7 +173,7 @@ impl SubmitArgs {
 
 pub fn submit(catalog: &Catalog, args: &SubmitArgs) -> Result<()> {
     let (mut draft, base) = args.draft()?;
-    let Checked { name, version, entrypoint, .. } = complete(&mut draft)?;
+    let Checked { name, version, entrypoint, policy } = complete(&mut draft)?;
     for other in catalog.names()?.iter().filter(|other| **other != name && other.tool() == name.tool()) {
         if catalog.entries(other)?.next().is_some() {
             return Err(draft.fault("name", format_args!("{other} has the tool {} already", name.tool())));
@@ -183,6 +183,10 @@ pub fn submit(catalog: &Catalog, args: &SubmitArgs) -> Result<()> {
         Pin::take(&catalog.store, text.trim(), &base, &format!("{name}:{version}"))
     })?;
     let entrypoint = entrypoint.unwrap_or_else(|| image.settings.entrypoint.clone());
+    // Spelt out, so that the reviewer and the agent see it. Builders write / where nobody chose one.
+    let workdir = Some(normalize(&Path::new("/").join(&image.settings.working_dir)))
+        .filter(|path| path.parent().is_some() && policy.workdir.is_none());
+    draft.values.extend(workdir.iter().map(|path| ("workdir".to_owned(), (*path.to_string_lossy()).into())));
     draft.values.remove("image-local");
     draft.values.extend([
         ("format".to_owned(), Value::from(FORMAT)),
@@ -200,6 +204,16 @@ pub fn submit(catalog: &Catalog, args: &SubmitArgs) -> Result<()> {
     let (definition, folder) = (Definition::parse(&text, "the definition")?, place(&name, &version));
     let label = definition.label();
     if catalog.lookup(&name, &version)?.is_none() {
+        if catalog.own.rejection(&definition.digest)?.is_some() {
+            fail!("{label} was rejected before; submit it as a new version");
+        }
+        trial::check(&definition, &image)?;
+        if let Some(path) = workdir.filter(|_| definition.workspace() != WorkspaceMode::None) {
+            say(format_args!(
+                "it starts in the image's folder {}; with --workdir {WORKSPACE_PATH} it would start in the project",
+                escaped(&path)
+            ));
+        }
         catalog.own.hold(&definition.digest, &catalog.store, &image)?;
         if catalog.folder.write(&folder, DEFINITION, &text, false)? {
             return print_line(format_args!(

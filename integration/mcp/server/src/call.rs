@@ -95,7 +95,8 @@ impl Door {
 pub fn run(args: &CallArgs) -> Result<()> {
     let Some(tool) = &args.tool else {
         let folder = args.offered.folder()?;
-        let served = Served::new(&Caller::detect()?, folder, &args.offered.catalog)?;
+        let served =
+            Served::new(&Caller::detect()?, args.target.sandbox.as_deref(), folder, &args.offered.catalog)?;
         let own = tools::all().into_iter().map(|tool| tool.listing);
         return print_tools(own.chain(served.definitions().map(tools::catalog::listing_of)));
     };

@@ -51,7 +51,7 @@ pub fn run(args: &ServeArgs) -> Result<()> {
     let source = Source::choose(args.target.policy.as_deref())?;
     let folder = args.offered.folder()?;
     let (caller, name) = locate(&args.target)?;
-    let catalog = Served::new(caller, folder, &args.offered.catalog)?;
+    let catalog = Served::new(caller, args.target.sandbox.as_deref(), folder, &args.offered.catalog)?;
     let door = Door::of(caller, &name, &source)?;
     let hub = Hub::new(
         Sandbox::new(caller, &name, &args.target, args.for_calls)?,

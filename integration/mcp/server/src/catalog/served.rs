@@ -10,6 +10,7 @@ use std::time::Duration;
 use aio_catalog::{Approved, Catalog, Definition, Invocation, Selector, TOOL_PREFIX};
 use aio_profiles::WorkspaceMode;
 use aio_sandbox::caller::Caller;
+use aio_sandbox::named::Sandbox;
 use aio_sys::paths::real_or_future;
 use aio_sys::state::StateDir;
 use aio_sys::text::escaped;
@@ -41,7 +42,10 @@ pub struct Offer {
 pub struct Served {
     /// With the definition as it was at the start, which the tool's description is of.
     offers: Vec<(Offer, Approved)>,
+    /// The one that the server was started in.
     project: Option<PathBuf>,
+    /// The one whose `aio.toml` pins versions.
+    pinning: Option<PathBuf>,
     turns: Semaphore,
     closing: SetOnce<()>,
 }
@@ -89,9 +93,16 @@ impl Offer {
 }
 
 impl Served {
-    /// Each definition must be fit to run now.
-    pub fn new(caller: &Caller, folder: Option<PathBuf>, selectors: &[Selector]) -> Result<Self> {
+    /// Each definition must be fit to run now. A `sandbox` that exists keeps the project that it has.
+    pub fn new(
+        caller: &Caller,
+        sandbox: Option<&str>,
+        folder: Option<PathBuf>,
+        selectors: &[Selector],
+    ) -> Result<Self> {
+        let settings = sandbox.and_then(|name| Sandbox::find(caller, name).ok()?.settings().ok());
         let (project, mut offers) = (project_of(caller), Vec::<(Offer, Approved)>::new());
+        let pinning = settings.and_then(|settings| settings.project.into_iter().next()).or(project.clone());
         for selector in selectors {
             let tool = selector.name.tool();
             match offers.iter().map(|(offer, _)| &offer.selector).find(|other| other.name.tool() == tool) {
@@ -102,10 +113,16 @@ impl Served {
                 None => {}
             }
             let offer = Offer { folder: folder.clone(), selector: selector.clone() };
-            let (_, approved) = offer.open(caller, project.as_deref()).context(|| "--catalog")?;
+            let (_, approved) = offer.open(caller, pinning.as_deref()).context(|| "--catalog")?;
             offers.push((offer, approved));
         }
-        Ok(Self { offers, project, turns: Semaphore::new(MAX_RUNS as usize), closing: SetOnce::new() })
+        Ok(Self {
+            offers,
+            project,
+            pinning,
+            turns: Semaphore::new(MAX_RUNS as usize),
+            closing: SetOnce::new(),
+        })
     }
 
     pub fn definitions(&self) -> impl Iterator<Item = &Definition> {
@@ -127,7 +144,7 @@ impl Served {
 
     /// From here on, the log masks the values that the definition passes.
     pub fn admit(&self, hub: &Hub, offer: Offer) -> Result<Admitted> {
-        let (catalog, approved) = offer.open(hub.sandbox.caller, self.project.as_deref())?;
+        let (catalog, approved) = offer.open(hub.sandbox.caller, self.pinning.as_deref())?;
         add_secrets(
             &approved.definition,
             &mut hub.sandbox.mask.write().unwrap_or_else(PoisonError::into_inner),
@@ -161,11 +178,12 @@ impl Admitted {
         }
         for (path, is_writable) in definition.shares(&caller.home) {
             let real = real_or_future(&path);
-            let overlaps = hub
-                .catalog
-                .project
-                .as_ref()
-                .is_some_and(|root| root.starts_with(&real) || real.starts_with(root));
+            // With --sandbox these are two projects, and a repository can lie outside its own.
+            let parts = hub.sandbox.named.settings()?.project;
+            let overlaps = parts
+                .iter()
+                .chain(&hub.catalog.project)
+                .any(|root| root.starts_with(&real) || real.starts_with(root));
             if overlaps && (server == "none" || is_writable && server != "write") {
                 return refuse(&format!(
                     "mounts {}, and this server has --workspace {server}",

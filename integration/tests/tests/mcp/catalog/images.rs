@@ -16,6 +16,13 @@ fn neither_a_new_image_under_its_name_nor_a_prune_changes_what_runs(w: &Desk) {
     )
     .ok();
     w.host(WHICH).prints("busybox");
+    w.host(
+        "cd $AIO_HOME/catalog; mkdir a/2
+        sed '/^version/s/1/2/; /^image-id/s/:.*/:'$(printf %064d)'\"/' a/1/definition.toml > a/2/definition.toml",
+    )
+    .ok();
+    w.host("catalog show a@2").ok().shows("! image-id: ");
+    w.host("catalog approve a@2").refused(1, "image-id is not that of box:1@");
     w.host("catalog release a; aio-image prune").ok().shows("Deleted 1 image");
     never_runs(w, "a", "aio-image import image.tar a:1");
 }

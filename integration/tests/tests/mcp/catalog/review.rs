@@ -32,6 +32,9 @@ fn a_version_runs_from_its_approval_until_its_rejection(w: &Desk) {
 
     w.host(&format!("{submit} --version 1.9 -e V=old")).ok().shows("submitted before, and is approved");
     w.host(&format!("{submit} --version 1.9.0 -e V=other")).refused(1, "immutable");
+    w.host("cd $AIO_HOME/catalog/py-test; cp -r 1.9 ~; rm 1.9/*.minisig; sed -i s/=old/=odd/ 1.9/*").ok();
+    w.host("catalog approve py-test@1.9").refused(1, "immutable");
+    w.host("cp ~/1.9/* $AIO_HOME/catalog/py-test/1.9").ok();
     w.host(&format!("{submit} --version 3 --name py_test")).refused(1, "run_sandbox_py_test");
 
     w.host("catalog reject py-test@1.10 --reason $'leaks\\e[2J'").ok().shows("revokes");
@@ -79,6 +82,18 @@ fn show_gives_the_difference_and_what_widens_access(w: &Desk) {
         says(&wider, words);
     }
     w.host("catalog show a").ok().shows("a@3").shows("needs no more access than a@1");
+
+    // Access can also come of what is dropped.
+    w.host(
+        "define b 1 -v /srv:rw -v /srv/keys -v /opt:rw -v /opt -v /mnt --tmpfs /sandbox/workspace/private -e 'A*' -e AB=1
+        catalog submit --name b --version 2 --image box:1 --entrypoint 'sh -c' -v /srv:rw -v /opt:rw -e 'A*' -e AC",
+    )
+    .ok();
+    let wider = w.host("catalog show b --json").json()["widens"].clone();
+    for words in ["change the host's /opt", "at /srv/keys", "at /sandbox/workspace/private", "caller's AB"] {
+        says(&wider, words);
+    }
+    assert_eq!(wider.as_array().unwrap().len(), 4, "{wider}");
 }
 
 #[apply(user_only)]
@@ -119,6 +134,10 @@ fn a_file_is_read_as_people_save_it_and_a_fault_has_its_field_and_line(w: &Desk)
     submit("--name ../b").refused(1, "--name: expected");
     submit(&format!("--name {}", "b".repeat(53))).refused(1, "at most 52");
     submit("--timeout soon").refused(1, "--timeout: expected a time");
+    w.write("filter.json", r#"{"defaultAction": "ALLOW"}"#);
+    submit("--seccomp filter.json").refused(1, "--seccomp: defaultAction");
+    w.copy_program("aio-backend");
+    submit("--backend oci:/bin/true --cap-add NET_RAW").refused(1, "cannot enforce --cap-add");
     submit("--image host").refused(1, "aio-image import");
     submit("--image src").refused(1, "\"aio-image import src b:1\"");
     w.host("ls $AIO_HOME/catalog").prints("a");

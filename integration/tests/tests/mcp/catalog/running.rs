@@ -40,6 +40,7 @@ fn a_run_is_throw_away_offline_and_audited(w: &Desk) {
 
     w.host("catalog run a -- printf '[%s]' 'a b' '$HOME;'").prints("[a b][$HOME;]");
     w.host("catalog run args -- 'a b' -k $'\\xff' | od -An -c | tr -d ' '").prints("[ab][-k][377]");
+    w.host("catalog run none -- 'echo a b | wc -w'").prints("2");
     w.host("catalog run none -- missing").exits(127);
     w.host("catalog run a").refused(125, "needs a command");
     never_runs(w, "a@2", "there is no a@2");

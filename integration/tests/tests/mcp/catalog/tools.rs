@@ -96,7 +96,6 @@ fn a_tool_has_no_more_of_the_project_than_its_server(w: &Desk) {
     w.host("define a 1; define keeps 1 --workspace review; define writes 1 --workspace write; define shares 1 -v $PROJECT:/p:rw")
         .ok();
     w.inside("", "echo pending > README").ok();
-    let serve = |mode: &str| w.serve(&format!("--catalog a,keeps,writes,shares -- --workspace {mode}"));
     w.keeps("$PROJECT", || {
         for (mode, seen) in [("none", "absent\n"), ("read", "hello\n"), ("review", "hello\n")] {
             let mut client =
@@ -107,8 +106,22 @@ fn a_tool_has_no_more_of_the_project_than_its_server(w: &Desk) {
             client.job.finish().ok();
         }
     });
-    let mut client = serve("write");
-    assert_eq!(stdout(&mut client, "a", "cat README; touch forgotten"), "hello\n");
+    // A sandbox keeps its project, with its pins, wherever the server is started.
+    w.host("aio-image import $IMAGE app:1 --workdir /app").ok();
+    w.host("define a 2 --image app:1; echo 'catalog.a = \"1\"' > aio.toml; mkdir ../elsewhere")
+        .ok()
+        .says("/app");
+    let call = |name: &str| {
+        w.host(&format!(
+            r#"cd ../elsewhere; aio-mcp call --sandbox review run_sandbox_{name} '{{"command": "true"}}'"#
+        ))
+    };
+    assert_eq!(call("a").json()["definition"], "a@1");
+    call("shares").says("--workspace review");
+    let mut client = w.serve("--catalog a@2,keeps,writes -- --workspace write");
+    let tools = client.request("tools/list", json!({}));
+    says(&json!(tools.to_string()), "It starts in /app.");
+    assert_eq!(stdout(&mut client, "a", "cd /sandbox/workspace; cat README; touch forgotten"), "hello\n");
     client.fails("run_sandbox_keeps", command("true"), "aio-mcp catalog run keeps@1");
     stdout(&mut client, "writes", "touch made");
     w.host("test -e made; test ! -e forgotten").ok();
@@ -118,7 +131,7 @@ fn a_tool_has_no_more_of_the_project_than_its_server(w: &Desk) {
 fn runs_are_bounded_and_end_with_their_call_or_their_server(w: &Desk) {
     prepare(w);
     w.copy_program("aio-backend");
-    w.host("define a 1; define missing 1 --backend oci:no-such-runtime").ok();
+    w.host("define a 1; define missing 1 --backend oci:no-such-runtime").ok().says("not installed");
     let mut client = w.serve("--catalog a,missing");
     client.fails("run_sandbox_missing", command("true"), "no-such-runtime");
     let ids = Vec::from_iter(
