@@ -2,14 +2,15 @@
 
 use std::ffi::OsString;
 use std::io::IoSliceMut;
-use std::os::fd::OwnedFd;
+use std::os::fd::{OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
 use aio_sys::Root;
 use nix::sys::uio::{RemoteIoVec, process_vm_readv};
-use rustix::fs::{self, FileType, Mode, OFlags, ResolveFlags};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 
 const PATH_MAX: usize = libc::PATH_MAX as usize;
 const LOCATE: OFlags = OFlags::PATH.union(OFlags::CLOEXEC);
@@ -18,6 +19,8 @@ pub struct Operand {
     thread: u32,
     /// The link in `/proc` to the folder that `path` starts from.
     start: String,
+    /// The thread's descriptor for that folder, if the call names one.
+    fd: Option<RawFd>,
     pub path: PathBuf,
 }
 
@@ -39,12 +42,12 @@ impl Operand {
         .ok()?;
         bytes.truncate(bytes[..length].iter().position(|byte| *byte == 0).filter(|end| *end > 0)?);
         let path = PathBuf::from(OsString::from_vec(bytes));
-        let start = match folder as i32 {
-            _ if path.is_absolute() => format!("/proc/{thread}/root"),
-            libc::AT_FDCWD => format!("/proc/{thread}/cwd"),
-            fd => format!("/proc/{thread}/fd/{fd}"),
+        let (start, fd) = match folder as i32 {
+            _ if path.is_absolute() => (format!("/proc/{thread}/root"), None),
+            libc::AT_FDCWD => (format!("/proc/{thread}/cwd"), None),
+            fd => (format!("/proc/{thread}/fd/{fd}"), Some(fd)),
         };
-        Some(Self { thread, start, path })
+        Some(Self { thread, start, fd, path })
     }
 
     /// Locates the file that the thread has open as `fd`.
@@ -54,8 +57,14 @@ impl Operand {
 
     /// A quick look, which spares a file's rename the rest.
     pub fn is_folder(&self) -> bool {
-        let whole = Path::new(&self.start).join(self.path.strip_prefix("/").unwrap_or(&self.path));
-        match fs::lstat(whole) {
+        let rest = self.path.strip_prefix("/").unwrap_or(&self.path);
+        let found = match fs::lstat(Path::new(&self.start).join(rest)) {
+            Err(Errno::NOENT) if self.fd.is_some() => {
+                self.open_start().and_then(|start| fs::statat(start, rest, AtFlags::SYMLINK_NOFOLLOW))
+            }
+            found => found,
+        };
+        match found {
             Ok(stat) => FileType::from_raw_mode(stat.st_mode).is_dir(),
             Err(errno) => errno == Errno::NAMETOOLONG,
         }
@@ -74,9 +83,17 @@ impl Operand {
         )
     }
 
+    /// The sandbox of a WASI module has no `/proc`.
+    fn open_start(&self) -> Result<OwnedFd> {
+        fs::open(&self.start, LOCATE, Mode::empty()).or_else(|errno| {
+            let (pid, fd) = Pid::from_raw(self.thread as i32).zip(self.fd).ok_or(errno)?;
+            pidfd_getfd(pidfd_open(pid, PidfdFlags::empty())?, fd, PidfdGetfdFlags::empty())
+        })
+    }
+
     /// It follows no link of `/proc`, where `self` would be pid 1.
     fn locate(&self, path: &Path) -> Result<OwnedFd> {
-        let start = fs::open(&self.start, LOCATE, Mode::empty())?;
+        let start = self.open_start()?;
         if path.is_absolute() {
             return Root::from(start).resolve(path, LOCATE);
         }
