@@ -243,6 +243,9 @@ pub struct RunArgs {
     /// Where nothing else chooses the network, have an empty allow-list, which names what it denies
     #[arg(long, hide = true)]
     pub names_denials: bool,
+    /// For aio-backend: a descriptor with the text of --profile, which may have been a pipe
+    #[arg(long, hide = true)]
+    pub profile_copy: Option<i32>,
     /// Write the outcome to a file, as JSON
     #[arg(long, value_name = "FILE")]
     pub report: Option<PathBuf>,

@@ -5,8 +5,8 @@
 use std::convert::Infallible;
 use std::env;
 use std::fs::File;
-use std::io::{Seek, Write};
-use std::os::fd::AsRawFd;
+use std::io::Write;
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
@@ -22,8 +22,6 @@ use crate::args::{Action, Args};
 use crate::output::print_json;
 
 const PROGRAM: &str = "aio-backend";
-/// Names a copy of the text of `--profile`, which may have been a pipe.
-const PROFILE_COPY: &str = "AIO_BACKEND_PROFILE";
 
 /// What `aio-backend` adds to the command line.
 pub trait Backends {
@@ -54,28 +52,36 @@ fn command() -> Result<Command> {
 
 pub(crate) fn hand_over(profile: Option<&str>) -> Result<Infallible> {
     let mut command = command()?;
-    command.args(env::args_os().skip(1)).env_remove(PROFILE_COPY);
     let copy = profile.map(|text| {
         let mut copy = File::from(memfd_create(c"profile", MemfdFlags::empty())?);
-        copy.write_all(text.as_bytes()).and_then(|()| copy.rewind()).map(|()| copy)
+        copy.write_all(text.as_bytes()).map(|()| copy)
     });
     let copy = copy.transpose().context(|| "cannot copy the profile")?;
-    command.envs(copy.iter().map(|copy| (PROFILE_COPY, format!("/proc/self/fd/{}", copy.as_raw_fd()))));
+    command.args(copy.iter().map(|copy| format!("--profile-copy={}", copy.as_raw_fd())));
+    command.args(env::args_os().skip(1));
     Err(command.exec()).context(|| format!("cannot run {PROGRAM}"))
 }
 
-/// In `aio-backend`, the profile that `aio-run` has read.
-pub(crate) fn handed_profile() -> Result<Option<String>> {
-    env::var_os(PROFILE_COPY).map(|path| aio_profiles::read_text(path.as_ref())).transpose()
+/// In `aio-backend`, the profile that `aio-run` has read. It may hold the values of variables.
+pub(crate) fn handed_profile(copy: RawFd) -> Result<String> {
+    aio_sys::process::close_on_exec(copy).context(|| "cannot take over the profile")?;
+    aio_profiles::read_text(format!("/proc/self/fd/{copy}").as_ref())
 }
 
-pub(crate) fn examine() -> Vec<Check> {
+/// One check for each back end. `own` are those of the engine.
+pub(crate) fn examine(own: &[Check]) -> Vec<Check> {
+    let default = match own.iter().find(|check| check.required && !check.ok) {
+        Some(failed) => Err(Error::new(format!("see the check \"{}\"", failed.name))),
+        None => Ok("the default runs a sandbox".into()),
+    };
     let ask = || {
         let output = command()?.arg("doctor").stderr(Stdio::inherit()).output();
         let output = output.context(|| format!("cannot run {PROGRAM}"))?;
         serde_json::from_slice(&output.stdout).map_err(|_| Error::new(format!("{PROGRAM} failed")))
     };
-    ask().unwrap_or_else(|error| vec![Check::new("--backend", false, Err(error))])
+    let mut checks = ask().unwrap_or_else(|error| vec![Check::new("other back ends", false, Err(error))]);
+    checks.insert(0, Check::new("--backend namespace", false, default));
+    checks
 }
 
 /// A sandbox that stays is reviewed, paused and entered through the engine's own processes.

@@ -29,9 +29,9 @@ pub fn run(caller: &Caller, args: &RunArgs, backends: Option<&dyn Backends>) -> 
 
 /// Does not return where the policy is for `aio-backend` to run.
 fn resolve(caller: &Caller, args: &RunArgs, found: &Result<Project>, is_handed_over: bool) -> Result<Policy> {
-    let profile = match is_handed_over.then(backend::handed_profile).transpose()?.flatten() {
+    let profile = match args.profile_copy.filter(|_| is_handed_over) {
+        Some(copy) => Some(backend::handed_profile(copy)?),
         None => args.profile.as_deref().map(Profile::read).transpose()?.flatten(),
-        handed => handed,
     };
     let own = if args.defined { None } else { read_project_profile(caller, found)? };
     let mut notice = None;

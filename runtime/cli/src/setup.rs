@@ -29,7 +29,7 @@ pub fn trust(caller: &Caller, revoke: bool) -> Result<u8> {
 /// Fails if a run with the defaults would.
 pub fn doctor(caller: &Caller, json: bool) -> Result<u8> {
     let mut checks = doctor::examine(caller)?;
-    checks.extend(crate::backend::examine());
+    checks.extend(crate::backend::examine(&checks));
     if json {
         print_json(&checks)?;
     } else {

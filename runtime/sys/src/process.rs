@@ -164,6 +164,12 @@ pub fn close_inherited(first: u32, keep: &[BorrowedFd<'_>]) -> Result<()> {
     Ok(())
 }
 
+/// Keeps a descriptor that this process has inherited from the programs that it starts.
+pub fn close_on_exec(number: RawFd) -> Result<()> {
+    // SAFETY: the call touches no memory, and leaves the descriptor open for whatever owns it.
+    check(unsafe { libc::fcntl(number, libc::F_SETFD, libc::FD_CLOEXEC) }).map(drop)
+}
+
 /// Closes descriptors 0 to 2. The process must not print afterwards: they will be reused.
 pub fn close_standard_streams() -> Result<()> {
     // SAFETY: the call touches no memory, and no value owns the standard streams.
