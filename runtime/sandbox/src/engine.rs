@@ -36,16 +36,9 @@ pub struct Engine<'a> {
 }
 
 impl Engine<'_> {
-    pub fn run(self, plan: &Plan) -> Result<Ended> {
-        self.run_passing(plan, None)
-    }
-
-    /// The command inherits `passed` under its own number.
-    pub fn run_passing(mut self, plan: &Plan, passed: Option<BorrowedFd<'_>>) -> Result<Ended> {
-        self.start(plan, passed)?.wait()
-    }
-
-    /// The first half of that, after which this process may start threads.
+    /// Launches `plan`, whose command inherits `passed` under its own number.
+    ///
+    /// This process may start threads only afterwards.
     pub fn start(&mut self, plan: &Plan, passed: Option<BorrowedFd<'_>>) -> Result<Supervisor> {
         let held = self.session.and_then(Session::held);
         let supervisor = Supervisor::start(plan, self.streams, [held, passed], self.records, self.network)?;

@@ -158,7 +158,7 @@ pub fn explain(error: Error, run: &Run<'_>, plan: &Plan, mounts: &MountTable) ->
     let keeps_changes = plan.mounts().any(|mount| matches!(&mount.source, Source::Overlay(overlay) if matches!(overlay.upper, Upper::Disk(_) | Upper::Lasting { .. })));
     let unfit = mounts.containing(state).map(|mount| mount.fs_type).filter(|kind| !can_hold_upper(kind));
     let remedy = match (&error.kind, error.errno(), unfit) {
-        (Kind::CommandNotFound, ..) if run.policy.image == Image::Host => {
+        (Kind::CommandNotFound, ..) if run.policy.image == Image::Host && !run.is_bare() => {
             unshared_program(run, plan, &plan.process.argv[0])
         }
         (Kind::Failed, Some(Errno::INVAL), Some(kind)) if keeps_changes => Some(format!(

@@ -163,6 +163,10 @@ impl<'a> Run<'a> {
         self.project.map_or(WorkspaceMode::None, |_| self.policy.workspace.unwrap_or_default())
     }
 
+    pub(crate) fn is_bare(&self) -> bool {
+        self.runner.is_some_and(Runner::is_bare)
+    }
+
     /// The plan that [`execute`](Self::execute) would launch. It changes nothing.
     pub fn plan(&self) -> Result<Plan> {
         let session = self.session(|project, writes| match self.changes_of {
@@ -231,10 +235,10 @@ impl<'a> Run<'a> {
         let started = Instant::now();
         let mut prepared = self.prepare(session, supplies)?;
         let ended = self.launch(&mut prepared, |plan, records| {
-            let engine = Engine { streams: &mut streams, network, session, records };
+            let mut engine = Engine { streams: &mut streams, network, session, records };
             match self.runner {
                 Some(runner) => runner.run(self, plan, engine),
-                None => engine.run(plan),
+                None => engine.start(plan, None)?.wait(),
             }
         });
         network.disconnect();
@@ -268,8 +272,7 @@ impl<'a> Run<'a> {
     pub(crate) fn gather(&self, really: bool) -> Result<Supplies> {
         let image = Image::open(self.caller, &self.policy.image, really)?;
         // Root's sandbox has no groups and is nobody to the host's files, so it needs no search.
-        let needs_search =
-            image.is_none() && !self.caller.is_root && !self.runner.is_some_and(Runner::is_bare);
+        let needs_search = image.is_none() && !self.caller.is_root && !self.is_bare();
         let private = needs_search.then(|| PrivatePaths::search(self.caller, really)).transpose()?;
         let packages = Packages::gather(self.caller, self.policy, image.as_ref(), really)?;
         Ok(Supplies { image, packages, private: private.unwrap_or_default() })
@@ -341,7 +344,7 @@ impl<'a> Run<'a> {
             command: self.command,
             always_survey: self.thorough,
             saves_layer: self.layer.is_some(),
-            is_bare: self.runner.is_some_and(Runner::is_bare),
+            is_bare: self.is_bare(),
             is_named: prepared.lasting.is_some(),
             for_display,
         })

@@ -60,13 +60,19 @@ pub struct Nest<'a> {
 
 impl Nest<'_> {
     /// The stage gets `job`. Its result becomes the run's.
-    pub fn run(&self, run: &Run<'_>, plan: &Plan, engine: Engine<'_>, job: &impl Serialize) -> Result<Ended> {
+    pub fn run(
+        &self,
+        run: &Run<'_>,
+        plan: &Plan,
+        mut engine: Engine<'_>,
+        job: &impl Serialize,
+    ) -> Result<Ended> {
         let post = memfd_create(c"nest", MemfdFlags::CLOEXEC).context(|| "cannot make the stage's file")?;
         let post = File::from(post);
         send(&post, job)?;
         let nested = self.plan(run, plan, &post)?;
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(|fd| (fd, fcntl_getfl(fd)));
-        let ended = engine.run_passing(&nested, Some(post.as_fd()));
+        let ended = engine.start(&nested, Some(post.as_fd())).and_then(|started| started.wait());
         // gVisor leaves a socket non-blocking, and the caller's next command shares it.
         for (fd, flags) in streams {
             if let Some(flags) = flags.ok().filter(|flags| !flags.contains(OFlags::NONBLOCK)) {
