@@ -28,6 +28,10 @@ trait Backend: Runner {
     fn alternative(&self, _: Setting) -> Option<&'static str> {
         None
     }
+    /// Catches a mistake before the run fetches or makes anything.
+    fn check(&self, _: &Run<'_>) -> Result<()> {
+        Ok(())
+    }
     /// Tries it out, and says what was found.
     fn examine(&self, caller: &Caller) -> Result<String>;
 }
@@ -62,6 +66,7 @@ impl Backends for Installed {
         let (refused, alternatives): (Vec<_>, Vec<_>) =
             refused.map(|setting| (setting.name(), backend.alternative(setting))).unzip();
         if refused.is_empty() {
+            backend.check(run)?;
             return Ok(backend);
         }
         let them = if refused.len() == 1 { "it" } else { "them" };

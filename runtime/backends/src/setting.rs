@@ -37,7 +37,7 @@ settings! {
     Memory "--memory"
     Cpus "--cpus"
     Pids "--pids"
-    RestrictedNetwork "--net restricted"
+    RestrictedNetwork "--net restricted (--allow)"
     BridgeNetwork "--net bridge"
     HostNetwork "--net host"
     HostPort "--allow-host-port"

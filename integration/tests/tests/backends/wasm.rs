@@ -80,8 +80,10 @@ fn the_project_is_open_in_its_mode(Wasm(w): &Wasm) {
     act(w, "--workspace scratch", "read src/new write forgotten").prints("written");
     act(w, "--workspace read", "read src/new write other").exits(1).shows("written").says("cannot write");
     more(w, "", "rename README NOTES").ok();
-    w.host("test ! -e src/new; aio-run apply; test ! -e forgotten; cat src/new NOTES")
-        .shows("written\nhello");
+    w.write("old/inner/file", "moved");
+    more(w, "", "rename old/inner src/inner").ok();
+    w.host("test ! -e src/new; aio-run apply; test ! -e forgotten; cat src/new NOTES src/inner/file")
+        .shows("written\nhello\nmoved");
     act(w, "--workspace write", "write direct write .git/hooks/pre-commit")
         .exits(1)
         .says("cannot write .git");
@@ -185,6 +187,10 @@ fn what_cannot_run_is_named(Wasm(w): &Wasm) {
     w.host("mkfifo $SCRATCH/fifo; wasm -- ../fifo").refused(126, "not a regular file");
     w.host("wasm -- src").refused(126, "not a regular file");
     w.host("wasm -- /no/such.wasm").refused(127, "/no/such.wasm: module not found");
+    w.host("wasm -- sh").refused(127, "sh: module not found").never_mentions("--mount");
+    for image in ["bad.wasm", "./bad.wasm"] {
+        w.host(&format!("wasm --image {image}")).refused(125, "aio-run --backend wasm -- bad.wasm");
+    }
     w.host("wasm").refused(125, "name a module");
     act(w, "--net host --cap-add CHOWN --user 5", "").refused(125, "--user, --cap-add, --net host");
 
@@ -223,8 +229,7 @@ fn the_cache_gives_a_module_only_its_own_intact_code(Wasm(w): &Wasm) {
     w.write("bad.wasm", [HEADER, TYPE, FUNCTION, EXPORT_START, TRAPS].concat());
     w.host("rm -r $CACHE; wasm -- bad.wasm").exits(134);
     w.host("mv $CACHE/[0-9a-f]* $SCRATCH/bad.entry").ok();
-    w.host("for n in 1 2 3; do wasm --workspace read -- good.wasm & done; for n in 1 2 3; do wait -n; done")
-        .ok();
+    w.host("seq 3 | xargs -P3 -n1 wasm --workspace read -- good.wasm").ok();
     w.set_env("ENTRY", w.host("cp $CACHE/[0-9a-f]* $SCRATCH/good.entry; echo $CACHE/[0-9a-f]*").text());
     for damage in [
         "cp $SCRATCH/bad.entry $ENTRY",
@@ -243,8 +248,9 @@ fn the_cache_gives_a_module_only_its_own_intact_code(Wasm(w): &Wasm) {
     w.host("test ! -e $CACHE/old; test -e $ENTRY").ok();
 
     w.probe("rogue_wasm");
-    let listing =
-        "rm -r $CACHE; cp ~/.local/bin/rogue_wasm $SCRATCH/bin/aio-wasm; wasm -- bad.wasm README; ls $CACHE";
+    // The program's file is linked into the other tests' worlds too.
+    w.host("rm -r $CACHE $SCRATCH/bin/aio-wasm; cp ~/.local/bin/rogue_wasm $SCRATCH/bin/aio-wasm").ok();
+    let listing = "wasm -- bad.wasm README; ls $CACHE";
     assert_eq!(w.host(listing).text().lines().filter(|name| name.len() == 64).count(), 1);
     w.keeps("$CACHE", || assert_eq!(w.host("wasm -- bad.wasm src/main.txt").text(), ""));
 }

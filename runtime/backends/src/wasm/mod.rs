@@ -12,11 +12,13 @@ use std::path::PathBuf;
 use std::thread;
 
 use aio_launch::{Plan, Status};
-use aio_profiles::Profile;
+use aio_profiles::{Image, Profile};
 use aio_sandbox::caller::Caller;
 use aio_sandbox::doctor::try_run;
 use aio_sandbox::engine::{Ended, Engine, Runner};
 use aio_sandbox::run::Run;
+use aio_sandbox::shell_word;
+use aio_store::Store;
 use aio_sys::state::StateDir;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result};
@@ -68,6 +70,24 @@ impl Backend for Wasm {
                 | Cpus
                 | Pids
         )
+    }
+
+    fn check(&self, run: &Run<'_>) -> Result<()> {
+        let is_stored = |name| matches!(Store::new(&run.caller.state).lookup(name), Ok(Some(_)));
+        let path = match &run.policy.image {
+            Image::Dir(path) => path,
+            // Only a registry's name or an owner makes it likelier to be an image than a misspelt file.
+            Image::Named { name, folder } if (folder.exists() || !name.contains('/')) && !is_stored(name) => {
+                folder
+            }
+            _ => return Ok(()),
+        };
+        if path.extension().is_none_or(|ending| ending != "wasm") || path.is_dir() {
+            return Ok(());
+        }
+        let module = path.strip_prefix(&run.caller.cwd).unwrap_or(path);
+        Err(Error::new("a module is the command, and not the image")
+            .with_remedy(format!("run \"aio-run --backend wasm -- {}\"", shell_word(module))))
     }
 
     fn examine(&self, caller: &Caller) -> Result<String> {
