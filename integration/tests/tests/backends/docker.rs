@@ -77,18 +77,17 @@ fn the_contract_holds_and_the_container_is_confined(d: &Docker) {
     contract::a_memory_limit_holds_and_is_reported(d);
     contract::nothing_is_left_behind(d);
     the_defaults_are_the_plans(d);
-    the_hosts_root_must_be_asked_for(d);
-    an_image_is_found_by_content_and_adds_nothing(d);
+    root_works_in_its_own_project_as_another_user(d);
 }
 
 #[apply(user_with_admin)]
 fn a_user_works_in_a_project(d: &Docker) {
-    contract::streams_and_the_exit_status_are_the_commands(d);
     the_project_is_shown_in_each_mode(d);
     shares_hide_sockets_and_the_state(d);
     a_terminal_and_signals_reach_the_command(d);
     only_a_dead_runs_container_is_removed(d);
     failures_are_told_apart(d);
+    an_image_is_found_by_content_and_adds_nothing(d);
 }
 
 fn the_defaults_are_the_plans(d: &Docker) {
@@ -110,13 +109,31 @@ fn the_defaults_are_the_plans(d: &Docker) {
     }
 }
 
-fn the_hosts_root_must_be_asked_for(d: &Docker) {
-    d.inside("--workspace read", "id -u; cat README").prints("65534\nhello");
-    d.inside("", "true").refused(125, "host's root").says("--user 0:0");
-    d.inside("--user 0:0 --workspace scratch", "id -u; echo new > README; cat README").prints("0\nnew");
+fn root_works_in_its_own_project_as_another_user(d: &Docker) {
+    d.w.host("chmod 700 . $OUTSIDE; chmod 600 README $OUTSIDE/canary").ok();
+    d.w.keeps("$PROJECT", || {
+        let flags = "--mount $OUTSIDE:/sandbox/workspace/in/o,ut --mount $OUTSIDE/canary:/one";
+        let script = "id -u; cat in/o,ut/canary /one; echo new >> README; mv src lib; echo new > made
+            touch in/o,ut/new || echo more >> /one || mknod null c 1 3 || echo refused";
+        d.w.host(&format!("umask 077; {RUN} {flags} -- sh -ec '{script}'")).prints("65534\ncanary\ncanary\nrefused").says("kept for review");
+        let mut killed = d.w.start("--backend docker --image act", "echo kept > late; echo ready; sleep 600");
+        killed.awaits("ready").signal(Signal::KILL).finish().fails();
+        eventually("its container is gone", || d.w.host("docker ps --all --quiet").text().is_empty());
+        d.w.copy_program("aio-mcp");
+        d.w.host(
+            "aio-mcp catalog submit --name boxed --version 1 --backend docker --image act --entrypoint 'sh -c' >&2
+            aio-mcp catalog approve boxed@1 >&2
+            aio-mcp catalog run boxed -- 'test -e /.dockerenv && id -u; echo more >> late; cat late; rm README'",
+        )
+        .prints("65534\nkept\nmore");
+    });
+    d.w.host("aio-run apply >&2; find . ! -user 0 -o ! -group 0; ls -d * lib/*; cat README late")
+        .prints("README\nlate\nlib\nlib/main.txt\nmade\nhello\nnew\nkept");
     d.w.host("chown -R 4321:4321 .").ok();
     d.inside("", "id -u; echo new > README").prints("4321").says("1 file changed");
-    d.w.host("aio-run apply > /dev/null; stat -c %u README; cat README").prints("4321\nnew");
+    d.inside("--user 7:8", "id -u; echo more >> README; touch other").prints("7");
+    d.w.host("aio-run apply > /dev/null; stat -c %u:%g README other; cat README")
+        .prints("4321:4321\n4321:4321\nnew\nmore");
 }
 
 fn an_image_is_found_by_content_and_adds_nothing(d: &Docker) {
@@ -132,19 +149,28 @@ fn an_image_is_found_by_content_and_adds_nothing(d: &Docker) {
         );
         d.w.host(&script).ok();
     };
+    for settings in [r#"{}, "Config": {"Volumes": {"/dev": {}}}"#, r#"{}, "RootFS": {"diff_ids": []}"#] {
+        build(settings);
+        d.inside("", "true").refused(125, "repeats or misspells");
+    }
     build(
-        r#"{"Volumes": {"/data": {}, "/sandbox/workspace/src": {}}, "Healthcheck": {"Test": ["CMD", "true"]}}"#,
+        r#"{"WorkingDir": "/app", "Volumes": {"/data": {}, "/sandbox/workspace/src": {}}, "Healthcheck": {"Test": ["CMD", "true"]}}"#,
     );
     d.inside("--workspace read", "true")
         .refused(125, "volume /sandbox/workspace/src would cover shared files");
-    let mut job = d
-        .w
-        .start("--backend docker --image act --workspace none --env WORD=secret", "cat /etc/image-name; cat");
+    let mut job = d.w.start(
+        "--backend docker --image act --workspace none --env WORD=secret",
+        "test $PWD = /app; cat /etc/image-name; cat",
+    );
     job.awaits("second");
     let inspect = d.w.host("docker inspect $(docker ps --quiet) | tr -d ' \n'");
     inspect.ok().shows(r#""Test":["NONE"]"#).shows(r#""LogPath":"""#).never_mentions("secret");
     job.finish().ok();
     images().prints("<none>\n<none>");
+    build(r#"{"WorkingDir": "/sandbox/workspace/sub"}"#);
+    d.inside("--workdir /sandbox/workspace", "test ! -e sub").ok().quietly();
+    d.w.host("ln -s /dev $IMAGE/in; aio-image import $IMAGE act").ok();
+    d.inside("--mount $OUTSIDE:/in", "true").refused(125, "lead from /in to /dev");
     assert_eq!(d.leftovers(), "");
 }
 

@@ -34,6 +34,8 @@ pub fn common_flags(place: &Place) -> Result<Vec<String>> {
         "--init=false",
         "--no-healthcheck",
         "--log-driver=none",
+        // The engine would create the image's, even in the project. A later flag wins.
+        "--workdir=/",
         // Under NVIDIA's runtime, an image can ask for the devices with this variable.
         "--env=NVIDIA_VISIBLE_DEVICES=void",
     ];

@@ -9,6 +9,7 @@ use aio_launch::Plan;
 use aio_launch::plan::Source;
 use aio_sandbox::run::Run;
 use aio_store::Store;
+use aio_store::oci::Config;
 use aio_sys::state::{StateDir, replace_file};
 use aio_sys::{Context, Error, Result, fail};
 
@@ -22,6 +23,7 @@ const IDS: &str = "cache/docker-ids-1";
 pub struct Image {
     store: Store,
     stored: aio_store::Image,
+    config: Config,
     state: StateDir,
     pub id: String,
 }
@@ -47,36 +49,43 @@ impl Image {
         let Some(stored) = store.lookup(name)?.filter(|stored| stored.distinct_layers().eq(planned())) else {
             fail!("the image {name} was replaced while the run began")
         };
+        let (text, config) = store.config(&stored)?;
+        super::config::judge(&text)?;
         let state = StateDir::at(run.caller.state.path().into());
         let noted = fs::read_to_string(state.path().join(IDS).join(stored.digest.hex())).ok();
         let id = match noted.filter(|id| is_digest(id)) {
             Some(id) => id,
             None => store.manifest(&stored)?.1.config.digest.to_string(),
         };
-        Ok(Self { store, stored, state, id })
+        Ok(Self { store, stored, config, state, id })
     }
 
     pub fn has(&self, path: &Path) -> bool {
         self.store.stack(&self.stored).follow(path).is_ok_and(|(_, kind)| kind.is_some())
     }
 
-    /// Where the engine mounts a volume unasked, as written and with the image's links followed.
-    pub fn volumes(&self) -> Result<Vec<PathBuf>> {
-        let (_, config) = self.store.config(&self.stored)?;
-        // The engine reads a key whatever its case.
-        let lists = config.config.other.iter().filter(|(key, _)| key.to_uppercase() == "VOLUMES");
-        let paths = lists.filter_map(|(_, list)| list.as_object()).flat_map(|list| list.keys());
-        let stack = self.store.stack(&self.stored);
-        let both = |path: &String| {
-            let path = aio_sys::paths::normalize(&Path::new("/").join(path));
-            stack.follow(&path).ok().map(|(real, _)| Path::new("/").join(real)).into_iter().chain([path])
-        };
-        Ok(paths.flat_map(both).collect())
+    /// `path` with the image's links followed.
+    pub fn real(&self, path: &Path) -> Option<PathBuf> {
+        self.store.stack(&self.stored).follow(path).ok().map(|(real, _)| Path::new("/").join(real))
     }
 
-    pub fn is_in(&self, client: &Client) -> bool {
+    /// Where the engine mounts a volume unasked, as written and with the image's links followed.
+    pub fn volumes(&self) -> Vec<PathBuf> {
+        let paths = self.config.config.other.get("Volumes").and_then(|list| list.as_object());
+        let paths = paths.into_iter().flat_map(|list| list.keys());
+        let both = |path: &String| {
+            let path = aio_sys::paths::normalize(&Path::new("/").join(path));
+            self.real(&path).into_iter().chain([path])
+        };
+        paths.flat_map(both).collect()
+    }
+
+    /// Only if the engine says so. One that does not answer must not be given an hour to load it.
+    pub fn is_missing(&self, client: &Client) -> bool {
         let inspect = client.command(["image", "inspect", "--format", "{{.Id}}", &self.id]);
-        Call::start(inspect).and_then(|mut call| call.finish(ANSWER_WITHIN)).is_ok()
+        Call::start(inspect).is_ok_and(|mut call| {
+            call.wait_or(None, ANSWER_WITHIN).is_ok() && call.finish(ANSWER_WITHIN).is_err()
+        })
     }
 
     pub fn load(&mut self, client: &Client) -> Result<()> {

@@ -35,6 +35,8 @@ const MAX_DEPTH: usize = 256;
 enum Parcel {
     /// From pid 1, first of all.
     Cgroups,
+    /// From pid 1, next.
+    MountNamespace,
     Stream(usize),
     /// The streams that become a terminal like this one.
     Terminal([bool; 3]),
@@ -76,13 +78,15 @@ pub fn new_socket() -> rustix::io::Result<OwnedFd> {
 pub struct Handover(Line);
 
 impl Handover {
-    /// Also returns the container's cgroups.
-    pub fn begin(socket: OwnedFd) -> Result<(Self, OwnedFd)> {
+    /// Also returns the container's cgroups and its mount namespace.
+    pub fn begin(socket: OwnedFd) -> Result<(Self, OwnedFd, OwnedFd)> {
         let line = Line::from(socket);
-        let Some((Parcel::Cgroups, Some(cgroups))) = line.receive()? else {
+        let (Some((Parcel::Cgroups, Some(cgroups))), Some((Parcel::MountNamespace, Some(namespace)))) =
+            (line.receive()?, line.receive()?)
+        else {
             fail!("its first process has ended")
         };
-        Ok((Self(line), cgroups))
+        Ok((Self(line), cgroups, namespace))
     }
 
     pub fn send(
@@ -180,6 +184,8 @@ fn serve() -> Result<Infallible> {
     let line = Line::from(dial().context(|| "cannot reach aio-run")?);
     let cgroups = tree::open_dir(CWD, "/sys/fs/cgroup").context(|| "cannot open /sys/fs/cgroup")?;
     line.send(&Parcel::Cgroups, Some(cgroups.as_fd()))?;
+    let namespace = File::open("/proc/self/ns/mnt").context(|| "cannot open the mount namespace")?;
+    line.send(&Parcel::MountNamespace, Some(namespace.as_fd()))?;
     let (mut streams, mut terminal, mut held) = ([None, None, None], None, None);
     let order = loop {
         match line.receive()? {

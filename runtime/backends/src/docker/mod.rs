@@ -1,7 +1,9 @@
 //! The back end `docker`: the user's local engine makes the container, through its client.
 
 mod client;
+mod config;
 mod container;
+mod graft;
 mod image;
 pub mod inside;
 mod mounts;
@@ -18,6 +20,7 @@ use aio_sandbox::engine::{Ended, Engine, Runner};
 use aio_sandbox::run::Run;
 use aio_sys::{Context, Error, Kind, Result};
 use client::{ACT_WITHIN, Call, Client};
+use graft::Mapping;
 use image::Image;
 use inside::Handover;
 use mounts::Mounts;
@@ -89,14 +92,16 @@ impl Runner for Docker {
     fn run(&self, run: &Run<'_>, plan: &Plan, engine: Engine<'_>) -> Result<Ended> {
         let image = Image::of(run, plan)?;
         let (client, info) = Client::connect(&self.program)?;
-        let plan = user::settle(run, plan, &info)?;
+        let (planned, plan) = (plan, user::settle(run, plan, &info)?);
+        let mapping = Mapping::between(planned, &plan).filter(|_| user::can_map(run, &info));
         let limits = container::limit_flags(&plan, &info)?;
         let (place, left) = Place::claim(run.caller)?;
         // First, as one of them may still have the project's layers mounted.
         let left: Vec<_> = left.into_iter().filter(|place| place.remove_container(&client).is_ok()).collect();
 
         let mut attempt = Attempt { client: &client, image, place: &place, may_have_container: false };
-        let ended = attempt.run(run, &plan, limits, engine);
+        let ended = Mounts::of(&plan, mapping, &attempt.image, &place, run.caller.is_root)
+            .and_then(|mounts| attempt.run(&plan, mounts, limits, engine));
         let Attempt { image, may_have_container, .. } = attempt;
         // The folder stays with a container that stays, so that the next run finds it.
         let gone = if may_have_container { place.remove_container(&client) } else { Ok(()) };
@@ -116,11 +121,17 @@ struct Attempt<'a> {
 }
 
 impl Attempt<'_> {
-    fn run(&mut self, run: &Run<'_>, plan: &Plan, limits: Vec<String>, engine: Engine<'_>) -> Result<Ended> {
-        let mounts = Mounts::of(plan, &self.image, self.place, run.caller.is_root)?;
+    fn run(
+        &mut self,
+        plan: &Plan,
+        mut mounts: Mounts<'_>,
+        limits: Vec<String>,
+        engine: Engine<'_>,
+    ) -> Result<Ended> {
         let (mut call, socket) =
             self.start(&[container::flags(plan, self.place, &mounts)?, limits].concat())?;
-        let ended = Handover::begin(socket).and_then(|(handover, cgroups)| {
+        let ended = Handover::begin(socket).and_then(|(handover, cgroups, namespace)| {
+            mounts.graft(namespace)?;
             engine.adopt(
                 |streams, terminal, held| {
                     RunningJob::adopt(handover.send((plan, &mounts.entries), streams, terminal, held)?)
@@ -148,7 +159,7 @@ impl Attempt<'_> {
             container::start(self.client, flags, &image.id, &listener).context(|| CANNOT_START)
         };
         match start(&self.image) {
-            Err(_) if !self.image.is_in(self.client) => {
+            Err(_) if self.image.is_missing(self.client) => {
                 self.image.load(self.client)?;
                 start(&self.image)
             }

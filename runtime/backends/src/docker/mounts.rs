@@ -2,6 +2,7 @@
 
 use std::fs::{self, Permissions};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
@@ -11,6 +12,7 @@ use aio_launch::plan::{Entry, EntryKind, Mode, Mount, Overlay, Source, Step, Upp
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result, fail};
 
+use super::graft::{self, Mapping, OVERLAY_OPTIONS};
 use super::image::Image;
 use super::place::Place;
 
@@ -22,6 +24,9 @@ pub struct Mounts<'a> {
     plan: &'a Plan,
     /// Root can give what it makes to the container's user.
     is_root: bool,
+    mapping: Option<Mapping>,
+    /// What is to cover the engine's stand-ins, the outermost first.
+    grafts: Vec<(PathBuf, OwnedFd)>,
     pub flags: Vec<String>,
     /// What pid 1 is to create.
     pub entries: Vec<Entry>,
@@ -30,9 +35,15 @@ pub struct Mounts<'a> {
 }
 
 impl<'a> Mounts<'a> {
-    pub fn of(plan: &'a Plan, image: &Image, place: &'a Place, is_root: bool) -> Result<Self> {
-        let (flags, entries, targets) = Default::default();
-        let mut mounts = Self { place, plan, is_root, flags, entries, targets };
+    pub fn of(
+        plan: &'a Plan,
+        mapping: Option<Mapping>,
+        image: &Image,
+        place: &'a Place,
+        is_root: bool,
+    ) -> Result<Self> {
+        let (grafts, flags, entries, targets) = Default::default();
+        let mut mounts = Self { place, plan, is_root, mapping, grafts, flags, entries, targets };
         let Some((Step::Mount(Mount { source: Source::Overlay(root), .. }), steps)) =
             plan.filesystem.split_first()
         else {
@@ -52,16 +63,27 @@ impl<'a> Mounts<'a> {
             }
         }
         root.entries.iter().try_for_each(|entry| mounts.add_to_root(entry, image, is_read_only))?;
+        mounts.judge_links(image)?;
         mounts.judge_volumes(image, is_read_only).map(|()| mounts)
     }
 
+    /// Call it once the container is there, and before its command starts.
+    pub fn graft(&mut self, namespace: OwnedFd) -> Result<()> {
+        let targets: Vec<_> = self.targets.iter().map(|(target, _)| target.as_path()).collect();
+        graft::attach_all(namespace, std::mem::take(&mut self.grafts), &targets)
+    }
+
     fn add(&mut self, step: &Step) -> Result<()> {
-        let is_kernels = |path: &Path| KERNELS.iter().any(|top| path.starts_with(top));
         match step {
             Step::Mount(Mount { target, source, read_only }) => match source {
                 Source::Tmpfs { .. } if target == Path::new("/dev") => {}
                 Source::Tmpfs { size, mode, .. } => self.tmpfs(target, size, *mode)?,
-                Source::Bind(host) if *read_only => self.bind(&self.link(&host.path)?, target)?,
+                Source::Bind(host) if *read_only => {
+                    if let Some(mapping) = self.mapping.filter(|mapping| mapping.changes(host)) {
+                        self.grafts.push((target.clone(), mapping.bind(host)?));
+                    }
+                    self.bind(&self.link(&host.path)?, target)?;
+                }
                 Source::Overlay(overlay) => self.overlay(overlay, target)?,
                 Source::Proc | Source::Sysfs | Source::Devpts | Source::Mqueue => {}
                 Source::Device { owner: None, .. } if is_kernels(target) => {}
@@ -69,6 +91,13 @@ impl<'a> Mounts<'a> {
             },
             Step::Create(Entry { path, .. }) | Step::Mask(path) | Step::ReadOnly(path)
                 if is_kernels(path) => {}
+            // The image's working folder, which is to lie below every mount. Only the engine can write there.
+            Step::Create(Entry { path, kind: EntryKind::Dir(_) }) if self.targets.is_empty() => {
+                let path = Path::new("/").join(path);
+                if !self.plan.mounts().skip(1).any(|mount| path.starts_with(&mount.target)) {
+                    self.flags.push(format!("--workdir={}", text_of(&path, &[])?));
+                }
+            }
             Step::Create(entry) => self.entries.push(entry.clone()),
             Step::Seal(path) if path.parent().is_none() => {}
             Step::Seal(path) => {
@@ -132,11 +161,17 @@ impl<'a> Mounts<'a> {
                 format!("the back end docker cannot hide the sandbox's own data in {}", escaped(target));
             return Err(Error::new(error).with_remedy("set AIO_HOME to a folder outside it"));
         }
-        let own = self.fresh_path();
+        let (own, cannot) =
+            (self.fresh_path(), || format!("cannot prepare the layers of {}", escaped(target)));
+        let bottom = own.join("bottom");
+        fs::create_dir_all(&bottom).and_then(|()| self.make_mount_points(&bottom, target)).context(cannot)?;
+        if let Some(mapping) =
+            self.mapping.filter(|mapping| overlay.sources().any(|host| mapping.changes(host)))
+        {
+            self.grafts.push((target.into(), mapping.overlay(overlay, &own).context(cannot)?));
+            return self.bind(&bottom, target);
+        }
         let make = || {
-            let bottom = own.join("bottom");
-            fs::create_dir_all(&bottom)?;
-            self.make_mount_points(&bottom, target)?;
             let mut lower = Vec::new();
             for (at, layer) in overlay.lower.iter().enumerate() {
                 // The engine splits the options at commas, so no path of the user's choosing is among them.
@@ -145,7 +180,7 @@ impl<'a> Mounts<'a> {
             }
             lower.push(bottom);
             let lower: Vec<_> = lower.iter().map(|path| path.to_string_lossy()).collect();
-            let options = format!("nosuid,nodev,userxattr,lowerdir={}", lower.join(":"));
+            let options = format!("nosuid,nodev,{OVERLAY_OPTIONS},lowerdir={}", lower.join(":"));
             let upper = own.join("upper");
             match &overlay.upper {
                 Upper::None => return Ok(format!("ro,{options}")),
@@ -164,7 +199,7 @@ impl<'a> Mounts<'a> {
             fs::create_dir(own.join("work"))?;
             io::Result::Ok(format!("{options},upperdir={0}/upper,workdir={0}/work", own.display()))
         };
-        let options = make().context(|| format!("cannot prepare the layers of {}", escaped(target)))?;
+        let options = make().context(cannot)?;
         let fixed =
             "type=volume,volume-nocopy,volume-driver=local,volume-opt=type=overlay,volume-opt=device=overlay";
         let (target_field, options) =
@@ -184,17 +219,34 @@ impl<'a> Mounts<'a> {
                 Source::Bind(host) if !host.path.is_dir() => fs::write(point, "")?,
                 _ => fs::create_dir_all(point)?,
             }
+            // Whatever the caller's umask, the container's user must get through.
+            let open = |folder| fs::set_permissions(bottom.join(folder), Permissions::from_mode(0o755));
+            rest.ancestors().skip(1).try_for_each(open)?;
+        }
+        Ok(())
+    }
+
+    /// The engine follows the image's links, and a mount over `/dev` would put another program in pid 1's place.
+    fn judge_links(&self, image: &Image) -> Result<()> {
+        for (target, _) in self.targets.iter().filter(|(target, _)| !is_kernels(target)) {
+            if let Some(real) = image.real(target).filter(|real| is_kernels(real) || real.parent().is_none())
+            {
+                let (target, real) = (escaped(target), escaped(&real));
+                fail!(
+                    "the image's links lead from {target} to {real}, where the back end docker mounts nothing"
+                );
+            }
         }
         Ok(())
     }
 
     /// Elsewhere, a volume is only a throw-away copy of the image's folder.
     fn judge_volumes(&self, image: &Image, is_read_only: bool) -> Result<()> {
-        for volume in image.volumes()? {
+        for volume in image.volumes() {
             let below = self.targets.iter().filter(|(target, _)| volume.starts_with(target));
             let what = match below.max_by_key(|(target, _)| target.as_os_str().len()) {
                 Some((target, _)) if *target == volume => continue,
-                _ if KERNELS.iter().any(|top| volume.starts_with(top)) => "cover the kernel's files",
+                _ if is_kernels(&volume) => "cover the kernel's files",
                 Some((_, true)) => "cover shared files",
                 None if is_read_only => "be writable in spite of --read-only",
                 _ => continue,
@@ -217,6 +269,10 @@ impl<'a> Mounts<'a> {
         let link = self.fresh_path();
         symlink(host, &link).context(|| format!("cannot make {}", escaped(&link))).map(|()| link)
     }
+}
+
+fn is_kernels(path: &Path) -> bool {
+    KERNELS.iter().any(|top| path.starts_with(top))
 }
 
 pub fn bind(source: &Path, target: &Path, read_only: bool) -> Result<String> {

@@ -11,7 +11,7 @@ use aio_sys::tree::remove_tree;
 use aio_sys::{Context, Result};
 use rustix::fs::CWD;
 
-use super::client::{ACT_WITHIN, Call, Client};
+use super::client::{ACT_WITHIN, ANSWER_WITHIN, Call, Client};
 use super::{container, inside, mounts};
 
 const FOLDER: &str = "docker";
@@ -41,11 +41,20 @@ impl Place {
     /// The engine removes a container that has ended, but not one that never started.
     pub fn remove_container(&self, client: &Client) -> Result<()> {
         let name = self.container();
-        let call = |arguments: &[&str]| Call::start(client.command(arguments))?.finish(ACT_WITHIN);
-        // Clients differ in whether a container that is gone, or going, is an error.
-        let Err(error) = call(&["rm", "--force", "--volumes", &name]) else { return Ok(()) };
-        let found = call(&["ps", "--all", "--format", "{{.State}}", "--filter", &format!("name=^{name}$")])?;
-        if matches!(found.trim(), "" | "removing") { Ok(()) } else { Err(error) }
+        let is_gone = || {
+            let list = ["ps", "--all", "--format", "{{.State}}", "--filter", &format!("name=^{name}$")];
+            let state = Call::start(client.command(list))?.finish(ANSWER_WITHIN)?;
+            Result::<bool>::Ok(matches!(state.trim(), "" | "removing"))
+        };
+        // The question has the shorter wait, should the engine hang.
+        if is_gone()? {
+            return Ok(());
+        }
+        match Call::start(client.command(["rm", "--force", "--volumes", &name]))?.finish(ACT_WITHIN) {
+            // Clients differ in whether a container that is gone, or going, is an error.
+            Err(error) if !is_gone()? => Err(error),
+            _ => Ok(()),
+        }
     }
 
     /// Call it once the container is gone. `image` is any that the engine has.
@@ -60,7 +69,7 @@ impl Place {
         }
         remove().or_else(|_| {
             let mut command = client.command(container::common_flags(&self)?);
-            command.args(["--user=0:0", "--cap-add=CHOWN", "--cap-add=DAC_READ_SEARCH", "--workdir=/"]);
+            command.args(["--user=0:0", "--cap-add=CHOWN", "--cap-add=DAC_READ_SEARCH"]);
             command
                 .arg(mounts::bind(self.path(), inside::PLACE.as_ref(), false)?)
                 .args([image, inside::GIVE_BACK]);

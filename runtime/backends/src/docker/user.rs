@@ -27,7 +27,8 @@ pub fn settle(run: &Run<'_>, plan: &Plan, engine: &Info) -> Result<Plan> {
         )
         .with_remedy("use --workspace none and no --mount, or --backend namespace"));
     }
-    // As whom the container can use the project.
+    let can_map = can_map(run, engine);
+    // As whom the container can use the project without an id-mapping.
     let owner = match project {
         _ if is_rootless => ROOT,
         Some(project) if caller.is_root => User { uid: project.stat.st_uid, gid: project.stat.st_gid },
@@ -36,19 +37,22 @@ pub fn settle(run: &Run<'_>, plan: &Plan, engine: &Info) -> Result<Plan> {
     let is_hosts_root = |user: User| user.uid == 0 && !is_rootless && !engine.has("userns");
     let user = match policy.user {
         Some(_) => planned,
-        None if !shares && !is_hosts_root(planned) => planned,
+        None if (!shares || can_map) && !is_hosts_root(planned) => planned,
         None if is_hosts_root(owner) => NOBODY,
         None => owner,
     };
-    if user.uid != owner.uid && matches!(run.mode(), WorkspaceMode::Scratch | WorkspaceMode::Review) {
+    let writes = matches!(run.mode(), WorkspaceMode::Scratch | WorkspaceMode::Review);
+    if writes && user.uid != owner.uid && !can_map {
         let User { uid, gid } = owner;
-        let caveat = if is_hosts_root(owner) { ", who is the host's root without capabilities" } else { "" };
         return Err(Error::new(format!("the back end docker can let only user {uid} write in this project"))
-            .with_remedy(format!(
-                "use --workspace read, or run as that user{caveat}, with --user {uid}:{gid}"
-            )));
+            .with_remedy(format!("use --workspace read, or run as that user with --user {uid}:{gid}")));
     }
     if user == planned { Ok(plan.clone()) } else { for_user(run, plan, user) }
+}
+
+/// Whether root's shares can be id-mapped for the container, whose ids must then be the host's.
+pub fn can_map(run: &Run<'_>, engine: &Info) -> bool {
+    run.caller.is_root && !engine.has("rootless") && !engine.has("userns")
 }
 
 /// Takes the account and the home from a plan for `user`. The rest stays, as it holds this run's layers.
