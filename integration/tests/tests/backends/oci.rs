@@ -1,7 +1,7 @@
 //! The back end `oci`, with gVisor, and with runtimes that share the host's kernel.
 
-use std::io::Write;
-use std::net::TcpListener;
+use std::io::{Write, read_to_string};
+use std::net::{TcpListener, TcpStream};
 use std::path::Path;
 use std::thread;
 
@@ -89,12 +89,31 @@ fn ordinary_work_runs_on_gvisors_kernel_and_is_reviewed(w: &World) {
         python3 -Sc 'import os; os.rename("src", "lib"); print(6 * 7)'
         echo more >> README
         cat lib/*
+        ls -l README | cut -c 1; stat -c %s README
         git status --short"#;
-    w.inside(GVISOR, script).ok().shows("gVisor").shows("42\ncode\n").shows(" M README").shows("?? lib/");
+    w.inside(GVISOR, script)
+        .ok()
+        .shows("gVisor")
+        .shows("42\ncode\n-\n11\n")
+        .shows(" M README")
+        .shows("?? lib/");
+    let endless = format!("aio-run {GVISOR} -- sh -c 'echo a; echo b >&2; while :; do echo c; done' 2>&1");
+    w.host(&format!("set +o pipefail; {endless} | head -n 3; echo ${{PIPESTATUS[0]}}"))
+        .prints("a\nb\nc\n141");
     let is_blocking = "python3 -Sc 'import os; print(os.get_blocking(1))'";
     w.host(&format!("aio-run {GVISOR} -- true; {is_blocking}")).prints("True");
     w.host("cat README src/main.txt").prints("hello\ncode");
     w.host("aio-run apply >&2; cat README lib/main.txt").prints("hello\nmore\ncode");
+}
+
+/// Debian's gVisor has the init trace every thread.
+#[apply(user_only)]
+fn threads_jobs_and_debuggers_behave_under_gvisor(w: &World) {
+    if !runtimes(w).contains(&GVISOR) {
+        return;
+    }
+    w.probe("traced");
+    w.inside(GVISOR, "exec traced").exits(139).shows("thread\nstopped\ncontinued\nsubmitted\nattached\n");
 }
 
 #[apply(both)]
@@ -150,6 +169,9 @@ fn neither_the_image_nor_a_variable_acts_on_the_runtime(w: &World) {
         let outcome = w.inside(&format!("{runtime} {flags}"), script);
         outcome.ok().shows("/absent.so\nff2c0a\n").never_mentions("config.json").quietly();
     }
+    // This link leads a share to where the stage could look for its job.
+    w.host("ln -s /proc $IMAGE/share; mkdir -p self/fd; cd self/fd; touch $(seq 0 40)").ok();
+    w.inside(&format!("{OWN} {flags} --mount $PROJECT:/share"), "echo ran").prints("ran");
     w.host("cd $IMAGE; rmdir dev; mkdir elsewhere; ln -s /elsewhere dev").ok();
     w.inside(&format!("{OWN} {flags}"), "echo ran").refused(125, "/dev is a symbolic link");
 }
@@ -183,6 +205,17 @@ fn only_what_is_allowed_is_reached_through_the_gateway(w: &World) {
             .exits(1)
             .shows("served")
             .says("refused");
+
+        let flags = format!("{runtime} --publish 127.0.0.1:0:8000 --net-log $SCRATCH/log");
+        let serve = "busybox nc -l -p 8000 -e echo published";
+        let mut job = w.start_host(&format!("exec aio-run {flags} -- {serve} 2>&1"));
+        let line = job.line();
+        let address = line.rsplit(' ').next().unwrap().trim();
+        eventually("the host reaches the port", || {
+            TcpStream::connect(address).and_then(read_to_string).is_ok_and(|text| text == "published\n")
+        });
+        job.finish().ok();
+        w.host("cat $SCRATCH/log; rm $SCRATCH/log").shows(r#""kind":"published""#);
     }
 }
 

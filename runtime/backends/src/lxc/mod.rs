@@ -3,22 +3,17 @@
 mod config;
 mod stage;
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::PathBuf;
 
 use aio_launch::Plan;
-use aio_profiles::Profile;
 use aio_sandbox::caller::Caller;
-use aio_sandbox::doctor::try_run;
 use aio_sandbox::engine::{Ended, Engine, Runner};
 use aio_sandbox::run::Run;
-use aio_sys::text::escaped;
 use aio_sys::{Error, Result};
-use rustix::fs::{Access, access};
 pub use stage::{enter, stage};
 
 use crate::Backend;
-use crate::nest::{Nest, init};
+use crate::nest::{Nest, init, program};
 use crate::setting::Setting;
 
 pub const ROLE: &str = "lxc";
@@ -35,21 +30,10 @@ pub struct Lxc {
 
 impl Lxc {
     pub fn find() -> Result<Self> {
-        let path = env::var_os("PATH").unwrap_or_default();
-        let program = env::split_paths(&path)
-            .filter(|folder| folder.is_absolute())
-            .filter_map(|folder| fs::canonicalize(folder.join(PROGRAM)).ok())
-            .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok());
-        program.map(|program| Self { program }).ok_or_else(|| {
+        program::locate(PROGRAM).map(|program| Self { program }).ok_or_else(|| {
             Error::new(format!("LXC is not installed: there is no {PROGRAM} on PATH"))
                 .with_remedy("install the package lxc, version 5 or later")
         })
-    }
-
-    /// The program, and the libraries of an installation outside the system's folders.
-    fn files(&self) -> Vec<PathBuf> {
-        let prefix = self.program.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
-        prefix.map(|prefix| prefix.join("lib")).into_iter().chain([self.program.clone()]).collect()
     }
 }
 
@@ -66,8 +50,7 @@ impl Backend for Lxc {
     }
 
     fn examine(&self, caller: &Caller) -> Result<String> {
-        try_run(caller, Profile::default(), None, Some(self))?;
-        Ok(format!("{} runs a sandbox", escaped(&self.program)))
+        program::examine(&self.program, self, caller)
     }
 }
 
@@ -79,6 +62,7 @@ impl Runner for Lxc {
             init: init::Job::new(run, plan)?,
         };
         let max_tasks = plan.process.max_tasks.map(|tasks| tasks + OWN_TASKS);
-        Nest { role: ROLE, shown: &self.files(), devices: &[], max_tasks }.run(run, plan, engine, &job)
+        Nest { role: ROLE, shown: &program::files(&self.program), devices: &[], max_tasks }
+            .run(run, plan, engine, &job)
     }
 }

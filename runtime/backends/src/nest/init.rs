@@ -5,6 +5,7 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
+use std::io::PipeReader;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -17,13 +18,15 @@ use aio_sys::{Context, Errno, Error, Kind, Result, fail, seccomp};
 use nix::sched::CloneFlags;
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use rustix::event::{PollFd, PollFlags, poll};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::Mode;
-use rustix::process::{DumpableBehavior, Pid, WaitOptions, set_dumpable_behavior, umask, wait};
+use rustix::io::retry_on_intr;
+use rustix::process::{DumpableBehavior, Pid, WaitOptions, getpid, set_dumpable_behavior, umask, wait};
 use serde::{Deserialize, Serialize};
 
 use super::terminal::{self, Relay};
-use super::{OWN_PROGRAM, ROLE_FLAG, allow_all, become_user, instruction, receive, send};
+use super::tracer::{self, Tracer};
+use super::{OWN_PROGRAM, ROLE_FLAG, allow_all, become_user, instruction, pipes, receive, send};
 
 pub const ROLE: &str = "init";
 /// In the stage's root. The init empties it before the command starts.
@@ -36,6 +39,13 @@ const FILES: [&str; 3] = ["job", "report", "size"];
 
 /// The signals that a terminal or a shell sends to a whole job.
 const FOR_JOBS: [i32; 4] = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGCONT];
+/// Before the command has started and after it has ended, these end the run, and others are dropped.
+pub const ENDING: [i32; 4] = [libc::SIGTERM, libc::SIGINT, libc::SIGHUP, libc::SIGQUIT];
+/// How long the output of a command that one of those ended waits for its reader.
+const LAST_OUTPUT: Timespec = Timespec { tv_sec: 1, tv_nsec: 0 };
+const ANY_THREAD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u32);
+/// Of children and tracees, before signals and the terminal get their turn.
+const MAX_EVENTS: usize = 256;
 
 pub fn command() -> [&'static str; 3] {
     [PROGRAM_INSIDE, ROLE_FLAG, ROLE]
@@ -56,6 +66,9 @@ pub struct Job {
     own_filter: Vec<u8>,
     /// The standard streams that become a terminal of the container's own.
     terminal: Option<[bool; 3]>,
+    /// See [`pipes`].
+    pub needs_own_pipes: bool,
+    pipes: Vec<Vec<usize>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -88,6 +101,8 @@ impl Job {
             filter: (filter.program.clone(), filter.flags),
             own_filter: init.seccomp.program.clone(),
             terminal: None,
+            needs_own_pipes: false,
+            pipes: Vec::new(),
         })
     }
 
@@ -112,6 +127,9 @@ impl Post {
         let [job_file, report, size] = FILES.map(create);
         let post = Self { report: report?, size: size? };
         job.terminal = terminal::hand_over()?;
+        if job.needs_own_pipes {
+            job.pipes = pipes::breakable();
+        }
         post.note_size();
         send(&job_file?, &job).map(|()| post)
     }
@@ -160,17 +178,44 @@ fn supervise(job: Job, report: &File, size: File) -> Result<Status> {
     send(report, &Report::Started)?;
     confine(&job)?;
     let mut relay = job.terminal.map(|streams| Relay::open(streams, size)).transpose()?;
-    let Job { argv, env, max_tasks, filter: (filter, flags), own_filter, .. } = job;
+    let Job { argv, env, max_tasks, filter: (filter, flags), own_filter, pipes, .. } = job;
+    let cannot_copy = || "cannot pass on the command's output";
+    let copied = pipes::interpose(&pipes, &own_filter).context(cannot_copy)?;
+    let max_tasks = max_tasks.map(|tasks| tasks.saturating_add(pipes.len() as u64));
     let process = Process { argv, env, max_tasks, ..Process::default() };
-    let cannot_filter = || "cannot install the seccomp filter";
-    let command = Program::find(&process, relay.as_ref().map(Relay::slave))?
-        .spawn(|| seccomp::install(&filter, flags).context(cannot_filter))?;
+    let is_traced = tracer::is_needed();
+    let (cannot_filter, cannot_trace) =
+        (|| "cannot install the seccomp filter", || "cannot trace the command");
+    let command = Program::find(&process, relay.as_ref().map(Relay::slave))?.spawn(|| {
+        is_traced.then(tracer::submit).transpose().context(cannot_trace)?;
+        seccomp::install(&filter, flags).context(cannot_filter)
+    })?;
     seccomp::install(&own_filter, 0).context(cannot_filter)?;
-    let status = follow(command, &signals, relay.as_mut());
+    pipes::let_go(&copied).context(cannot_copy)?;
+    let tracer = is_traced.then(|| Tracer::adopt(command)).transpose().context(cannot_trace)?;
+    let status = follow(command, &signals, relay.as_mut(), tracer);
     let _ = send_signal(-1, libc::SIGKILL);
-    while wait(WaitOptions::empty()).is_ok() {}
+    while wait(ANY_THREAD).is_ok() {}
     relay.iter_mut().for_each(Relay::drain);
-    status
+    await_output(&copied, &signals, status?)
+}
+
+fn await_output(copied: &PipeReader, signals: &SignalFd, status: Status) -> Result<Status> {
+    let limit = matches!(status, Status::Killed(signal) if ENDING.contains(&signal)).then_some(&LAST_OUTPUT);
+    loop {
+        let mut fds = [copied.as_fd(), signals.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let ready =
+            retry_on_intr(|| poll(&mut fds, limit)).context(|| "cannot wait for the command's output")?;
+        if ready == 0 || !fds[0].revents().is_empty() {
+            return Ok(status);
+        }
+        if let Some(signal) = signals.read_signal().context(|| "cannot read a signal")?
+            && signal.ssi_pid == 0
+            && ENDING.contains(&(signal.ssi_signo as i32))
+        {
+            return Ok(Status::Killed(signal.ssi_signo as i32));
+        }
+    }
 }
 
 fn confine(job: &Job) -> Result<()> {
@@ -185,7 +230,12 @@ fn confine(job: &Job) -> Result<()> {
         .map_err(|error| error.with_kind(Kind::NoWorkingDirectory))
 }
 
-fn follow(command: Pid, signals: &SignalFd, mut relay: Option<&mut Relay>) -> Result<Status> {
+fn follow(
+    command: Pid,
+    signals: &SignalFd,
+    mut relay: Option<&mut Relay>,
+    mut tracer: Option<Tracer>,
+) -> Result<Status> {
     loop {
         let mut fds = vec![PollFd::from_borrowed_fd(signals.as_fd(), PollFlags::IN)];
         fds.extend(relay.iter().flat_map(|relay| relay.watched()));
@@ -199,7 +249,7 @@ fn follow(command: Pid, signals: &SignalFd, mut relay: Option<&mut Relay>) -> Re
         let Some(signal) = read.flatten() else { continue };
         match (signal.ssi_signo as i32, &relay) {
             (libc::SIGCHLD, _) => {
-                if let Some(status) = reap(command) {
+                if let Some(status) = reap(command, &mut tracer) {
                     return Ok(status);
                 }
             }
@@ -216,10 +266,12 @@ fn follow(command: Pid, signals: &SignalFd, mut relay: Option<&mut Relay>) -> Re
 }
 
 /// Collects every child that has ended. Returns the command's status once it is among them.
-fn reap(command: Pid) -> Option<Status> {
-    while let Ok(Some((pid, status))) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED) {
+fn reap(command: Pid, tracer: &mut Option<Tracer>) -> Option<Status> {
+    for _ in 0..MAX_EVENTS {
+        let (pid, status) = wait(WaitOptions::NOHANG | WaitOptions::UNTRACED | ANY_THREAD).ok()??;
+        let is_news = tracer.as_mut().is_none_or(|tracer| tracer.attend(pid, status));
         match status.stopping_signal() {
-            _ if pid != command => {}
+            _ if pid != command || !is_news => {}
             Some(libc::SIGSTOP) => {}
             // The caller's shell does not learn of the stop, so nothing would end it.
             Some(_) => drop(send_signal(-command.as_raw_pid(), libc::SIGCONT)),
@@ -231,5 +283,6 @@ fn reap(command: Pid) -> Option<Status> {
             }
         }
     }
+    let _ = send_signal(getpid().as_raw_pid(), libc::SIGCHLD);
     None
 }

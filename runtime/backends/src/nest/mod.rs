@@ -6,8 +6,11 @@
 //! with the engine's pid 1. An [`init`] can confine the command inside the other program's container.
 
 pub mod init;
+mod pipes;
+pub mod program;
 pub mod stage;
 mod terminal;
+mod tracer;
 
 use std::fs::{self, File};
 use std::os::fd::{AsFd, AsRawFd};

@@ -152,7 +152,7 @@ impl Relay {
 }
 
 /// Writes to a descriptor that may be non-blocking.
-struct Waiting<'a>(&'a OwnedFd);
+pub struct Waiting<'a>(pub &'a OwnedFd);
 
 impl Write for Waiting<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {

@@ -3,21 +3,19 @@
 mod bundle;
 mod stage;
 
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::PathBuf;
 
 use aio_launch::Plan;
-use aio_profiles::{Network, Profile};
+use aio_profiles::Network;
 use aio_sandbox::caller::Caller;
-use aio_sandbox::doctor::try_run;
 use aio_sandbox::engine::{Ended, Engine, Runner};
 use aio_sandbox::run::Run;
 use aio_sys::text::escaped;
 use aio_sys::{Error, Result};
-use rustix::fs::{Access, access};
 pub use stage::stage;
 
 use crate::Backend;
+use crate::nest::program::{self, locate};
 use crate::nest::{self, Nest, init};
 use crate::setting::Setting;
 
@@ -33,8 +31,6 @@ const KNOWN: [(&str, &str); 7] = [
     ("kata-runtime", "Kata Containers"),
     ("aio-runtime", "it beside aio-run, as \"make install\" does"),
 ];
-/// An ordinary user's `PATH` often lacks them.
-const ADMIN_FOLDERS: [&str; 2] = ["/usr/local/sbin", "/usr/sbin"];
 /// Room for the runtime's own processes and threads.
 const RUNTIME_TASKS: u64 = 256;
 /// The most that gVisor has on the host for each of the sandbox's.
@@ -99,16 +95,13 @@ impl Oci {
         }
     }
 
-    /// The program, and the libraries of an installation outside the system's folders.
     fn files(&self) -> Vec<PathBuf> {
-        let prefix = self.program.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
-        let mut files = Vec::from_iter(prefix.map(|prefix| prefix.join("lib")));
+        let mut files = program::files(&self.program);
         if self.family == Family::Machine {
             files.extend(["/opt/kata", "/etc/kata-containers"].map(PathBuf::from));
         }
         // runc gives up if it sees none, and crun if it sees both versions.
         files.extend((self.family == Family::Other).then(|| "/sys/fs/cgroup".into()));
-        files.push(self.program.clone());
         files
     }
 }
@@ -127,8 +120,7 @@ impl Backend for Oci {
     }
 
     fn examine(&self, caller: &Caller) -> Result<String> {
-        try_run(caller, Profile::default(), None, Some(self))?;
-        Ok(format!("{} runs a sandbox", escaped(&self.program)))
+        program::examine(&self.program, self, caller)
     }
 }
 
@@ -138,6 +130,7 @@ impl Runner for Oci {
         // gVisor's file server writes for the sandbox, and the filter inside does not reach it.
         let guard = (is_gvisor && nest::has_writable_share(plan)).then(nest::share_guard).transpose()?;
         let mut init = init::Job::new(run, plan)?;
+        init.needs_own_pipes = is_gvisor;
         if is_gvisor && run.policy.seccomp.is_none() {
             // Its log holds nothing of the host's, and `dmesg` is how people check for it.
             init.allow(libc::SYS_syslog);
@@ -159,17 +152,6 @@ impl Runner for Oci {
         };
         nest.run(run, plan, engine, &job)
     }
-}
-
-/// `runtime` is a name or an absolute path.
-fn locate(runtime: &str) -> Option<PathBuf> {
-    let beside = env::current_exe().ok().and_then(|own| own.parent().map(PathBuf::from));
-    let path = env::var_os("PATH").unwrap_or_default();
-    let folders = beside.into_iter().chain(env::split_paths(&path)).chain(ADMIN_FOLDERS.map(PathBuf::from));
-    folders
-        .filter(|folder| folder.is_absolute())
-        .filter_map(|folder| fs::canonicalize(folder.join(runtime)).ok())
-        .find(|file| file.is_file() && access(file, Access::EXEC_OK).is_ok())
 }
 
 /// The runtimes that `doctor` tries: gVisor, and the others that are installed.

@@ -16,15 +16,13 @@ use rustix::fs::OFlags;
 use rustix::process::{WaitOptions, getpgrp, setpgid, setsid, waitpid};
 use serde::{Deserialize, Serialize};
 
-use crate::nest::init::{self, Post};
+use crate::nest::init::{self, ENDING, Post};
 use crate::nest::{STATE, TREE};
 
 const PATH: &str = "PATH=/usr/sbin:/usr/bin:/sbin:/bin";
 const LOG: &str = "log.json";
 const MAX_LOG: u64 = 1 << 20;
 const MAX_WORDS: usize = 1000;
-/// Before the command has started, these end the run and others are dropped.
-const ENDING: [Signal; 4] = [Signal::SIGTERM, Signal::SIGINT, Signal::SIGHUP, Signal::SIGQUIT];
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
@@ -90,7 +88,7 @@ pub fn stage(job: Job) -> Result<Status> {
                     kill.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
                     // It fails if the command has ended just now.
                     kill.status().context(cannot_run)?;
-                } else if ENDING.contains(&signal) {
+                } else if ENDING.contains(&(signal as i32)) {
                     return Ok(Status::Killed(signal as i32));
                 }
             }
