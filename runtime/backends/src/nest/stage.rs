@@ -1,9 +1,10 @@
 //! The engine's command in a nest. It is static and has no variables, so nothing in the tree acts on it.
 
 use std::env;
+use std::fmt::Display;
 use std::fs::File;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use aio_launch::Status;
 use aio_sys::process::{close_inherited, reset_signal};
@@ -48,13 +49,18 @@ pub fn main<J: DeserializeOwned>(work: impl FnOnce(J) -> Result<Status>) -> u8 {
 
 /// Takes the stage's root out of the tree, and opens the file that holds the job.
 fn collect() -> std::io::Result<(OwnedFd, File)> {
+    let number = env::args().nth(3).unwrap_or_default();
+    let post = File::options().read(true).write(true).open(descriptor(number))?;
+    reopen_pipes();
     let root = clone_tree(SITE)?;
     unmount(SITE, UnmountFlags::DETACH)?;
-    let number = env::args().nth(3).unwrap_or_default();
-    let post = File::options().read(true).write(true).open(format!("/proc/self/fd/{number}"))?;
     close_inherited(3, &[root.as_fd(), post.as_fd()])?;
-    reopen_pipes();
     Ok((root, post))
+}
+
+/// Not in the tree's own `/proc`: a link in the image can lead the project or a share there.
+fn descriptor(number: impl Display) -> PathBuf {
+    on_site(format!("/proc/self/fd/{number}"))
 }
 
 /// gVisor makes its streams non-blocking, which would reach every process that shares them with the caller.
@@ -62,7 +68,7 @@ fn reopen_pipes() {
     let reopen = |fd: BorrowedFd<'_>| {
         fstat(fd).ok().filter(|found| FileType::from_raw_mode(found.st_mode).is_fifo())?;
         let flags = (fcntl_getfl(fd).ok()? & OFlags::ACCMODE) | OFlags::CLOEXEC;
-        open(format!("/proc/self/fd/{}", fd.as_raw_fd()), flags, Mode::empty()).ok()
+        open(descriptor(fd.as_raw_fd()), flags, Mode::empty()).ok()
     };
     // Another user's pipe still works through its descriptor.
     let _ = (
