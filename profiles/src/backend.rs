@@ -32,6 +32,7 @@ impl FromStr for Backend {
                 Err("expected the runtime's name, or its absolute path".into())
             }
             ("oci", Some(runtime)) => Ok(Self::Oci(runtime.into())),
+            ("runsc" | "gvisor", None) => Err("for gVisor, write oci:runsc".into()),
             _ => Err("expected namespace, oci:RUNTIME, wasm, docker or lxc".into()),
         }
     }

@@ -71,8 +71,8 @@ pub struct Profile {
     pub protect: Vec<String>,
     pub git_data: Vec<String>,
     pub host: HostImage,
-    /// In a project's `aio.toml`, the version that it uses of each of the catalogue's definitions.
-    pub catalog: BTreeMap<String, String>,
+    /// In a project's `aio.toml`, its pins of the catalogue's definitions, which aio-mcp reads.
+    pub catalog: BTreeMap<String, de::IgnoredAny>,
 }
 
 /// What the `host` image shows of the machine. The default profile explains each list.

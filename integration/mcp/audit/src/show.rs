@@ -128,6 +128,8 @@ impl TraceArgs {
         };
         let duration = record["duration_ms"].as_f64().map(|ms| format!(" {ms:.1} ms")).unwrap_or_default();
         let heading = words(&["time", "sandbox", "event", "tool", "kind", "destination", "verdict"]);
+        let version = record["definition"]["version"].as_str();
+        let heading = heading + &version.map(|version| format!(" version {version}")).unwrap_or_default();
         let details = words(&["message", "arguments", "reason", "error", "result", "data"]);
         let shown = &details[..details.floor_char_boundary(SHOWN_BYTES)];
         let rest = if shown.len() < details.len() { "... (--json has all)" } else { "" };

@@ -6,7 +6,7 @@ use std::{env, io};
 
 use aio_archive::Digest;
 use aio_keys::{PublicKey, Signature};
-use aio_profiles::{MAX_FILE_BYTES as MAX_PROFILE_BYTES, parse_toml};
+use aio_profiles::{MAX_FILE_BYTES as MAX_PROFILE_BYTES, Profile, parse_toml};
 use aio_store::Store;
 use aio_sys::paths::if_exists;
 use aio_sys::state::StateDir;
@@ -14,10 +14,10 @@ use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result, Root, fail};
 use serde_json::{Value, json};
 
-use crate::Definition;
 use crate::folder::{Folder, MAX_FILE_BYTES};
 use crate::name::{Choice, Name, Selector, Version};
 use crate::own::Own;
+use crate::{Definition, say};
 
 pub const DEFINITION: &str = "definition.toml";
 pub const REJECTION: &str = "rejected.toml";
@@ -263,8 +263,8 @@ impl Catalog {
 
     /// The definition that `selector` means in `project`, if it may run.
     pub fn approved(&self, Selector { name, choice }: &Selector, project: Option<&Path>) -> Result<Approved> {
-        let pin =
-            project.filter(|_| *choice == Choice::Open).map_or(Ok(None), |project| pin_of(name, project))?;
+        let pins = project.filter(|_| *choice == Choice::Open).map(pins_of).transpose()?.unwrap_or_default();
+        let pin = self.pin_of(name, &pins)?;
         let find = || {
             let entry = match pin.as_ref().unwrap_or(choice) {
                 Choice::Exactly(version) => self.exactly(name, version)?,
@@ -273,6 +273,25 @@ impl Catalog {
             Ok(Approved { signer: entry.verdict()?.into(), definition: entry.definition()? })
         };
         if pin.is_some() { find().context(|| format!("aio.toml pins {name}")) } else { find() }
+    }
+
+    fn pin_of(&self, name: &Name, pins: &BTreeMap<String, String>) -> Result<Option<Choice>> {
+        // A pin that is spelt as the tool is must not be passed over.
+        let means = |key: &str, name: &Name| {
+            key.to_ascii_lowercase().parse().is_ok_and(|key: Name| key.tool() == name.tool())
+        };
+        if let Some((_, version)) = pins.iter().find(|(key, _)| means(key, name)) {
+            return version
+                .parse()
+                .map(Some)
+                .map_err(|why| Error::new(format!("aio.toml: catalog.{name}: {why}")));
+        }
+        // It may be a slip, or belong to another catalogue.
+        let known = if pins.is_empty() { Vec::new() } else { self.names()? };
+        if let Some(key) = pins.keys().find(|key| !known.iter().any(|name| means(key, name))) {
+            say(format_args!("aio.toml pins {}, which this catalogue does not have", escaped(key)));
+        }
+        Ok(None)
     }
 }
 
@@ -283,11 +302,11 @@ fn reason_in(rejection: &str) -> String {
 }
 
 /// From the host's `aio.toml`. It needs no trust, since it chooses among approved versions only.
-fn pin_of(name: &Name, project: &Path) -> Result<Option<Choice>> {
+fn pins_of(project: &Path) -> Result<BTreeMap<String, String>> {
     #[derive(serde::Deserialize)]
     struct Pins {
         #[serde(default)]
-        catalog: BTreeMap<String, String>,
+        catalog: BTreeMap<String, toml::Spanned<toml::Value>>,
     }
     let read = || {
         let bytes = Root::open(project)?.read(Path::new("aio.toml"), MAX_PROFILE_BYTES)?;
@@ -296,11 +315,15 @@ fn pin_of(name: &Name, project: &Path) -> Result<Option<Choice>> {
     let path = project.join("aio.toml");
     let origin = || escaped(&path).to_string();
     let text = if_exists(path.symlink_metadata()).and_then(|found| found.map(|_| read()).transpose());
-    let Some(text) = text.context(|| format!("cannot read {}", origin()))? else { return Ok(None) };
+    let Some(text) = text.context(|| format!("cannot read {}", origin()))? else {
+        return Ok(BTreeMap::new());
+    };
+    // A misspelt table must not pass for a project without pins.
+    parse_toml::<Profile>(&text).context(origin)?;
     let Pins { catalog } = parse_toml(&text).context(origin)?;
-    // A pin that is spelt as the tool is must not be passed over.
-    let is_meant =
-        |key: &str| key.to_ascii_lowercase().parse().is_ok_and(|key: Name| key.tool() == name.tool());
-    let pin = catalog.iter().find(|(key, _)| is_meant(key)).map(|(_, version)| version.parse());
-    pin.transpose().map_err(|why| Error::new(format!("{}: catalog.{name}: {why}", origin())))
+    // As a number, 1.10 would be 1.1.
+    let as_written = |version: toml::Spanned<toml::Value>| {
+        version.get_ref().as_str().unwrap_or(&text[version.span()]).into()
+    };
+    Ok(catalog.into_iter().map(|(key, version)| (key, as_written(version))).collect())
 }

@@ -33,8 +33,9 @@ pub fn widenings(old: Option<&Definition>, new: &Definition) -> Result<Vec<Strin
     };
     let (before, mut found) = (old.map_or(&defaults, |old| &old.policy), Found::default());
     if let Some(old) = old {
-        if (&old.image.text, old.image.id) != (&new.image.text, new.image.id) {
-            let what = match old.image.text == new.image.text {
+        let [old_digest, new_digest] = [old, new].map(|definition| definition.image.text.rsplit('@').next());
+        if (old_digest, old.image.id) != (new_digest, new.image.id) {
+            let what = match old_digest == new_digest {
                 true => "another stored image may stand in for it".into(),
                 false => format!("it runs {} in place of {}", new.image.text, old.image.text),
             };

@@ -71,7 +71,7 @@ fn operator(text: &str) -> Option<char> {
 pub fn split(text: &str) -> Result<Vec<String>, String> {
     match operator(text) {
         Some(c) => Err(format!(
-            "{c:?} needs a shell, and none reads this text; put it in single quotes to pass it on"
+            "{c:?} needs a shell, and none reads this text; use sh -c, or put it in single quotes to pass it on"
         )),
         None => {
             shlex::split(text.trim()).ok_or_else(|| "a quote is not closed, or a backslash comes last".into())

@@ -79,8 +79,16 @@ impl Pin {
         let Some(name) = name else {
             return Ok((Self { text: image.digest.to_string(), id, is_local: true }, image));
         };
-        let source = name.digest.or(store.source_of(&image, &name)?);
-        let is_local = source.is_none() && name.full().starts_with("docker.io/library/");
+        let source = store.source_of(&image, &name)?;
+        let was_pulled = || {
+            let is_pulled = |(other, named): &(Reference, Image)| {
+                named.digest == image.digest
+                    && store.source_of(named, other).is_ok_and(|source| source.is_some())
+            };
+            store.list().map(|all| all.iter().any(is_pulled))
+        };
+        let is_local = name.full().starts_with("docker.io/library/") && source.is_none() && !was_pulled()?;
+        let source = name.digest.or(source);
         let text = Reference { digest: source.or(Some(image.digest)), ..name }.to_string();
         Ok((Self { text, id, is_local }, image))
     }

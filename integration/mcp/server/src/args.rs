@@ -125,6 +125,9 @@ pub enum CatalogAction {
         /// Without a version, the project's pin or else the latest
         #[arg(value_name = "NAME[@VERSION]")]
         definition: Selector,
+        /// Show the project as this sandbox, such as an agent's, has it
+        #[arg(long, value_name = "SANDBOX")]
+        changes_of: Option<String>,
         /// What goes to the entrypoint
         #[arg(trailing_var_arg = true)]
         command: Vec<OsString>,

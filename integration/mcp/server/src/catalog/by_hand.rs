@@ -23,7 +23,12 @@ const FORWARDED: [Signal; 6] =
     [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT, Signal::SIGTERM, Signal::SIGUSR1, Signal::SIGUSR2];
 
 /// Returns aio-run's exit status.
-pub fn run(folder: Option<&Path>, selector: &Selector, command: &[OsString]) -> Result<u8> {
+pub fn run(
+    folder: Option<&Path>,
+    selector: &Selector,
+    changes_of: Option<&str>,
+    command: &[OsString],
+) -> Result<u8> {
     let (started, caller) = (Instant::now(), Caller::detect()?);
     let (log, ids, mut mask) = (Log::open(&caller.state)?, Ids::new(ids::short(), None), Mask::default());
     let record = |event: &str, mut fields: Value| {
@@ -58,7 +63,7 @@ pub fn run(folder: Option<&Path>, selector: &Selector, command: &[OsString]) -> 
         json!({"verdict": "allowed", "rule": "catalog", "definition": definition, "arguments": arguments(&mask)}),
     )?;
 
-    let outcome = launch(&catalog, &approved, words);
+    let outcome = launch(&catalog, &approved, changes_of, words);
     let mut fields = match &outcome {
         Ok((Ended { exit_code, timed_out, oom_killed, error }, output)) => {
             let ([stdout, stderr], truncated) = output.texts();
@@ -89,6 +94,7 @@ pub fn run(folder: Option<&Path>, selector: &Selector, command: &[OsString]) -> 
 fn launch(
     catalog: &Catalog,
     Approved { definition, .. }: &Approved,
+    changes_of: Option<&str>,
     mut words: Vec<OsString>,
 ) -> Result<(Ended, Output)> {
     let image = catalog.image(definition, true)?;
@@ -105,7 +111,7 @@ fn launch(
         definition,
         image: image.digest.to_string(),
         words: &words,
-        flags: &[],
+        flags: &Vec::from_iter(changes_of.into_iter().flat_map(|name| ["--changes-of", name])),
         cwd: None,
         is_by_hand: true,
     };

@@ -22,8 +22,8 @@ use crate::say;
 pub fn act(CatalogArgs { dir, action }: &CatalogArgs) -> aio_sys::Result<ExitCode> {
     match action {
         CatalogAction::Keep(action) => aio_catalog::act(dir.as_deref(), action).map(|()| ExitCode::SUCCESS),
-        CatalogAction::Run { definition, command } => {
-            let status = by_hand::run(dir.as_deref(), definition, command);
+        CatalogAction::Run { definition, changes_of, command } => {
+            let status = by_hand::run(dir.as_deref(), definition, changes_of.as_deref(), command);
             Ok(status.inspect_err(|error| say(error)).unwrap_or(launch::FAILED).into())
         }
     }

@@ -16,6 +16,10 @@ fn neither_a_new_image_under_its_name_nor_a_prune_changes_what_runs(w: &Desk) {
     )
     .ok();
     w.host(WHICH).prints("busybox");
+    w.host("catalog submit $AIO_HOME/catalog/a/1/definition.toml --name copy; catalog show copy")
+        .ok()
+        .shows("image-local = true");
+    w.host("catalog release copy").ok();
     w.host(
         "cd $AIO_HOME/catalog; mkdir a/2
         sed '/^version/s/1/2/; /^image-id/s/:.*/:'$(printf %064d)'\"/' a/1/definition.toml > a/2/definition.toml",

@@ -26,8 +26,15 @@ fn a_version_runs_from_its_approval_until_its_rejection(w: &Desk) {
     version("py-test@1.10-rc1").prints("early");
     w.write("aio.toml", "catalog.py-test = '2'");
     never_runs(w, "py-test", "aio.toml pins py-test: py-test@2 is pending");
-    w.write("aio.toml", "[catalog]\npy-test = 1.10");
-    never_runs(w, "py-test", "line 2");
+    w.write("aio.toml", "[catalog]\npy-test = 1.9");
+    version("py-test").prints("old");
+    w.write("aio.toml", "[catalog]\npy-test = 1.10\npytest = 1.9");
+    version("py-test").prints("new").quietly();
+    w.write("aio.toml", "[catalog]\npytest = 1.9");
+    version("py-test").prints("new").says("pins pytest, which this catalogue does not have");
+    w.write("aio.toml", "[catalogue]\npy-test = '1.9'");
+    never_runs(w, "py-test", "line 1");
+    w.host("aio-mcp audit").ok().shows("allowed version 1.9");
     w.host("rm aio.toml").ok();
 
     w.host(&format!("{submit} --version 1.9 -e V=old")).ok().shows("submitted before, and is approved");

@@ -106,6 +106,9 @@ fn a_tool_has_no_more_of_the_project_than_its_server(w: &Desk) {
             client.job.finish().ok();
         }
     });
+    w.host("aio-run start review; aio-run exec review -- sh -c 'echo agents > README'; aio-run stop review")
+        .ok();
+    w.host("catalog run a --changes-of review -- cat README").prints("agents");
     // A sandbox keeps its project, with its pins, wherever the server is started.
     w.host("aio-image import $IMAGE app:1 --workdir /app").ok();
     w.host("define a 2 --image app:1; echo 'catalog.a = \"1\"' > aio.toml; mkdir ../elsewhere")
