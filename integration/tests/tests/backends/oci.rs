@@ -188,6 +188,8 @@ fn signals_and_the_terminal_reach_the_command(w: &World) {
         job.awaits("24 200").send("it\r").awaits("got it").resize(30, 100).awaits("30 100");
         job.send("\x03").finish().exits(130);
     }
+    w.host("mkfifo $SCRATCH/unread").ok();
+    w.inside(&format!("{OWN} 1<>$SCRATCH/unread"), "head -c 100000 /dev/zero; kill $$").exits(143);
 }
 
 #[apply(user_only)]

@@ -43,6 +43,11 @@ pub fn main<J: DeserializeOwned>(work: impl FnOnce(J) -> Result<Status>) -> u8 {
                 .and_then(|()| SigSet::from(Signal::SIGINT).thread_unblock());
             FAILED
         }
+        // Otherwise the supervisor would wait for a reader of the last output.
+        Ok(Status::Killed(_)) => {
+            let _ = raise(Signal::SIGKILL);
+            FAILED
+        }
         _ => FAILED,
     }
 }
