@@ -66,12 +66,16 @@ unexport COMMAND
 # tsc looks for packages in the folders above a source, so it checks copies.
 SCRIPTS := git ls-files -z '*.ts' '*.js' '*.mjs'
 MYPY := "$(SDKS)/python/bin/mypy" --strict --cache-dir "$(SDKS)/python/mypy-cache"
+# .ci/run has clippy compile all else.
+CLIPPY_TARGETS := all
+CLIPPY_all := --all-targets
+CLIPPY_fuzz := $(patsubst integration/fuzz/src/bin/%.rs,--bin %,$(wildcard integration/fuzz/src/bin/*.rs))
 lint:
 	@integration/setup.sh lint
 	cargo fmt --all --check
-	cargo clippy --profile tested --workspace --all-targets --locked -- -D warnings
+	cargo clippy --profile tested --workspace $(CLIPPY_$(CLIPPY_TARGETS)) --locked -- -D warnings
 	@integration/setup.sh sdks "$(SDKS)"
-	git ls-files -z .ci/run '*.sh' | xargs -0 shellcheck
+	git ls-files -z .ci '*.sh' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
 	git ls-files -z '*.py' | xargs -0 flake8 --max-line-length 120
 	git ls-files -z '*.py' ':!integration/tests' | xargs -0 $(MYPY)
