@@ -92,6 +92,11 @@ impl World {
         fs::hard_link(programs::copy_for((self.uid, self.gid), name), link).unwrap();
     }
 
+    /// For a test that watches the programs' files, whose change time moves with each other test's link.
+    pub fn unshare_programs(&self) {
+        self.host("cd $SCRATCH/bin; for program in aio-*; do cp $program own; mv own $program; done").ok();
+    }
+
     pub(crate) fn set_up(&self, script: &str) {
         Job::on_pipes(self.script(self.account, "$SCRATCH", script), self.uid, script.into()).finish().ok();
     }

@@ -67,6 +67,7 @@ fn a_named_pipe_as_a_stream_keeps_its_mode(w: &World) {
 fn the_runtimes_binary_keeps_its_content_and_mode(w: &World) {
     w.write("again", "#!/proc/self/exe --report=/proc/self/exe\n");
     w.host("chmod +x again").ok();
+    w.unshare_programs();
     w.keeps("$SCRATCH/bin", || {
         for flags in ["", "--profile build --cap-add SYS_PTRACE"] {
             w.blocks(

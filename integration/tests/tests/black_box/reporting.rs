@@ -17,6 +17,7 @@ fn a_dry_run_prints_the_plan_and_has_no_effect(w: &World) {
             assert_eq!(plan["process"]["argv"], json!(["touch", "made"]));
         }
     };
+    w.unshare_programs();
     w.keeps("$SCRATCH", dry_runs);
     w.inside("", "touch new").ok();
     w.host("chmod -R u+rX $AIO_HOME").ok();

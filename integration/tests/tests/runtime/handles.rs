@@ -116,6 +116,7 @@ fn the_program_cannot_be_reached_through_a_descriptor_of_the_host(b: &Bundle) {
 #[apply(both)]
 fn the_runtimes_binary_cannot_be_written(b: &Bundle) {
     b.copy_program("aio-runtime");
+    b.unshare_programs();
     b.host("echo '#!/proc/self/exe --help' > $IMAGE/bin/itself; chmod +x $IMAGE/bin/itself; mkfifo $IMAGE/tmp/{pid,go}").ok();
     crate::lend_libraries(b);
     b.grant(&["CAP_DAC_OVERRIDE"]).script(

@@ -46,6 +46,12 @@ pub fn note_size(file: &File) {
     }
 }
 
+fn set_size(master: &OwnedFd, noted: &File) {
+    if let Ok([ws_row, ws_col, ws_xpixel, ws_ypixel]) = receive::<[u16; 4]>(noted) {
+        let _ = tcsetwinsize(master, Winsize { ws_row, ws_col, ws_xpixel, ws_ypixel });
+    }
+}
+
 pub struct Relay {
     /// The engine's terminal. There is no input once it has hung up.
     input: Option<OwnedFd>,
@@ -65,6 +71,8 @@ impl Relay {
             let master = open("/dev/ptmx", flags | OFlags::NONBLOCK, Mode::empty())?;
             unlockpt(&master)?;
             let slave = open(ptsname(&master, Vec::new())?, flags, Mode::empty())?;
+            // Later, it would send a signal of a change that never was.
+            set_size(&master, &size);
             rustix::process::ioctl_tiocsctty(&slave)?;
             let mut modes = tcgetattr(&slave)?;
             modes.input_modes |= InputModes::IUTF8;
@@ -76,7 +84,7 @@ impl Relay {
             streams[2].then(|| stdio::dup2_stderr(&slave)).transpose()?;
             Ok(Self { input, output, master, slave, size, typed: Vec::new() })
         };
-        make().inspect(Self::set_size).context(|| "cannot make a terminal in the container")
+        make().context(|| "cannot make a terminal in the container")
     }
 
     pub fn slave(&self) -> &OwnedFd {
@@ -87,14 +95,8 @@ impl Relay {
         tcgetpgrp(&self.slave).ok().filter(|group| !group.is_init())
     }
 
-    fn set_size(&self) {
-        if let Ok([ws_row, ws_col, ws_xpixel, ws_ypixel]) = receive::<[u16; 4]>(&self.size) {
-            let _ = tcsetwinsize(&self.master, Winsize { ws_row, ws_col, ws_xpixel, ws_ypixel });
-        }
-    }
-
     pub fn resize(&self, command: Pid) {
-        self.set_size();
+        set_size(&self.master, &self.size);
         // gVisor does not send it.
         let _ = send_signal(-self.foreground().unwrap_or(command).as_raw_pid(), libc::SIGWINCH);
     }
