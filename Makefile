@@ -51,7 +51,7 @@ test:
 	$(BESIDE) 'make -s prepared' $(BUILD_TESTED)
 	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
 	$(BESIDE) '$(ALLOWED) integration/setup.sh all-in-one "$(TESTED)" "$(TARGET)/all-in-one"' $(TEST) --no-run
-	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) $(TEST)
+	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) $(TEST) --no-fail-fast
 	AIO_BIN_DIR="$(TESTED)" $(GUEST) lane
 
 # Runs TESTS or COMMAND in the guest, or with neither its lane. See docs/testing.md.

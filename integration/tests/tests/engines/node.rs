@@ -45,6 +45,7 @@ impl From<Account> for Node {
         ));
         holder.awaits("ready");
         bundle.set_env("SHIPPED", "/usr/local/share/aio-runtime");
+        bundle.set_env("DOCKER_HOST", "unix:///run/docker.sock");
         bundle.set_env("TMPDIR", "/tmp");
         // A client in /usr/local could be too new for the daemon.
         bundle.set_env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
