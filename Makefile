@@ -46,12 +46,14 @@ prepared:
 	@integration/setup.sh debian "$(DEBIAN)"
 	@[ ! -f "$(DEBIAN)" ] || [ "$$(uname -m)" != x86_64 ] || integration/setup.sh guest "$(TARGET)/guest"
 
+# Tests wait for a fifth of their time.
+THREADS := $(shell echo $$(($$(nproc) + 1)))
 test:
 	@integration/setup.sh build
 	$(BESIDE) 'make -s prepared' $(BUILD_TESTED)
 	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
-	$(BESIDE) '$(ALLOWED) integration/setup.sh all-in-one "$(TESTED)" "$(TARGET)/all-in-one"' $(TEST) --no-run
-	AIO_BIN_DIR="$(TESTED)" $(ALLOWED) $(TEST) --no-fail-fast
+	AIO_BIN_DIR="$(TESTED)" $(BESIDE) '$(ALLOWED) integration/setup.sh all-in-one "$(TESTED)" "$(TARGET)/all-in-one"' \
+	  $(ALLOWED) $(TEST) --no-fail-fast -- --test-threads $(THREADS)
 	AIO_BIN_DIR="$(TESTED)" $(GUEST) lane
 
 # Runs TESTS or COMMAND in the guest, or with neither its lane. See docs/testing.md.

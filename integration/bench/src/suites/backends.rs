@@ -110,9 +110,7 @@ fn measure(bench: &Bench, folder: &Path, has_module: bool, engine: Result<(), &s
     let wasm = has_module.then(|| aio_run(&["--backend", "wasm"], MODULE));
     let docker = engine.map(|()| {
         let client = tools.engines.iter().map(|engines| format!("{}/usr/bin:", engines.display()));
-        // Only root can write in root's project.
-        aio_run(&["--backend", "docker", "--user", "0:0"], HELLO)
-            .env("PATH", String::from_iter(client) + SYSTEM_PATH)
+        aio_run(&["--backend", "docker"], HELLO).env("PATH", String::from_iter(client) + SYSTEM_PATH)
     });
     let others = [
         (
