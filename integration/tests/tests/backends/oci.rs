@@ -154,7 +154,7 @@ fn the_command_is_confined_as_by_default(w: &World) {
         });
         // In a run of its own, since Debian's gVisor can crash after it has refused a process.
         let flood = w.inside(&format!("{runtime} --pids 20"), "echo started; exec spawn 40");
-        flood.fails().shows("started").check(!flood.text().ends_with("40"), "fewer than 40 processes");
+        flood.fails().shows("started").check(!flood.stdout.contains("40"), "fewer than 40 processes");
         w.host("stat -c %a $SCRATCH/bin/aio-backend").prints("755");
         w.host("cd $SCRATCH/shared; stat -c '%n %a %u' *; rm file").prints(&format!("file 644 {}", w.uid));
     }
