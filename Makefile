@@ -41,6 +41,7 @@ prepared:
 	@integration/setup.sh test
 	@integration/setup.sh browser
 	@integration/setup.sh engines "$(TARGET)/engines"
+	@integration/setup.sh compose "$(TARGET)/compose"
 	@integration/setup.sh registry "$(TARGET)/registry"
 	@integration/setup.sh editor "$(TARGET)/editor"
 	@integration/setup.sh debian "$(DEBIAN)"

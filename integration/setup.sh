@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
 # Usage: setup.sh build | test | browser | engines FOLDER | registry FOLDER | sdks FOLDER | editor FOLDER
-#   | debian FILE | all-in-one PROGRAMS_FOLDER FOLDER | guest [FOLDER] | lint | fuzz | bench PEERS_FOLDER
+#   | compose FOLDER | debian FILE | all-in-one PROGRAMS_FOLDER FOLDER | guest [FOLDER] | lint | fuzz | bench PEERS_FOLDER
 #   | allow PROFILE PROGRAM | under PROFILE COMMAND... | beside SET_UP_LINE COMMAND...
 set -euo pipefail
 
@@ -137,7 +137,14 @@ editor() {
   echo "$wanted" >"$folder/installed"
 }
 
-# Builds the recipe with the programs under test, and keeps only its root, until those programs change.
+compose() {
+  if [ -x "$1/bin/docker-compose" ] || [ "$(id -u)" != 0 ] || ! command -v micromamba >/dev/null; then return; fi
+  echo "Installing Docker Compose into $1" >&2
+  rm -rf "$1"
+  conda "$(realpath -m "$1")" docker-compose=5.5.1
+}
+
+# Builds the recipe with the programs under test, and keeps its root and its export, until those programs change.
 all_in_one() {
   local programs folder builders
   programs=$(realpath "$1")
@@ -158,7 +165,8 @@ all_in_one() {
   trap 'chmod -R u+rwX "$scratch"; rm -rf "$scratch"' EXIT
   export AIO_HOME=$scratch/state
   "$programs/aio-image" build all-in-one >"$scratch/log" 2>&1 || { tail -n 30 "$scratch/log" >&2 && return 1; }
-  "$programs/aio-image" export all-in-one - | tar -x -C "$scratch"
+  "$programs/aio-image" export all-in-one "$folder/image.tar"
+  tar -xf "$folder/image.tar" -C "$scratch"
   umoci --log error raw unpack --rootless --image "$scratch:latest" "$folder/root"
   echo "$builders" >"$folder/built-by"
 }
@@ -221,7 +229,8 @@ guest)
 engines)
   # Only root runs their tests.
   if [ "$(id -u)" = 0 ]; then
-    packages curl iproute2 passwd
+    # Docker loads an image sooner with pigz.
+    packages curl iproute2 passwd pigz
     # Only newer releases have Docker's client in a package of its own.
     unpack "$2" containerd docker.io '?exact-name(docker-cli)' podman catatonit containernetworking-plugins
   fi
@@ -238,6 +247,7 @@ sdks)
   sdks "$2"
   ;;
 editor) editor "$2" ;;
+compose) compose "$2" ;;
 all-in-one) all_in_one "$2" "$3" ;;
 beside) beside "${@:2}" ;;
 lint)

@@ -1,6 +1,7 @@
 //! `build`: runs a recipe's steps, each of which becomes a cached layer.
 
 mod copy;
+mod programs;
 mod recipe;
 mod skeleton;
 mod stack;
@@ -134,6 +135,13 @@ impl Builder<'_> {
             let image = add_layer(&self.store, Some(base), write)?;
             self.store.remember(&key, &image).map(|()| image)
         };
+        let by_content = |write: &dyn Fn(&mut dyn io::Write) -> Result<()>| {
+            let mut hashing = Hashing::new(io::sink());
+            write(&mut hashing)?;
+            cached(&[hashing.finish().0.hex()], &|out| {
+                write(&mut File::create(out).context(|| "cannot write the layer")?)
+            })
+        };
         match step {
             Step::Run(words) => cached(words, &|out| self.run(base, words, self.args.net, out)),
             Step::Packages(wanted) => {
@@ -151,15 +159,12 @@ impl Builder<'_> {
                 })
             }
             Step::Copy { from, to } => {
-                let (files, mut hashing) = (self.store.stack(base), Hashing::new(io::sink()));
-                let copy = |out: &mut dyn io::Write| {
+                let files = self.store.stack(base);
+                by_content(&|out| {
                     copy::write(recipe.folder.as_ref(), from, to, &files, self.state.path(), out)
-                };
-                copy(&mut hashing)?;
-                cached(&[hashing.finish().0.hex()], &|out| {
-                    copy(&mut File::create(out).context(|| "cannot write the layer")?)
                 })
             }
+            Step::Programs { to } => by_content(&|out| programs::write(to, &self.store.stack(base), out)),
         }
     }
 
@@ -210,6 +215,7 @@ fn describe(step: &Step) -> String {
     let whole = match step {
         Step::Packages(wanted) => wanted.iter().fold("packages".into(), |text, one| format!("{text} {one}")),
         Step::Copy { from, to } => format!("copy {} to {to}", Path::new(".").join(from).display()),
+        Step::Programs { to } => format!("programs to {to}"),
         Step::Run(words) if words.starts_with(&["/bin/sh".into(), "-ec".into()]) => {
             format!("run {}", words[2..].join(" ").trim())
         }

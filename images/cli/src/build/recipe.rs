@@ -51,6 +51,9 @@ pub enum Step {
         from: PathBuf,
         to: String,
     },
+    Programs {
+        to: String,
+    },
     Run(Vec<String>),
 }
 
@@ -79,6 +82,7 @@ struct WrittenStep {
     packages: Vec<String>,
     copy: Option<PathBuf>,
     to: Option<String>,
+    programs: Option<String>,
     run: Option<Words>,
 }
 
@@ -187,30 +191,29 @@ impl WrittenStep {
     fn check(self, workdir: Option<&str>) -> Result<Step> {
         let to =
             self.to.map(|to| Path::new(workdir.unwrap_or_default()).join(to).to_string_lossy().into_owned());
-        match (packages(&self.packages)?, self.copy, to, self.run) {
-            (Some(step), None, None, None) => Ok(step),
-            (None, Some(from), Some(to), None) if to.starts_with('/') => {
-                let place = inside("to", to.trim_start_matches('/').as_ref())?;
-                if let Some(folder) = COVERED.iter().find(|folder| place.starts_with(folder)) {
-                    fail!(
-                        "to: every sandbox has its own /{folder}, which would hide the copy; /var/tmp works"
-                    );
-                }
+        match (packages(&self.packages)?, self.copy, to, self.run, self.programs) {
+            (Some(step), None, None, None, None) => Ok(step),
+            (None, Some(from), Some(to), None, None) if to.starts_with('/') => {
+                let place = destination("to", &to)?;
                 // The working directory may not have been made yet.
                 let is_folder =
                     to.ends_with("/.") || workdir.is_some_and(|workdir| Path::new(workdir) == Path::new(&to));
                 let to = if is_folder { format!("{}/", Path::new("/").join(place).display()) } else { to };
                 Ok(Step::Copy { from: inside("copy", &from)?, to })
             }
-            (None, Some(_), _, None) => {
+            (None, Some(_), _, None, None) => {
                 fail!("copy needs to, a path that starts with / unless the recipe has a workdir")
             }
-            (None, None, None, Some(words)) => match words.into_list(|line| line, []) {
+            (None, None, None, None, Some(to)) if to.starts_with('/') => {
+                destination("programs", &to).map(|_| Step::Programs { to })
+            }
+            (None, None, None, None, Some(_)) => fail!("programs takes a folder that starts with /"),
+            (None, None, None, Some(words), None) => match words.into_list(|line| line, []) {
                 words if words.is_empty() => fail!("run is empty"),
                 words => Ok(Step::Run(words)),
             },
             _ => fail!(
-                "expected one of packages, run, or copy with to; the image's own keys go above the first step"
+                "expected one of packages, run, or copy with to, or else programs; the image's own keys go above the first step"
             ),
         }
     }
@@ -254,6 +257,15 @@ fn packages(names: &[String]) -> Result<Option<Step>> {
     let parsed =
         names.iter().map(|text| text.trim().parse().map_err(|why| Error::new(format!("packages: {why}"))));
     parsed.collect::<Result<Vec<_>>>().map(|wanted| (!wanted.is_empty()).then_some(Step::Packages(wanted)))
+}
+
+/// An absolute path of the image, from its root.
+fn destination(key: &str, path: &str) -> Result<PathBuf> {
+    let place = inside(key, path.trim_start_matches('/').as_ref())?;
+    if let Some(folder) = COVERED.iter().find(|folder| place.starts_with(folder)) {
+        fail!("{key}: every sandbox has its own /{folder}, which would hide the copy; /var/tmp works");
+    }
+    Ok(place)
 }
 
 /// A recipe may come with a project, so it names nothing outside its own folder.

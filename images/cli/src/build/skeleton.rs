@@ -27,16 +27,18 @@ const FILES: [(&str, &str); 2] = [
     ("etc/group", "root:x:0:\nnogroup:x:65534:\n"),
 ];
 
+/// That of an entry which belongs to root, and has no date.
+pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
+    let mut header = Header::new_ustar();
+    header.set_entry_type(kind);
+    header.set_mode(mode);
+    header.set_size(size);
+    header.set_uid(0);
+    header.set_gid(0);
+    header
+}
+
 pub fn archive() -> io::Result<Vec<u8>> {
-    let header = |kind, mode, size: usize| {
-        let mut header = Header::new_ustar();
-        header.set_entry_type(kind);
-        header.set_mode(mode);
-        header.set_size(size as u64);
-        header.set_uid(0);
-        header.set_gid(0);
-        header
-    };
     let mut archive = Builder::new(Vec::new());
     for (path, mode) in FOLDERS.map(|path| (path, 0o755)).into_iter().chain(SPECIAL_FOLDERS) {
         archive.append_data(&mut header(EntryType::Directory, mode, 0), path, io::empty())?;
@@ -45,7 +47,11 @@ pub fn archive() -> io::Result<Vec<u8>> {
         archive.append_link(&mut header(EntryType::Symlink, 0o777, 0), path, target)?;
     }
     for (path, text) in FILES {
-        archive.append_data(&mut header(EntryType::Regular, 0o644, text.len()), path, text.as_bytes())?;
+        archive.append_data(
+            &mut header(EntryType::Regular, 0o644, text.len() as u64),
+            path,
+            text.as_bytes(),
+        )?;
     }
     archive.into_inner()
 }

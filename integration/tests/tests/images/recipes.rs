@@ -204,6 +204,8 @@ fn a_bad_recipe_gets_one_line_that_names_the_cause(w: &World) {
         ("[[step]]\ncopy = 'README'", "step 1: copy needs to"),
         ("[[step]]\nrun = 'x'\npackages = 'y'", "step 1: expected one of"),
         ("[[step]]\ncopy = 'README'\nto = '/tmp/'", "/var/tmp works"),
+        ("[[step]]\nprograms = 'bin'", "starts with /"),
+        ("[[step]]\nprograms = '/etc/passwd'", "not a folder"),
         ("[[step]]\nrun = 5", "line 2"),
     ] {
         w.write("app.toml", recipe);
