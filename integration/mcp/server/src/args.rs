@@ -53,6 +53,9 @@ pub struct ServeArgs {
     /// Serve Streamable HTTP at /mcp: PORT on the loopback, or ADDRESS:PORT. Port 0 takes a free one.
     #[arg(long, value_name = "ADDRESS", value_parser = address)]
     pub http: Option<SocketAddr>,
+    /// Where a container engine publishes that address. Links name it, and on the loopback no other Host is taken.
+    #[arg(long, value_name = "ADDRESS", value_parser = address, requires = "http")]
+    pub published: Option<SocketAddr>,
     /// Serve no web console, and print no link to it: for a service whose log others can read
     #[arg(long, requires = "http")]
     pub no_console: bool,

@@ -15,6 +15,7 @@ mod events;
 mod files;
 mod hub;
 mod ids;
+mod init;
 mod inside;
 mod look;
 mod policy;
@@ -52,7 +53,7 @@ fn program() -> &'static str {
 fn act(action: Action) -> aio_sys::Result<ExitCode> {
     let done = match action {
         Action::Catalog(args) => return catalog::act(&args),
-        Action::Serve(args) => serve::run(&args),
+        Action::Serve(args) => return init::around(|| serve::run(&args)),
         Action::Install(args) => {
             sandbox::check_options(&args.options).and_then(|()| aio_clients::install(args))
         }

@@ -60,8 +60,8 @@ pub fn run(args: &ServeArgs) -> Result<()> {
         writes_through(&args.target),
         &args.components,
     )?;
-    let listener =
-        args.http.map(|address| http::Listener::bind(hub, address, !args.no_console)).transpose()?;
+    let bind = |address| http::Listener::bind(hub, address, args.published, !args.no_console);
+    let listener = args.http.map(bind).transpose()?;
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1024).build();
     let runtime = runtime.context(|| "cannot start")?;

@@ -54,9 +54,9 @@ pub struct Console {
 }
 
 impl Door {
-    /// Also returns the link, which has the credential.
-    pub fn open(mut address: SocketAddr) -> Result<(Self, String)> {
-        let (credential, origins) = (ids::token()?, Origins::new(address)?);
+    /// Also returns the link, which has the credential and leads to `address`.
+    pub fn open(bound: SocketAddr, mut address: SocketAddr) -> Result<(Self, String)> {
+        let (credential, origins) = (ids::token()?, Origins::new(bound)?);
         if address.ip().is_unspecified() {
             address.set_ip(Ipv4Addr::LOCALHOST.into());
         }

@@ -55,7 +55,7 @@ pub fn open_console(hub: &'static Hub, port: u16) -> Result<&'static str> {
         return Ok(link);
     }
     let (address, socket) = bind((Ipv4Addr::LOCALHOST, port).into())?;
-    let (door, link) = console::Door::open(address)?;
+    let (door, link) = console::Door::open(address, address)?;
     let console = door.into_console(hub);
     let routes = console.routes().route_layer(from_fn_with_state(true, check_site)).with_state(hub);
     tokio::spawn(serve(socket, console.surround(routes)));
@@ -63,8 +63,14 @@ pub fn open_console(hub: &'static Hub, port: u16) -> Result<&'static str> {
 }
 
 impl Listener {
-    pub fn bind(hub: &Hub, address: SocketAddr, has_console: bool) -> Result<Self> {
-        let (address, socket) = bind(address)?;
+    pub fn bind(
+        hub: &Hub,
+        address: SocketAddr,
+        published: Option<SocketAddr>,
+        has_console: bool,
+    ) -> Result<Self> {
+        let (bound, socket) = bind(address)?;
+        let address = published.unwrap_or(bound);
         let given = std::env::var(TOKEN_VARIABLE)
             .ok()
             .map(|token| token.trim().to_owned())
@@ -72,13 +78,19 @@ impl Listener {
         let token =
             given.map_or_else(|| ids::token().inspect(|token| say(format_args!("token: {token}"))), Ok)?;
         say(format_args!("listening on http://{address}/mcp"));
-        let (door, link) = has_console.then(|| console::Door::open(address)).transpose()?.unzip();
+        let (door, link) = has_console.then(|| console::Door::open(bound, address)).transpose()?.unzip();
         if let Some(link) = link {
             say(format_args!("console: {}", hub.console_link.get_or_init(|| link)));
         }
         let is_local = address.ip().is_loopback();
         if !is_local {
             say("other machines can reach this, and the token travels in the clear; put TLS in front of it");
+        }
+        if rustix::fs::access(".", rustix::fs::Access::WRITE_OK) == Err(Errno::ACCESS) {
+            let uid = hub.sandbox.caller.uid;
+            say(format_args!(
+                "uid {uid} may not write to this folder, so nothing can be applied; run as its owner"
+            ));
         }
         Ok(Self { socket, token: Sha256::digest(token).into(), is_local, door })
     }
