@@ -6,17 +6,33 @@ use std::path::Path;
 use aio_launch::mountinfo::MountTable;
 use aio_sys::text::escaped;
 use aio_sys::{Errno, Error};
+use rustix::thread::{CapabilitySet, capabilities};
 
 use crate::paths::read_small;
 
 /// Container engines mount over these, and the kernel then refuses a fresh `/proc` or `/sys`.
 const MASKED: [&str; 5] = ["/proc/sys", "/proc/kcore", "/proc/keys", "/proc/acpi", "/sys/firmware"];
 
-const DOCKER_FLAGS: &str = "--security-opt seccomp=unconfined --security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+const DOCKER_FLAGS: &str = "--security-opt seccomp=seccomp.json --security-opt apparmor=aio-sandbox \
+    --security-opt systempaths=unconfined, whose profiles come with this program's compose.yaml";
+
+/// What root needs in order to give a sandbox other ids than its own.
+const ROOTS_NEEDS: CapabilitySet =
+    CapabilitySet::SETUID.union(CapabilitySet::SETGID).union(CapabilitySet::CHOWN);
 
 pub fn explain(error: Error, mounts: &MountTable) -> Error {
     let remedy = remedy(&error, mounts);
     error.with_remedy(remedy)
+}
+
+/// The fix, if this is the host's root without the capabilities that root's sandboxes take.
+pub fn weak_root() -> Option<&'static str> {
+    let is_weak = rustix::process::geteuid().is_root()
+        && read_small("/proc/self/uid_map").ends_with(b" 4294967295\n")
+        && !capabilities(None).ok()?.effective.contains(ROOTS_NEEDS);
+    is_weak.then_some(
+        "root has no capability to change ids here, as in a container: run as an ordinary user, who needs none",
+    )
 }
 
 fn remedy(error: &Error, mounts: &MountTable) -> String {
@@ -30,6 +46,8 @@ fn remedy(error: &Error, mounts: &MountTable) -> String {
     let is_mask = |point: &&Path| {
         MASKED.iter().any(|masked| *point == Path::new(masked)) || point.parent() == Some(Path::new("/proc"))
     };
+    let label = String::from_utf8_lossy(&read_small("/proc/self/attr/apparmor/current")).into_owned();
+    let profile = label.trim().strip_suffix(" (enforce)");
     let limits = ["user", "mnt", "pid", "net", "ipc", "uts", "cgroup"]
         .map(|kind| format!("user.max_{kind}_namespaces"));
 
@@ -39,9 +57,17 @@ fn remedy(error: &Error, mounts: &MountTable) -> String {
         format!("{limit} is 0: run \"sudo sysctl -w {limit}=15000\"")
     } else if error.errno() == Some(Errno::NOSPC) {
         "there are too many namespaces: end other sandboxes, or raise the user.max_*_namespaces settings with sysctl".into()
+    } else if let Some(remedy) = weak_root() {
+        remedy.into()
     } else if !is_root && setting("kernel.unprivileged_userns_clone") == "0" {
         "user namespaces are switched off: run \"sudo sysctl -w kernel.unprivileged_userns_clone=1\"".into()
-    } else if !is_root && setting("kernel.apparmor_restrict_unprivileged_userns") == "1" {
+    } else if let (Some(profile), Some(Errno::ACCESS)) = (profile, error.errno()) {
+        format!(
+            "the AppArmor profile {} confines this process, as in a container: start that with {DOCKER_FLAGS}",
+            escaped(profile)
+        )
+    } else if !is_root && profile.is_none() && setting("kernel.apparmor_restrict_unprivileged_userns") == "1"
+    {
         let program = env::current_exe().unwrap_or_else(|_| "/usr/local/bin/aio-run".into());
         let profile = format!(
             "abi <abi/4.0>, profile aio-run \"{}\" flags=(unconfined) {{ userns, }}",

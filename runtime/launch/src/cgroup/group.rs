@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use aio_sys::{Context, Errno, Result, text};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
-use rustix::fs::{Access, AtFlags, CWD, Dir, Mode, OFlags};
+use rustix::fs::{Access, AtFlags, CWD, Dir, Mode, OFlags, StatVfsMountFlags, statvfs};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 use serde::{Deserialize, Serialize};
 
@@ -135,7 +135,10 @@ impl Group {
 
     /// Whether this process may make groups in this one, and if not, why.
     pub fn writable(&self) -> Result<(), Errno> {
+        // The kernel looks at the mode first, and a container's read-only mount is what no mode would mend.
+        let is_read_only = || statvfs(&self.0).is_ok_and(|fs| fs.f_flag.contains(StatVfsMountFlags::RDONLY));
         rustix::fs::accessat(CWD, &self.0, Access::WRITE_OK, AtFlags::EACCESS)
+            .map_err(|errno| if errno == Errno::ACCESS && is_read_only() { Errno::ROFS } else { errno })
     }
 
     /// Whether this v2 group has `controller` to pass on.

@@ -30,6 +30,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
+use aio_sys::descendants::Process;
 use aio_sys::text::{escaped, exact};
 use aio_sys::{Context, Error, Result, fail};
 pub use control::Aftermath;
@@ -229,8 +230,16 @@ impl Locked<'_> {
         if self.is_running()? {
             let control = self.connect()?;
             let mounts = control.project_mounts()?;
-            let init = self.status().and_then(|status| Pid::from_raw(status.init));
-            let pause = Pause::of(init.ok_or_else(|| Error::new(self.cannot("find the processes of")))?)?;
+            // In another pid namespace, the number is some other process's.
+            let is_init = |pid: &Pid, started| Process::of(*pid).is_ok_and(|found| found.started == started);
+            let init = self
+                .status()
+                .and_then(|last| Pid::from_raw(last.init).filter(|pid| is_init(pid, last.init_started)));
+            let pause = Pause::of(init.ok_or_else(|| {
+                Error::new(self.cannot("find the processes of")).with_remedy(
+                    "if it runs in another container, give the command there, as \"docker exec\" does",
+                )
+            })?)?;
             set.access = Some(Rc::new(Access { mounts, pause }));
         } else {
             self.await_last_init();

@@ -95,7 +95,9 @@ pub fn prepare(folder: &Path, like: &Stat, as_root: bool) -> io::Result<Option<O
             for path in [folder, &folder.join("work"), &upper] {
                 fs::create_dir(path)?;
                 if as_root {
-                    chown(path, Some(Uid::from_raw(like.st_uid)), Some(Gid::from_raw(like.st_gid)))?;
+                    chown(path, Some(Uid::from_raw(like.st_uid)), Some(Gid::from_raw(like.st_gid))).map_err(
+                        |errno| crate::refusal::weak_root().map_or(errno.into(), io::Error::other),
+                    )?;
                 }
             }
             // The overlay's top has the mode of this one.
