@@ -4,6 +4,7 @@
 
 mod docker;
 mod lxc;
+mod message;
 mod nest;
 mod oci;
 mod setting;

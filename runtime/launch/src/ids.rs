@@ -104,7 +104,7 @@ impl IdMaps {
     }
 
     /// A user namespace that has these maps and no process, for an id-mapped mount.
-    pub(crate) fn namespace(&self) -> Result<OwnedFd> {
+    pub fn namespace(&self) -> Result<OwnedFd> {
         let (wait, _held) = pipe_with(PipeFlags::CLOEXEC).context(|| "cannot make a pipe")?;
         let child = self.fork(|_| {
             // It waits to be killed, or for the caller's death to close the pipe.

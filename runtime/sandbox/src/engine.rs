@@ -10,7 +10,7 @@ use aio_sys::Result;
 use crate::network::Network;
 use crate::pending::Session;
 use crate::run::Run;
-pub use crate::supervisor::Ended;
+pub use crate::supervisor::{Ended, take_signals};
 use crate::supervisor::{Streams, Supervisor};
 
 pub trait Runner {

@@ -13,9 +13,11 @@ use rustix::fs::{Mode, OFlags, openat};
 use rustix::net::{SocketAddrUnix, SocketFlags, accept_with, bind, listen};
 
 use super::client::{ACT_WITHIN, ANSWER_WITHIN, Call, Client, Info};
+use super::handover::new_socket;
 use super::inside;
 use super::mounts::{self, Mounts};
 use super::place::Place;
+use crate::message::INIT;
 
 const SOCKET: &str = "socket";
 
@@ -41,8 +43,8 @@ pub fn common_flags(place: &Place) -> Result<Vec<String>> {
     ];
     let own = [
         format!("--name={}", place.container()),
-        format!("--entrypoint={}", inside::PROGRAM),
-        mounts::bind(&program, inside::PROGRAM.as_ref(), true)?,
+        format!("--entrypoint={INIT}"),
+        mounts::bind(&program, INIT.as_ref(), true)?,
     ];
     Ok(fixed.into_iter().map(Into::into).chain(own).collect())
 }
@@ -90,7 +92,7 @@ pub fn flags(plan: &Plan, place: &Place, mounts: &Mounts<'_>) -> Result<Vec<Stri
 
 pub fn listen_in(place: &Place) -> Result<OwnedFd> {
     let open = || {
-        let (listener, folder) = (inside::new_socket()?, File::open(place.path())?);
+        let (listener, folder) = (new_socket()?, File::open(place.path())?);
         // An address is shorter than a path may be.
         let path = format!("/proc/self/fd/{}/{SOCKET}", folder.as_raw_fd());
         bind(&listener, &SocketAddrUnix::new(&*path)?)?;

@@ -4,11 +4,10 @@
 
 use std::ffi::CString;
 use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
-use std::{env, thread};
+use std::{env, io, thread};
 
 use aio_launch::Plan;
 use aio_launch::plan::{HostPath, IdMaps, IdRange, MapWriter, MountIds, Overlay, Upper};
@@ -166,7 +165,7 @@ fn clone(found: &OwnedFd) -> rustix::io::Result<OwnedFd> {
 }
 
 /// A user namespace in which `one` and `other` change places, and every other id is itself.
-fn exchanging(one: Ids, other: Ids) -> Result<File> {
+fn exchanging(one: Ids, other: Ids) -> Result<OwnedFd> {
     let ranges = |one: u32, other: u32| {
         let (low, high) = (one.min(other), one.max(other));
         let ranges = match high - low {
@@ -179,16 +178,6 @@ fn exchanging(one: Ids, other: Ids) -> Result<File> {
         let ranges = ranges.into_iter().map(|(inside, outside, count)| IdRange { inside, outside, count });
         ranges.filter(|range| range.count > 0).collect()
     };
-    let maps =
-        IdMaps { uids: ranges(one.0, other.0), gids: ranges(one.1, other.1), written_by: MapWriter::Caller };
-    let (mut wait, held) = io::pipe().context(|| "cannot make a pipe")?;
-    let mut held = Some(held);
-    let child = maps.fork(|_| {
-        held = None;
-        wait.read(&mut [0]).is_err().into()
-    })?;
-    let namespace = File::open(format!("/proc/{}/ns/user", child.pid));
-    drop(held);
-    let _ = child.wait();
-    namespace.context(|| "cannot open the new user namespace")
+    IdMaps { uids: ranges(one.0, other.0), gids: ranges(one.1, other.1), written_by: MapWriter::Caller }
+        .namespace()
 }

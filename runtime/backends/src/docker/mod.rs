@@ -4,6 +4,7 @@ mod client;
 mod config;
 mod container;
 mod graft;
+mod handover;
 mod image;
 pub mod inside;
 mod mounts;
@@ -21,8 +22,8 @@ use aio_sandbox::run::Run;
 use aio_sys::{Context, Error, Kind, Result};
 use client::{ACT_WITHIN, Call, Client};
 use graft::Mapping;
+use handover::Handover;
 use image::Image;
-use inside::Handover;
 use mounts::Mounts;
 use place::Place;
 

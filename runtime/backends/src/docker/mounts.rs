@@ -9,15 +9,13 @@ use std::path::{Path, PathBuf};
 
 use aio_launch::Plan;
 use aio_launch::plan::{Entry, EntryKind, Mode, Mount, Overlay, Source, Step, Upper};
+use aio_sandbox::project::KERNEL_FOLDERS;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result, fail};
 
 use super::graft::{self, Mapping, OVERLAY_OPTIONS};
 use super::image::Image;
 use super::place::Place;
-
-/// The engine furnishes these itself.
-const KERNELS: [&str; 3] = ["/proc", "/sys", "/dev"];
 
 pub struct Mounts<'a> {
     place: &'a Place,
@@ -271,8 +269,9 @@ impl<'a> Mounts<'a> {
     }
 }
 
+/// The engine furnishes these itself.
 fn is_kernels(path: &Path) -> bool {
-    KERNELS.iter().any(|top| path.starts_with(top))
+    KERNEL_FOLDERS.iter().any(|top| path.starts_with(top))
 }
 
 pub fn bind(source: &Path, target: &Path, read_only: bool) -> Result<String> {

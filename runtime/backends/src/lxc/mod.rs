@@ -13,7 +13,7 @@ use aio_sys::{Error, Result};
 pub use stage::{enter, stage};
 
 use crate::Backend;
-use crate::nest::{Nest, init, program};
+use crate::nest::{Nest, post, program};
 use crate::setting::Setting;
 
 pub const ROLE: &str = "lxc";
@@ -59,7 +59,7 @@ impl Runner for Lxc {
         let job = stage::Job {
             program: self.program.clone(),
             config: config::of(plan)?,
-            init: init::Job::new(run, plan)?,
+            init: post::Job::new(run, plan)?,
         };
         let max_tasks = plan.process.max_tasks.map(|tasks| tasks + OWN_TASKS);
         Nest { role: ROLE, shown: &program::files(&self.program), devices: &[], max_tasks }

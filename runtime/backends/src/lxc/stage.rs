@@ -18,8 +18,8 @@ use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
 use serde::{Deserialize, Serialize};
 
 use super::ENTRY_ROLE;
-use crate::nest::init::{self, Post};
-use crate::nest::{STATE, TREE};
+use crate::nest::post::{self, Post};
+use crate::nest::{STATE, TREE, init};
 
 const CONFIG: &str = "config";
 const LOG: &str = "log";
@@ -37,7 +37,7 @@ pub struct Job {
     #[serde(with = "exact")]
     pub program: PathBuf,
     pub config: String,
-    pub init: init::Job,
+    pub init: post::Job,
 }
 
 pub fn stage(Job { program, config, init }: Job) -> Result<Status> {

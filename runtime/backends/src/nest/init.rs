@@ -3,39 +3,34 @@
 //! Runtimes differ in all of these, none takes bytes that are no UTF-8, and none tells its own failure from
 //! the command's. The container starts [`command`] as root with `CAP_SETFCAP`, and has the [`MOUNTS`].
 
-use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::PipeReader;
 use std::os::fd::AsFd;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use aio_launch::plan::{Confinement, Process};
-use aio_launch::{Plan, Program, Status, drop_privileges};
-use aio_sandbox::run::Run;
-use aio_sys::process::{close_inherited, reset_signal, send_signal};
-use aio_sys::text::{escaped, exact};
-use aio_sys::{Context, Errno, Error, Kind, Result, fail, seccomp};
+use aio_launch::{Program, Status, drop_privileges};
+use aio_sandbox::engine::take_signals;
+use aio_sys::process::{close_inherited, send_signal};
+use aio_sys::text::escaped;
+use aio_sys::{Context, Errno, Kind, Result, seccomp};
 use nix::sched::CloneFlags;
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::Mode;
 use rustix::io::retry_on_intr;
 use rustix::process::{DumpableBehavior, Pid, WaitOptions, getpid, set_dumpable_behavior, umask, wait};
-use serde::{Deserialize, Serialize};
 
-use super::terminal::{self, Relay};
+use super::post::{self, FILES, Job, Report};
+use super::terminal::Relay;
 use super::tracer::{self, Tracer};
-use super::{OWN_PROGRAM, ROLE_FLAG, allow_all, become_user, instruction, pipes, receive, send};
+use super::{OWN_PROGRAM, ROLE_FLAG, become_user, pipes};
+use crate::message::{INIT, Invocation, receive, send};
 
 pub const ROLE: &str = "init";
-/// In the stage's root. The init empties it before the command starts.
-pub(super) const POST: &str = "/aio/post";
-const PROGRAM_INSIDE: &str = "/dev/.aio-init";
 const POST_INSIDE: &str = "/dev/.aio-post";
 /// What to bind from the stage's root, and where in the container, after every other mount.
-pub const MOUNTS: [(&str, &str); 2] = [(OWN_PROGRAM, PROGRAM_INSIDE), (POST, POST_INSIDE)];
-const FILES: [&str; 3] = ["job", "report", "size"];
+pub const MOUNTS: [(&str, &str); 2] = [(OWN_PROGRAM, INIT), (post::FOLDER, POST_INSIDE)];
 
 /// The signals that a terminal or a shell sends to a whole job.
 const FOR_JOBS: [i32; 4] = [libc::SIGINT, libc::SIGQUIT, libc::SIGHUP, libc::SIGCONT];
@@ -48,109 +43,7 @@ const ANY_THREAD: WaitOptions = WaitOptions::from_bits_retain(libc::__WALL as u3
 const MAX_EVENTS: usize = 256;
 
 pub fn command() -> [&'static str; 3] {
-    [PROGRAM_INSIDE, ROLE_FLAG, ROLE]
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct Job {
-    #[serde(with = "exact::list")]
-    argv: Vec<OsString>,
-    #[serde(with = "exact::list")]
-    env: Vec<OsString>,
-    #[serde(with = "exact")]
-    cwd: PathBuf,
-    ids: (u32, u32),
-    umask: u32,
-    max_tasks: Option<u64>,
-    filter: (Vec<u8>, u32),
-    own_filter: Vec<u8>,
-    /// The standard streams that become a terminal of the container's own.
-    terminal: Option<[bool; 3]>,
-    /// See [`pipes`].
-    pub needs_own_pipes: bool,
-    pipes: Vec<Vec<usize>>,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Report {
-    /// It reads signals from here on.
-    Started,
-    Ended(Result<Status>),
-}
-
-impl Job {
-    pub fn new(run: &Run<'_>, plan: &Plan) -> Result<Self> {
-        let Process { argv, env, cwd, uid, gid, groups, max_tasks, confinement, .. } = &plan.process;
-        let (Some(filter), Some(init)) = (&confinement.seccomp, &plan.init) else {
-            fail!("the plan has no filter")
-        };
-        if groups.iter().any(|group| group != gid) {
-            let backend = &run.policy.backend;
-            let error = format!("the back end {backend} cannot give the image's user its additional groups");
-            return Err(Error::new(error).with_remedy(format!("use --user {uid}:{gid}")));
-        }
-        let mask = umask(Mode::empty());
-        umask(mask);
-        Ok(Self {
-            argv: argv.clone(),
-            env: env.clone(),
-            cwd: cwd.clone(),
-            ids: (*uid, *gid),
-            umask: mask.bits(),
-            max_tasks: *max_tasks,
-            filter: (filter.program.clone(), filter.flags),
-            own_filter: init.seccomp.program.clone(),
-            terminal: None,
-            needs_own_pipes: false,
-            pipes: Vec::new(),
-        })
-    }
-
-    /// Lets the command make this system call whatever its filter says.
-    pub fn allow(&mut self, call: libc::c_long) {
-        let load_number = instruction(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, 0, 0);
-        let unless_equal = instruction(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, 1, call as u32);
-        self.filter.0.splice(..0, [load_number, unless_equal, allow_all()].concat());
-    }
-}
-
-/// The stage's end of the files that it shares with the init.
-pub struct Post {
-    report: File,
-    size: File,
-}
-
-impl Post {
-    pub fn new(mut job: Job) -> Result<Self> {
-        let create =
-            |name| File::create_new(Path::new(POST).join(name)).context(|| "cannot write to the init");
-        let [job_file, report, size] = FILES.map(create);
-        let post = Self { report: report?, size: size? };
-        job.terminal = terminal::hand_over()?;
-        if job.needs_own_pipes {
-            job.pipes = pipes::breakable();
-        }
-        post.note_size();
-        send(&job_file?, &job).map(|()| post)
-    }
-
-    /// Call it before passing on `SIGWINCH`.
-    pub fn note_size(&self) {
-        terminal::note_size(&self.size);
-    }
-
-    /// Before this, a signal to the container would be lost.
-    pub fn has_started(&self) -> bool {
-        self.report.metadata().is_ok_and(|found| found.len() > 0)
-    }
-
-    /// `None` if the init did not run to its end.
-    pub fn result(&self) -> Option<Result<Status>> {
-        match receive(&self.report) {
-            Ok(Report::Ended(result)) => Some(result),
-            _ => None,
-        }
-    }
+    [INIT, ROLE_FLAG, ROLE]
 }
 
 pub fn main() -> u8 {
@@ -171,16 +64,13 @@ pub fn main() -> u8 {
 }
 
 fn supervise(job: Job, report: &File, size: File) -> Result<Status> {
-    let signals = reset_signal(Signal::SIGCHLD)
-        .and_then(|()| SigSet::all().thread_set_mask())
-        .and_then(|()| SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_CLOEXEC))
-        .context(|| "cannot watch for signals")?;
+    let signals = take_signals()?;
     send(report, &Report::Started)?;
     confine(&job)?;
     let mut relay = job.terminal.map(|streams| Relay::open(streams, size)).transpose()?;
-    let Job { argv, env, max_tasks, filter: (filter, flags), own_filter, pipes, .. } = job;
+    let Job { invocation: Invocation { argv, env, filter, init_filter, .. }, max_tasks, pipes, .. } = job;
     let cannot_copy = || "cannot pass on the command's output";
-    let copied = pipes::interpose(&pipes, &own_filter).context(cannot_copy)?;
+    let copied = pipes::interpose(&pipes, &init_filter.program).context(cannot_copy)?;
     let max_tasks = max_tasks.map(|tasks| tasks.saturating_add(pipes.len() as u64));
     let process = Process { argv, env, max_tasks, ..Process::default() };
     let is_traced = tracer::is_needed();
@@ -188,9 +78,9 @@ fn supervise(job: Job, report: &File, size: File) -> Result<Status> {
         (|| "cannot install the seccomp filter", || "cannot trace the command");
     let command = Program::find(&process, relay.as_ref().map(Relay::slave))?.spawn(|| {
         is_traced.then(tracer::submit).transpose().context(cannot_trace)?;
-        seccomp::install(&filter, flags).context(cannot_filter)
+        seccomp::install(&filter.program, filter.flags).context(cannot_filter)
     })?;
-    seccomp::install(&own_filter, 0).context(cannot_filter)?;
+    seccomp::install(&init_filter.program, 0).context(cannot_filter)?;
     pipes::let_go(&copied).context(cannot_copy)?;
     let tracer = is_traced.then(|| Tracer::adopt(command)).transpose().context(cannot_trace)?;
     let status = follow(command, &signals, relay.as_mut(), tracer);
@@ -225,8 +115,8 @@ fn confine(job: &Job) -> Result<()> {
     umask(Mode::from_raw_mode(job.umask));
     // Most runtimes have made one already.
     let _ = rustix::process::setsid();
-    rustix::process::chdir(&job.cwd)
-        .context(|| format!("cannot enter {}", escaped(&job.cwd)))
+    rustix::process::chdir(&job.invocation.cwd)
+        .context(|| format!("cannot enter {}", escaped(&job.invocation.cwd)))
         .map_err(|error| error.with_kind(Kind::NoWorkingDirectory))
 }
 

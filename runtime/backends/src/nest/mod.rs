@@ -7,16 +7,17 @@
 
 pub mod init;
 mod pipes;
+pub mod post;
 pub mod program;
 pub mod stage;
 mod terminal;
 mod tracer;
 
+use std::env;
 use std::fs::{self, File};
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
-use std::{env, io};
 
 use aio_launch::plan::{
     Capabilities, Confinement, Entry, Filter, HostPath, Mode, Mount, Process, Source, Step,
@@ -25,12 +26,14 @@ use aio_launch::{Plan, Status};
 use aio_profiles::seccomp::{Guards, assemble, without_listener};
 use aio_sandbox::engine::{Ended, Engine};
 use aio_sandbox::run::Run;
-use aio_sys::{Context, Error, Result, fail};
-use rustix::fs::{MemfdFlags, OFlags, fcntl_getfl, fcntl_setfl, memfd_create};
+use aio_sys::{Context, Result, fail};
+use nix::sched::{CloneFlags, unshare};
+use rustix::fs::{OFlags, fcntl_getfl, fcntl_setfl};
 use rustix::stdio;
 use rustix::thread::CapabilitySet;
 use serde::Serialize;
-use serde::de::DeserializeOwned;
+
+use crate::message::{self, receive};
 
 /// In the stage's root: the plan's tree, with all of its mounts.
 pub const TREE: &str = "/aio/tree";
@@ -46,7 +49,6 @@ const ROLE_FLAG: &str = "--nested";
 const SYSTEM: [&str; 7] =
     ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/etc/ld.so.cache", "/etc/alternatives"];
 const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"];
-const MAX_MESSAGE: u64 = 64 << 20;
 
 /// What the other program needs.
 pub struct Nest<'a> {
@@ -70,9 +72,7 @@ impl Nest<'_> {
         mut engine: Engine<'_>,
         job: &impl Serialize,
     ) -> Result<Ended> {
-        let post = memfd_create(c"nest", MemfdFlags::CLOEXEC).context(|| "cannot make the stage's file")?;
-        let post = File::from(post);
-        send(&post, job)?;
+        let post = message::in_memory(job)?;
         let nested = self.plan(run, plan, &post)?;
         let streams = [stdio::stdin(), stdio::stdout(), stdio::stderr()].map(|fd| (fd, fcntl_getfl(fd)));
         let ended = engine.start(&nested, Some(post.as_fd())).and_then(|started| started.wait());
@@ -136,7 +136,7 @@ impl Nest<'_> {
         let mut steps = vec![
             memory("/", "1m"),
             memory(STATE, "64m"),
-            memory(init::POST, "32m"),
+            memory(post::FOLDER, "32m"),
             // A user namespace may mount a procfs only beside one that has no masks.
             mount("/proc".as_ref(), Source::Proc, false),
             bind(OWN_PROGRAM.as_ref(), own),
@@ -196,36 +196,14 @@ fn on_site(path: impl AsRef<Path>) -> PathBuf {
     Path::new(SITE).components().chain(path.as_ref().components().skip(1)).collect()
 }
 
-/// Replaces the content of `file`. Both ends are this very program, so the format needs no version.
-fn send(file: &File, message: &impl Serialize) -> Result<()> {
-    let write = || {
-        let text = serde_json::to_vec(message)?;
-        file.write_all_at(&text, 0)?;
-        file.set_len(text.len() as u64)
-    };
-    write().context(|| "cannot write a message for the back end")
-}
-
-fn receive<T: DeserializeOwned>(file: &File) -> Result<T> {
-    let read = || -> io::Result<_> {
-        let mut text = vec![0; file.metadata()?.len().min(MAX_MESSAGE) as usize];
-        file.read_exact_at(&mut text, 0).map(|()| text)
-    };
-    serde_json::from_slice(&read().context(|| "cannot read a message of the back end")?)
-        .map_err(|error| Error::new(format!("cannot read a message of the back end: {error}")))
-}
-
 /// Moves into a new user namespace, in which the present user and group are `uid` and `gid`.
-fn become_user(uid: u32, gid: u32, more: nix::sched::CloneFlags) -> Result<()> {
+fn become_user(uid: u32, gid: u32, more: CloneFlags) -> Result<()> {
     let (outer_uid, outer_gid) = (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw());
     let write = |name: &str, text: &str| {
-        io::Write::write_all(
-            &mut File::options().write(true).open(format!("/proc/self/{name}"))?,
-            text.as_bytes(),
-        )
+        File::options().write(true).open(format!("/proc/self/{name}"))?.write_all(text.as_bytes())
     };
     let enter = || {
-        nix::sched::unshare(nix::sched::CloneFlags::CLONE_NEWUSER | more)?;
+        unshare(CloneFlags::CLONE_NEWUSER | more)?;
         // gVisor has no such file.
         aio_sys::paths::if_exists(write("setgroups", "deny"))?;
         write("uid_map", &format!("{uid} {outer_uid} 1\n"))?;

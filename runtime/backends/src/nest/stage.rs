@@ -17,7 +17,8 @@ use rustix::process::{chdir, pivot_root};
 use rustix::stdio;
 use serde::de::DeserializeOwned;
 
-use super::{SITE, TREE, become_user, on_site, receive, send};
+use super::{SITE, TREE, become_user, on_site};
+use crate::message::{receive, send};
 
 const FAILED: u8 = 125;
 

@@ -17,7 +17,7 @@ use rustix::termios::{
     tcsetattr, tcsetwinsize,
 };
 
-use super::{receive, send};
+use crate::message::{receive, send};
 
 const SIGNAL_KEYS: [(SpecialCodeIndex, i32); 3] = [
     (SpecialCodeIndex::VINTR, libc::SIGINT),

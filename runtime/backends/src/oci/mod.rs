@@ -16,7 +16,7 @@ pub use stage::stage;
 
 use crate::Backend;
 use crate::nest::program::{self, locate};
-use crate::nest::{self, Nest, init};
+use crate::nest::{self, Nest, post};
 use crate::setting::Setting;
 
 pub const ROLE: &str = "oci";
@@ -129,7 +129,7 @@ impl Runner for Oci {
         let is_gvisor = self.family == Family::Gvisor;
         // gVisor's file server writes for the sandbox, and the filter inside does not reach it.
         let guard = (is_gvisor && nest::has_writable_share(plan)).then(nest::share_guard).transpose()?;
-        let mut init = init::Job::new(run, plan)?;
+        let mut init = post::Job::new(run, plan)?;
         init.needs_own_pipes = is_gvisor;
         if is_gvisor && run.policy.seccomp.is_none() {
             // Its log holds nothing of the host's, and `dmesg` is how people check for it.

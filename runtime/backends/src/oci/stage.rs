@@ -16,7 +16,8 @@ use rustix::fs::OFlags;
 use rustix::process::{WaitOptions, getpgrp, setpgid, setsid, waitpid};
 use serde::{Deserialize, Serialize};
 
-use crate::nest::init::{self, ENDING, Post};
+use crate::nest::init::ENDING;
+use crate::nest::post::{self, Post};
 use crate::nest::{STATE, TREE};
 
 const PATH: &str = "PATH=/usr/sbin:/usr/bin:/sbin:/bin";
@@ -33,17 +34,12 @@ pub struct Job {
     /// A filter for the runtime itself.
     pub guard: Option<Vec<u8>>,
     pub spec: Spec,
-    pub init: init::Job,
+    pub init: post::Job,
 }
 
 pub fn stage(job: Job) -> Result<Status> {
-    let Job { name, program, flags, guard, mut spec, init } = job;
-    check_mount_points(&mut spec)?;
-    lift_sources(&mut spec).context(|| "cannot prepare the bundle's mounts")?;
-    let config = serde_json::to_vec(&spec).map_err(std::io::Error::from);
-    config
-        .and_then(|text| fs::write(Path::new(STATE).join("config.json"), text))
-        .context(|| "cannot write the bundle")?;
+    let Job { name, program, flags, guard, spec, init } = job;
+    write_bundle(spec)?;
     let post = Post::new(init)?;
     let id = container_id()?;
     // Some runtimes act on the name that they are called by.
@@ -94,6 +90,13 @@ pub fn stage(job: Job) -> Result<Status> {
             }
         }
     }
+}
+
+fn write_bundle(mut spec: Spec) -> Result<()> {
+    check_mount_points(&mut spec)?;
+    lift_sources(&mut spec).context(|| "cannot prepare the bundle's mounts")?;
+    let write = || fs::write(Path::new(STATE).join("config.json"), serde_json::to_vec(&spec)?);
+    write().context(|| "cannot write the bundle")
 }
 
 /// All but the real-time signals.
