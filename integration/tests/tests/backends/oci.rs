@@ -137,7 +137,7 @@ fn the_command_is_confined_as_by_default(w: &World) {
         python3 -Sc 'import ctypes; print(ctypes.CDLL(None).prctl(39, 0, 0, 0, 0))'
         echo /proc/self/fd/* /*
         syscall {unshare} 0x10000000; syscall {keyctl} 0 -3
-        try 'spawn 8'
+        try 'spawn 8'; try 'spawn 40'; try 'spawn 40'
         try 'cat /outside/canary'; try 'echo > /outside/canary'; try 'echo > /etc/new'
         try 'grep . /proc/timer_list'; try 'echo other > /proc/sys/kernel/hostname'
         try 'cat /proc/1/root/run/config.json'; try 'cat /dev/.aio-post/*'
@@ -147,14 +147,13 @@ fn the_command_is_confined_as_by_default(w: &World) {
     );
     let flags = "--pids 20 --tmpfs /tmp:1M --mount $OUTSIDE:/outside --mount $SCRATCH/shared:/shared:rw";
     let measure = w.inside(flags, &script);
-    measure.shows("can spawn 8\ncan cat").shows("can touch /shared/file\ncannot chmod");
+    measure
+        .shows("can spawn 8\ncannot spawn 40\ncannot spawn 40\ncan cat")
+        .shows("can touch /shared/file\ncannot chmod");
     for runtime in runtimes {
         w.keeps("$OUTSIDE", || {
             w.inside(&format!("{runtime} {flags} 7</dev/null"), &script).prints(measure.text());
         });
-        // In a run of its own, since Debian's gVisor can crash after it has refused a process.
-        let flood = w.inside(&format!("{runtime} --pids 20"), "echo started; exec spawn 40");
-        flood.fails().shows("started").check(!flood.stdout.contains("40"), "fewer than 40 processes");
         w.host("stat -c %a $SCRATCH/bin/aio-backend").prints("755");
         w.host("cd $SCRATCH/shared; stat -c '%n %a %u' *; rm file").prints(&format!("file 644 {}", w.uid));
     }

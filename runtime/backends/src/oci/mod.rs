@@ -33,8 +33,12 @@ const KNOWN: [(&str, &str); 7] = [
 ];
 /// Room for the runtime's own processes and threads.
 const RUNTIME_TASKS: u64 = 256;
-/// The most that gVisor has on the host for each of the sandbox's.
+/// Room on the host for each of the sandbox's tasks under gVisor, and for all of them at least.
+///
+/// Its ptrace platform keeps a thread in every address space for each thread of its own that has run there. So a
+/// few busy processes take thousands, and gVisor panics if the host refuses one.
 const GVISOR_TASKS: u64 = 4;
+const MIN_GVISOR_TASKS: u64 = 16384;
 
 pub struct Oci {
     name: String,
@@ -85,6 +89,7 @@ impl Oci {
                 let mut flags = vec!["--rootless", "--ignore-cgroups", "--overlay2=none", network];
                 // Pid 1 replaces a folder that is to be renamed, so gVisor may not trust its caches.
                 flags.push("--file-access=shared");
+                flags.extend(["--panic-log", stage::PANIC_LOG]);
                 if nest::has_writable_share(plan) {
                     flags.extend(["--host-uds=open", "--host-fifo=open"]);
                 }
@@ -143,12 +148,13 @@ impl Runner for Oci {
             spec: bundle::spec(plan, is_gvisor)?,
             init,
         };
-        let per_task = if is_gvisor { GVISOR_TASKS } else { 1 };
+        let on_host =
+            |tasks: u64| if is_gvisor { (tasks * GVISOR_TASKS).max(MIN_GVISOR_TASKS) } else { tasks };
         let nest = Nest {
             role: ROLE,
             shown: &self.files(),
             devices: if self.family == Family::Machine { &["/dev/kvm", "/dev/vhost-vsock"] } else { &[] },
-            max_tasks: plan.process.max_tasks.map(|tasks| tasks * per_task + RUNTIME_TASKS),
+            max_tasks: plan.process.max_tasks.map(|tasks| on_host(tasks) + RUNTIME_TASKS),
         };
         nest.run(run, plan, engine, &job)
     }

@@ -1,6 +1,7 @@
 //! In the nest: writes the bundle, runs the runtime, and passes signals on through it.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::Read;
 use std::os::unix::fs::symlink;
 use std::os::unix::process::ExitStatusExt;
 use std::path::{Path, PathBuf};
@@ -22,6 +23,8 @@ use crate::nest::{STATE, TREE};
 
 const PATH: &str = "PATH=/usr/sbin:/usr/bin:/sbin:/bin";
 const LOG: &str = "log.json";
+/// Only there does gVisor say why it has crashed.
+pub const PANIC_LOG: &str = "/run/panic";
 const MAX_LOG: u64 = 1 << 20;
 const MAX_WORDS: usize = 1000;
 
@@ -138,16 +141,19 @@ fn lift_sources(spec: &mut Spec) -> std::io::Result<()> {
     Ok(())
 }
 
-/// With the last error in the runtime's log, if it left one.
+/// With the runtime's panic or the last error in its log, if it left one.
 fn failure(name: &str, status: ExitStatus) -> Error {
-    let log = Root::own()
-        .ok()
-        .and_then(|root| root.read(&Path::new(STATE).join(LOG), MAX_LOG).ok())
-        .unwrap_or_default();
+    let read = |path: &Path| {
+        let mut bytes = Vec::new();
+        let _ = File::open(path).and_then(|file| file.take(MAX_LOG).read_to_end(&mut bytes));
+        String::from_utf8_lossy(&bytes).into_owned()
+    };
+    let (panic, log) = (read(PANIC_LOG.as_ref()), read(&Path::new(STATE).join(LOG)));
     let entries =
-        serde_json::Deserializer::from_slice(&log).into_iter::<serde_json::Value>().map_while(Result::ok);
+        serde_json::Deserializer::from_str(&log).into_iter::<serde_json::Value>().map_while(Result::ok);
     let last = entries.filter(|entry| entry["level"] == "error" || entry["level"] == "fatal").last();
-    let words = match last.as_ref().and_then(|entry| entry["msg"].as_str()) {
+    let panic = panic.lines().find(|line| line.starts_with("panic:") || line.starts_with("fatal error:"));
+    let words = match panic.or(last.as_ref().and_then(|entry| entry["msg"].as_str())) {
         Some(words) => words.trim().chars().take(MAX_WORDS).collect(),
         None => status.to_string(),
     };
