@@ -78,6 +78,7 @@ fn the_contract_holds_and_the_container_is_confined(d: &Docker) {
     contract::nothing_is_left_behind(d);
     the_defaults_are_the_plans(d);
     root_works_in_its_own_project_as_another_user(d);
+    a_frozen_engine_does_not_keep_a_run_from_ending(d);
 }
 
 #[apply(user_with_admin)]
@@ -134,6 +135,16 @@ fn root_works_in_its_own_project_as_another_user(d: &Docker) {
     d.inside("--user 7:8", "id -u; echo more >> README; touch other").prints("7");
     d.w.host("aio-run apply > /dev/null; stat -c %u:%g README other; cat README")
         .prints("4321:4321\n4321:4321\nnew\nmore");
+}
+
+fn a_frozen_engine_does_not_keep_a_run_from_ending(d: &Docker) {
+    let mut job = d.w.start("--backend docker --image act --workspace none", "echo ready; cat");
+    job.awaits("ready");
+    d.node.run("kill -STOP $(cat /var/run/docker.pid)").ok();
+    job.finish().ok().says("the next run will remove").says("gave no answer");
+    d.node.run("kill -CONT $(cat /var/run/docker.pid)").ok();
+    d.act("", "print again").ok();
+    eventually("nothing is left", || d.leftovers().is_empty());
 }
 
 fn an_image_is_found_by_content_and_adds_nothing(d: &Docker) {

@@ -1,5 +1,6 @@
 //! Calls of the `docker` client, each with a time limit, to one engine on this machine.
 
+use std::cell::Cell;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
@@ -7,7 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{env, io};
 
 use aio_sys::process::{die_with_caller, reset_signal};
@@ -20,9 +21,11 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use serde::Deserialize;
 
 /// For a question.
-pub const ANSWER_WITHIN: Duration = Duration::from_secs(10);
+const ANSWER_WITHIN: Duration = Duration::from_secs(10);
 /// For making or removing a container.
-pub const ACT_WITHIN: Duration = Duration::from_secs(120);
+const ACT_WITHIN: Duration = Duration::from_secs(120);
+/// Meanwhile, how often the engine is asked whether it is still there.
+const ASK_EVERY: Duration = Duration::from_secs(2);
 const MAX_OUTPUT_BYTES: usize = 256 << 10;
 const MAX_QUOTED_CHARS: usize = 1000;
 /// It cannot exist, so the client has no settings: those would add proxies, credentials and hooks to a run.
@@ -32,6 +35,8 @@ const REMEDY: &str = "start the engine, or name its socket in DOCKER_HOST";
 pub struct Client {
     program: PathBuf,
     pub host: String,
+    /// It has left a question unanswered, so this run does not wait for it again.
+    is_frozen: Cell<bool>,
 }
 
 /// What `docker info` tells.
@@ -57,15 +62,14 @@ impl Info {
 
 impl Client {
     pub fn connect(program: &Path) -> Result<(Self, Info)> {
-        let client = Self { program: program.into(), host: chosen_host(program)? };
+        let client = Self { program: program.into(), host: chosen_host(program)?, is_frozen: false.into() };
         let host = &client.host;
         if !host.starts_with("unix://") {
             return Err(Error::new(format!("the Docker engine at {host} is not local"))
                 .with_remedy("name a unix:// socket in DOCKER_HOST, or choose a context that has one"));
         }
         let ask = || {
-            let answer =
-                Call::start(client.command(["info", "--format", "{{json .}}"]))?.finish(ANSWER_WITHIN)?;
+            let answer = client.ask(["info", "--format", "{{json .}}"])?;
             let info: Info = serde_json::from_str(&answer).map_err(|error| Error::new(error.to_string()))?;
             // Older clients succeed without an engine.
             info.server_errors.iter().flatten().try_for_each(|error| Err(Error::new(error)))?;
@@ -95,6 +99,43 @@ impl Client {
         }
         command
     }
+
+    pub fn is_frozen(&self) -> bool {
+        self.is_frozen.get()
+    }
+
+    fn check_not_frozen(&self) -> Result<()> {
+        if self.is_frozen() {
+            fail!("the Docker engine gave no answer within {} s", ANSWER_WITHIN.as_secs());
+        }
+        Ok(())
+    }
+
+    /// For what the engine can answer at once.
+    pub fn ask(&self, arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<String> {
+        self.check_not_frozen()?;
+        let mut call = Call::start(self.command(arguments))?;
+        self.is_frozen.set(call.wait_or(None, ANSWER_WITHIN)?.is_none());
+        self.check_not_frozen().and_then(|()| call.finish(Duration::ZERO))
+    }
+
+    /// Waits for a call that makes or removes a container, for as long as the engine answers questions.
+    pub fn wait_for(&self, call: &Call, other: Option<BorrowedFd<'_>>) -> Result<Woken> {
+        let deadline = Instant::now() + ACT_WITHIN;
+        while Instant::now() < deadline {
+            if let Some(woken) = call.wait_or(other, ASK_EVERY)? {
+                return Ok(woken);
+            }
+            // If the engine has ended instead, so does the call.
+            self.ask(["version"]).map(drop).or_else(|_| self.check_not_frozen())?;
+        }
+        fail!("the Docker engine did not finish within {} s", ACT_WITHIN.as_secs())
+    }
+
+    /// The same up to the call's end. Returns its output.
+    pub fn finish(&self, call: &mut Call) -> Result<String> {
+        self.wait_for(call, None).and_then(|_| call.finish(Duration::ZERO))
+    }
 }
 
 fn chosen_host(program: &Path) -> Result<String> {
@@ -108,6 +149,12 @@ fn chosen_host(program: &Path) -> Result<String> {
     command.args(given("DOCKER_CONTEXT")).env_remove("DOCKER_HOST");
     let host = Call::start(command)?.finish(ANSWER_WITHIN).context(|| "cannot read Docker's context")?;
     Ok(host.trim().into())
+}
+
+#[derive(PartialEq)]
+pub enum Woken {
+    ByEnd,
+    ByOther,
 }
 
 /// A program that is killed if it is dropped unfinished.
@@ -139,20 +186,21 @@ impl Call {
         start().context(|| format!("cannot run {}", escaped(command.get_program())))
     }
 
-    /// Waits for its end, or with `true` for `other` to be readable.
-    pub fn wait_or(&self, other: Option<BorrowedFd<'_>>, limit: Duration) -> Result<bool> {
+    /// Waits for its end, or for `other` to be readable. `None` once the time is up.
+    fn wait_or(&self, other: Option<BorrowedFd<'_>>, limit: Duration) -> Result<Option<Woken>> {
         let watched = [self.pidfd.as_fd()].into_iter().chain(other);
         let mut watched: Vec<_> = watched.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
         let seconds = Timespec { tv_sec: limit.as_secs().cast_signed(), tv_nsec: 0 };
-        match rustix::io::retry_on_intr(|| poll(&mut watched, Some(&seconds))).context(|| "cannot wait")? {
-            0 => fail!("no answer within {} s", limit.as_secs()),
-            _ => Ok(watched[0].revents().is_empty()),
-        }
+        let ready =
+            rustix::io::retry_on_intr(|| poll(&mut watched, Some(&seconds))).context(|| "cannot wait")?;
+        Ok((ready > 0).then(|| if watched[0].revents().is_empty() { Woken::ByOther } else { Woken::ByEnd }))
     }
 
     /// Returns its output. The error has its own words.
     pub fn finish(&mut self, limit: Duration) -> Result<String> {
-        self.wait_or(None, limit)?;
+        if self.wait_or(None, limit)?.is_none() {
+            fail!("no answer within {} s", limit.as_secs());
+        }
         match self.child.wait().context(|| "cannot wait")? {
             status if status.success() => Ok(text_of(&self.output)),
             status => Err(Error::new(self.complaint().unwrap_or_else(|| status.to_string()))),

@@ -12,7 +12,7 @@ use aio_sys::{Context, Error, Result};
 use rustix::fs::{Mode, OFlags, openat};
 use rustix::net::{SocketAddrUnix, SocketFlags, accept_with, bind, listen};
 
-use super::client::{ACT_WITHIN, ANSWER_WITHIN, Call, Client, Info};
+use super::client::{Call, Client, Info, Woken};
 use super::handover::new_socket;
 use super::inside;
 use super::mounts::{self, Mounts};
@@ -108,8 +108,8 @@ pub fn start(client: &Client, flags: &[String], image: &str, listener: &OwnedFd)
     let mut command = client.command(flags);
     command.args([image, inside::SERVE]);
     let mut call = Call::start(command)?;
-    if !call.wait_or(Some(listener.as_fd()), ACT_WITHIN)? {
-        return call.finish(ACT_WITHIN).and(Err(Error::new("it ended at once")));
+    if client.wait_for(&call, Some(listener.as_fd()))? == Woken::ByEnd {
+        return client.finish(&mut call).and(Err(Error::new("it ended at once")));
     }
     if let Some(warning) = call.complaint().filter(|words| words.contains("discarded")) {
         return Err(Error::new(warning));
@@ -141,6 +141,6 @@ pub fn recorded_oom_kills(client: &Client, place: &Place) -> Option<u64> {
     let until = format!("--until={}.{:09}", now.as_secs(), now.subsec_nanos());
     let container = format!("--filter=container={}", place.container());
     let events =
-        client.command(["events", "--since=1", &until, &container, "--filter=event=oom", "--format=oom"]);
-    Some(Call::start(events).ok()?.finish(ANSWER_WITHIN).ok()?.lines().count() as u64)
+        client.ask(["events", "--since=1", &until, &container, "--filter=event=oom", "--format=oom"]);
+    Some(events.ok()?.lines().count() as u64)
 }

@@ -13,7 +13,7 @@ use aio_store::oci::Config;
 use aio_sys::state::{StateDir, replace_file};
 use aio_sys::{Context, Error, Result, fail};
 
-use super::client::{ANSWER_WITHIN, Call, Client};
+use super::client::{Call, Client};
 
 pub const REMEDY: &str = "name a stored image with --image (\"aio-image import DIR NAME\" stores a folder)";
 const LOAD_WITHIN: Duration = Duration::from_secs(3600);
@@ -82,10 +82,7 @@ impl Image {
 
     /// Only if the engine says so. One that does not answer must not be given an hour to load it.
     pub fn is_missing(&self, client: &Client) -> bool {
-        let inspect = client.command(["image", "inspect", "--format", "{{.Id}}", &self.id]);
-        Call::start(inspect).is_ok_and(|mut call| {
-            call.wait_or(None, ANSWER_WITHIN).is_ok() && call.finish(ANSWER_WITHIN).is_err()
-        })
+        client.ask(["image", "inspect", "--format", "{{.Id}}", &self.id]).is_err() && !client.is_frozen()
     }
 
     pub fn load(&mut self, client: &Client) -> Result<()> {

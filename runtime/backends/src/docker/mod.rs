@@ -20,7 +20,7 @@ use aio_sandbox::caller::Caller;
 use aio_sandbox::engine::{Ended, Engine, Runner};
 use aio_sandbox::run::Run;
 use aio_sys::{Context, Error, Kind, Result};
-use client::{ACT_WITHIN, Call, Client};
+use client::{Call, Client};
 use graft::Mapping;
 use handover::Handover;
 use image::Image;
@@ -141,7 +141,7 @@ impl Attempt<'_> {
                 |_job| container::usage(&cgroups),
             )
         });
-        self.may_have_container = call.finish(ACT_WITHIN).is_err();
+        self.may_have_container = self.client.finish(&mut call).is_err();
         let mut ended = ended.map_err(|error| match call.complaint() {
             Some(words) if error.kind == Kind::Failed => Error::new(format!("{error}: {words}")),
             _ => error,

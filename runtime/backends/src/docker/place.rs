@@ -11,7 +11,7 @@ use aio_sys::tree::remove_tree;
 use aio_sys::{Context, Result};
 use rustix::fs::CWD;
 
-use super::client::{ACT_WITHIN, ANSWER_WITHIN, Call, Client};
+use super::client::{Call, Client};
 use super::{container, inside, mounts};
 
 const FOLDER: &str = "docker";
@@ -43,14 +43,13 @@ impl Place {
         let name = self.container();
         let is_gone = || {
             let list = ["ps", "--all", "--format", "{{.State}}", "--filter", &format!("name=^{name}$")];
-            let state = Call::start(client.command(list))?.finish(ANSWER_WITHIN)?;
+            let state = client.ask(list)?;
             Result::<bool>::Ok(matches!(state.trim(), "" | "removing"))
         };
-        // The question has the shorter wait, should the engine hang.
         if is_gone()? {
             return Ok(());
         }
-        match Call::start(client.command(["rm", "--force", "--volumes", &name]))?.finish(ACT_WITHIN) {
+        match client.finish(&mut Call::start(client.command(["rm", "--force", "--volumes", &name]))?) {
             // Clients differ in whether a container that is gone, or going, is an error.
             Err(error) if !is_gone()? => Err(error),
             _ => Ok(()),
@@ -73,8 +72,8 @@ impl Place {
             command
                 .arg(mounts::bind(self.path(), inside::PLACE.as_ref(), false)?)
                 .args([image, inside::GIVE_BACK]);
-            Call::start(command)?
-                .finish(ACT_WITHIN)
+            client
+                .finish(&mut Call::start(command)?)
                 .context(|| "cannot take back the Docker engine's files")?;
             remove()
         })
