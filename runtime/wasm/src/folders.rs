@@ -2,7 +2,8 @@
 //!
 //! WASI has no working folder. Its C library drops a path's leading `/`, and takes the opened folder whose name
 //! matches most of the rest, or of two such the later. So `.` stands for the working folder, and `/tmp` hides a
-//! `tmp` in it unless that is opened afterwards.
+//! `tmp` in it unless that is opened afterwards. Where the working folder lacks such a name, a write that was meant
+//! for it would be lost. So the image's folders then take none, and [`crate::tmp`] saves what is left in `/tmp`.
 //!
 //! All of the sandbox is the module's to see. Above all it has no `/proc`, where `self/mem` would lead out of
 //! wasmtime.
@@ -19,10 +20,15 @@ use crate::protocol::Job;
 const MAX_FOLDERS: usize = 256;
 
 pub fn open(wasi: &mut WasiCtxBuilder, job: &Job) -> Result<()> {
-    // The mounts decide what is writable.
-    let mut open = |name: &str| {
-        let opened = wasi.preopened_dir(name, name, FsPerms::ReadWrite).map(drop);
+    let mut open_with = |name: &str, permissions| {
+        let opened = wasi.preopened_dir(name, name, permissions).map(drop);
         opened.map_err(|error| Error::new(format!("cannot open {name} to the module: {error:#}")))
+    };
+    // Otherwise the mounts decide what is writable.
+    let mut open = |name: &str| {
+        let is_forgotten = name.starts_with('/')
+            && !job.usual.iter().chain(&job.chosen).any(|top| Path::new(name).starts_with(top));
+        open_with(name, if job.keeps_writes && is_forgotten { FsPerms::ReadOnly } else { FsPerms::ReadWrite })
     };
     // Some languages take the first for the working folder.
     open(".")?;

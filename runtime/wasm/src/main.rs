@@ -8,6 +8,7 @@ mod folders;
 mod memory;
 #[path = "../../backends/src/wasm/protocol.rs"]
 mod protocol;
+mod tmp;
 
 use std::env;
 use std::ffi::{OsStr, OsString};
@@ -92,6 +93,7 @@ fn run(job: &Job, arguments: Vec<OsString>, channel: &Arc<Channel>) -> Result<u8
     });
     // The process is about to end, which frees them faster.
     std::mem::forget((store, runtime));
+    tmp::save(job)?;
     let Err(error) = ended else { return Ok(0) };
     match error.downcast_ref() {
         // A status keeps its low byte, as in POSIX.

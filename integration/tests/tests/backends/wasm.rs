@@ -89,7 +89,13 @@ fn the_project_is_open_in_its_mode(Wasm(w): &Wasm) {
         .says("cannot write .git");
     w.host("cat direct").prints("written");
 
-    act(w, "", "write /tmp/private").ok().quietly();
+    for flags in ["--workspace read", "--tmpfs /tmp:1M"] {
+        act(w, flags, "write /tmp/private").ok().quietly();
+    }
+    // A module cannot tell these from /tmp/made and the image's /bin/made.
+    act(w, "", "write tmp/made").ok().says("kept for review");
+    w.host("aio-run apply >&2; cat tmp/*").prints("written");
+    w.host("wasm --image act -- act.wasm write bin/made").exits(1).says("cannot write bin/made");
     w.write("tmp/own", "the project's");
     act(w, "", "read tmp/own").prints("the project's");
     // A module that is only a pending change.
@@ -215,7 +221,7 @@ fn tables_files_and_the_compiler_count_as_memory(Wasm(w): &Wasm) {
     let _ = runs_out("-- table.wasm");
     let _ = runs_out("-- $SCRATCH/more.wasm fill /tmp/file");
     let _ = runs_out("--workspace scratch -- $SCRATCH/more.wasm fill file");
-    let _ = runs_out("--image act -- more.wasm fill /etc/file");
+    let _ = runs_out("--image act --workspace read -- more.wasm fill /etc/file");
     w.host("truncate -s 40M table.wasm").ok();
     runs_out("-- table.wasm").says("being compiled");
 }

@@ -32,6 +32,8 @@ pub struct Job {
     pub parents: usize,
     /// Whether the root is an image, whose folders are opened too.
     pub has_image: bool,
+    /// What the module writes in its working folder outlasts the run.
+    pub keeps_writes: bool,
     pub memory_limit: Option<u64>,
     /// Without a cgroup: a path on each filesystem whose files count towards that limit.
     #[serde(with = "aio_sys::text::exact::list")]

@@ -7,8 +7,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use aio_launch::Plan;
-use aio_launch::plan::{Entry, HostPath, Mount, Source, Step, Upper};
-use aio_profiles::{Image, Policy, Share, WORKSPACE_PATH};
+use aio_launch::plan::{Entry, HostPath, Mount, Process, Source, Step, Upper};
+use aio_profiles::{Image, Policy, Share, WORKSPACE_PATH, WorkspaceMode};
 use aio_sandbox::run::Run;
 use aio_sys::paths::{if_exists, normalize, real_or_future};
 use aio_sys::text::escaped;
@@ -34,11 +34,8 @@ impl View {
     pub fn new(run: &Run<'_>, plan: &Plan, program: &Path, has_terminal: bool) -> Result<Self> {
         let (mut plan, has_image) = (plan.clone(), run.policy.image != Image::Host);
         let defaults = Policy::new()?.tmpfs;
-        let (usual, chosen): (Vec<_>, Vec<_>) = run
-            .policy
-            .tmpfs
-            .iter()
-            .partition(|tmpfs| defaults.contains(tmpfs) || tmpfs.path == Path::new(TMP));
+        let (usual, chosen): (Vec<_>, Vec<_>) =
+            run.policy.tmpfs.iter().partition(|tmpfs| defaults.contains(tmpfs));
         plan.filesystem.retain(|step| match step {
             Step::Mount(Mount { target, source: Source::Tmpfs { .. }, .. }) if target != Path::new(TMP) => {
                 usual.iter().all(|tmpfs| tmpfs.path != *target)
@@ -51,15 +48,8 @@ impl View {
             plan.filesystem.push(Step::Seal("/".into()));
         }
 
-        let is_home = |variable: &OsString| *variable == joined("HOME=", &plan.process.cwd);
-        if run.project.is_none() && run.policy.workdir.is_none() && plan.process.env.iter().any(is_home) {
-            // Only from there can a module name every file: see `folders.rs` in aio-wasm.
-            let old = joined("PWD=", std::mem::replace(&mut plan.process.cwd, "/".into()));
-            plan.process
-                .env
-                .iter_mut()
-                .filter(|variable| **variable == old)
-                .for_each(|pwd| *pwd = "PWD=/".into());
+        if run.project.is_none() && run.policy.workdir.is_none() {
+            start_at_root(&mut plan.process);
         }
         plan.process.max_tasks = plan.process.max_tasks.map(|tasks| tasks + THREADS);
 
@@ -84,6 +74,7 @@ impl View {
             usual: usual.iter().flat_map(as_text).collect(),
             parents,
             has_image,
+            keeps_writes: keeps_writes(run, &plan),
             memory_limit: plan.limits.memory_bytes,
             in_memory: Vec::new(),
         };
@@ -171,6 +162,23 @@ fn add_program(plan: &mut Plan, program: &Path, has_terminal: bool) {
     let end = plan.filesystem.iter().position(|step| matches!(step, Step::Seal(_)));
     let end = end.unwrap_or(plan.filesystem.len());
     plan.filesystem.splice(end..end, mounts.map(Step::Mount));
+}
+
+/// In place of the home. Only from there can a module name every file: see `folders.rs` in aio-wasm.
+fn start_at_root(Process { env, cwd, .. }: &mut Process) {
+    if env.contains(&joined("HOME=", &*cwd)) {
+        let old = joined("PWD=", std::mem::replace(cwd, "/".into()));
+        env.iter_mut().filter(|variable| **variable == old).for_each(|pwd| *pwd = "PWD=/".into());
+    }
+}
+
+fn keeps_writes(run: &Run<'_>, plan: &Plan) -> bool {
+    let mut lasting: Vec<_> =
+        run.policy.mounts.iter().filter(|share| share.writable).map(target_of).collect();
+    if matches!(run.mode(), WorkspaceMode::Review | WorkspaceMode::Write) {
+        lasting.extend(project_folders(run, plan));
+    }
+    lasting.iter().any(|folder| plan.process.cwd.starts_with(folder))
 }
 
 fn project_folders(run: &Run<'_>, plan: &Plan) -> Vec<PathBuf> {
