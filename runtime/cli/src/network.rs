@@ -5,7 +5,7 @@ use aio_profiles::{Network as Mode, Policy, Port, Publish, Rule, WorkspaceMode};
 use aio_sandbox::caller::Caller;
 use aio_sandbox::network::{Denial, Network};
 use aio_sandbox::project::Project;
-use aio_sandbox::real_or_future;
+use aio_sys::paths::real_or_future;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result};
 use serde::Serialize;

@@ -1,10 +1,9 @@
 //! When a command fails: which of the sandbox's settings may be the reason.
 
-use std::collections::VecDeque;
+use std::env;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Path, PathBuf};
-use std::{env, fs};
+use std::path::Path;
 
 use aio_launch::cgroup::Usage;
 use aio_launch::mountinfo::MountTable;
@@ -14,16 +13,13 @@ use aio_profiles::seccomp::call_name;
 use aio_profiles::{Capability, Image, Network, Policy, WorkspaceMode};
 use aio_sys::text::escaped;
 use aio_sys::{Errno, Error, Kind};
-use rustix::fs::{Access, Stat, access, lstat};
 
-use crate::caller::Caller;
 use crate::network::Denial;
+use crate::ownership::{find_foreign_file, foreign_owner, own_it};
 use crate::paths::{self, normalize};
 use crate::run::Run;
 use crate::shell_word;
 
-/// How much of a project is searched for a file that an overlay cannot write to.
-const MAX_OWNERS_CHECKED: usize = 2000;
 /// The calls that are refused only for a setuid or setgid bit, or a device, in a writable share.
 const SHARE_CALLS: [&str; 9] =
     ["chmod", "fchmod", "fchmodat", "creat", "open", "openat", "mknod", "mknodat", "renameat2"];
@@ -232,52 +228,4 @@ fn is_shared(plan: &Plan, run: &Run<'_>, path: &Path) -> bool {
 
 pub fn can_hold_upper(fs_type: &str) -> bool {
     !NOT_UPPER.contains(&fs_type) && !fs_type.starts_with("fuse")
-}
-
-pub fn is_writable(path: &Path) -> bool {
-    access(path, Access::WRITE_OK).is_ok()
-}
-
-pub fn foreign_owner(stat: &Stat) -> String {
-    format!(
-        "it belongs to {}:{}, and without root only your own user and group can be mapped",
-        stat.st_uid, stat.st_gid
-    )
-}
-
-pub fn own_it(caller: &Caller, root: &Path, stat: &Stat) -> String {
-    match stat.st_uid == caller.uid {
-        true => format!("run \"chgrp -R {} {}\"", caller.gid, shell_word(root)),
-        false => format!("run \"sudo chown -R {}:{} {}\"", caller.uid, caller.gid, shell_word(root)),
-    }
-}
-
-/// A file near the project's top that the caller may write to on the host, and cannot in an overlay.
-fn find_foreign_file(caller: &Caller, root: &Path) -> Option<(PathBuf, Stat)> {
-    let is_foreign = |stat: &Stat| (stat.st_uid, stat.st_gid) != (caller.uid, caller.gid);
-    // A project that is foreign at its top has been copied, and a user with one group has no such files.
-    if lstat(root).is_ok_and(|stat| is_foreign(&stat))
-        || rustix::process::getgroups().ok()?.iter().all(|group| group.as_raw() == caller.gid)
-    {
-        return None;
-    }
-    let mut queue = VecDeque::from([root.to_path_buf()]);
-    for _ in 0..MAX_OWNERS_CHECKED {
-        let path = queue.pop_front()?;
-        let Ok(stat) = lstat(&path) else { continue };
-        if is_foreign(&stat) && is_writable(&path) {
-            return Some((path, stat));
-        }
-        if paths::kind(&stat).is_dir() && queue.len() < MAX_OWNERS_CHECKED {
-            queue.extend(
-                fs::read_dir(&path)
-                    .into_iter()
-                    .flatten()
-                    .flatten()
-                    .take(MAX_OWNERS_CHECKED)
-                    .map(|found| found.path()),
-            );
-        }
-    }
-    None
 }

@@ -10,6 +10,7 @@ mod image;
 mod layer;
 pub mod named;
 pub mod network;
+mod ownership;
 mod packages;
 mod paths;
 pub mod pause;
@@ -28,21 +29,4 @@ mod stacks;
 mod supervisor;
 pub mod trust;
 
-use std::path::Path;
-
-use aio_sys::text::escaped;
-
-/// `path` as one word of a command that a message suggests.
-pub fn shell_word(path: &Path) -> String {
-    let text = escaped(path).to_string();
-    if !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-+:,@=".contains(c)) {
-        text
-    } else if path.to_str() == Some(&text) {
-        format!("'{}'", text.replace('\'', r"'\''"))
-    } else {
-        let parts: Vec<_> =
-            std::os::unix::ffi::OsStrExt::as_bytes(path.as_os_str()).escape_ascii().map(char::from).collect();
-        format!("$'{}'", String::from_iter(parts))
-    }
-}
-pub use paths::real_or_future;
+pub use paths::shell_word;

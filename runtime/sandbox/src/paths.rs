@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::path::Path;
 
 pub use aio_sys::paths::{companion, if_exists, normalize, real, real_or_future};
+use aio_sys::text::escaped;
 use rustix::fs::{FileType, Mode, OFlags, Stat, stat};
 use sha2::{Digest, Sha256};
 
@@ -35,4 +36,16 @@ pub fn open_untrusted(path: &Path) -> io::Result<File> {
 /// SHA-256, in hexadecimal.
 pub fn digest(bytes: &[u8]) -> String {
     format!("{:x}", Sha256::digest(bytes))
+}
+
+/// `path` as one word of a command that a message suggests.
+pub fn shell_word(path: &Path) -> String {
+    let text = escaped(path).to_string();
+    if !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "/._-+:,@=".contains(c)) {
+        text
+    } else if path.to_str() == Some(&text) {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    } else {
+        format!("$'{}'", path.as_os_str().as_encoded_bytes().escape_ascii())
+    }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use aio_profiles::Policy;
+use aio_profiles::{Policy, WorkspaceMode};
 use aio_sys::descendants::Process;
 use aio_sys::state::claim_new_folder;
 use aio_sys::text::escaped;
@@ -17,7 +17,7 @@ use rustix::fs::{CWD, RenameFlags, renameat_with};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
 use super::control::Ask;
-use super::server::Ready;
+use super::startup::Ready;
 use super::{DISK, FOLDER, Locked, RUNNING, Sandbox, Settings};
 use crate::identity::as_owner;
 use crate::image::Image;
@@ -26,7 +26,6 @@ use crate::pending::{ChangeSet, LookTime, Mismatches};
 use crate::review::{has_changes, inventory, review};
 use crate::run::Run;
 use crate::{pins, snapshot};
-use aio_profiles::WorkspaceMode;
 
 /// How long processes get between SIGTERM and SIGKILL.
 pub const GRACE: Duration = Duration::from_secs(5);

@@ -23,6 +23,7 @@ pub mod log;
 mod reach;
 mod server;
 mod settings;
+mod startup;
 
 use std::fs::{self, File, TryLockError};
 use std::ops::Deref;
@@ -43,8 +44,8 @@ pub use reach::Reach;
 use rustix::fs::CWD;
 use rustix::process::Pid;
 use serde::{Deserialize, Serialize};
-pub use server::{Resolved, serve};
 pub use settings::Settings;
+pub use startup::{Resolved, serve};
 
 use crate::caller::Caller;
 use crate::paths::if_exists;

@@ -1,47 +1,30 @@
-//! The supervisor of a named sandbox: it launches it, and then serves its socket and its log in one poll loop.
+//! The poll loop in which the supervisor of a named sandbox serves its socket and its log.
 //!
 //! Whatever is slow, such as a review or a snapshot, is done by the command that wants it.
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::ffi::OsString;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
 use aio_launch::cgroup::Usage;
 use aio_launch::plan::{Source, Upper};
-use aio_launch::{Event, Handles, Job, Keeper, Outcome, Plan, Running, RunningJob, View, launch};
-use aio_profiles::{Policy, WorkspaceMode};
+use aio_launch::{Event, Job, Keeper, Outcome, Plan, Running, RunningJob, View};
+use aio_profiles::WorkspaceMode;
 use aio_sys::descendants::Process;
 use aio_sys::release::poll_idly;
-use aio_sys::{Context, Errno, Result};
+use aio_sys::{Context, Errno, Result, fail};
 use nix::sys::signalfd::SignalFd;
 use rustix::event::{PollFd, PollFlags};
 use rustix::net::{SocketFlags, accept_with};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use rustix::stdio;
-use serde::{Deserialize, Serialize};
 
 use super::control::{Aftermath, Answer, Ask, ServerEnd};
-use super::log::{self, Log};
-use super::{DISK, Description, GRACE, LAYERS, Mounted, Reach, Sandbox, Settings, Status};
+use super::log::Log;
+use super::{Description, GRACE, Mounted, Reach, Status};
 use crate::hints;
 use crate::network::{Cursor, Network};
-use crate::pending::Session;
-use crate::project::Project;
 use crate::run::{Prepared, Run};
-use crate::supervisor::take_signals;
 
-/// What the supervisor tells whoever started it.
-#[derive(Serialize, Deserialize)]
-pub struct Ready {
-    pub has_command: bool,
-}
-
-/// What the command line makes of a sandbox's settings: the policy, the project and the command.
-pub type Resolved = (Policy, Option<Project>, Vec<std::ffi::OsString>);
-
-struct Server<'a> {
+pub struct Server<'a> {
     run: Run<'a>,
     prepared: Prepared<'a>,
     plan: Plan,
@@ -71,96 +54,34 @@ struct Counts {
     denials: Cursor,
 }
 
-/// The whole life of a supervisor. Its standard input is the locked file `running`, and its standard output takes
-/// the outcome of the start.
-pub fn serve(sandbox: &Sandbox<'_>, resolve: impl FnOnce(&Settings) -> Result<Resolved>) -> Result<()> {
-    let detach = || {
-        aio_sys::process::close_inherited(3, &[])?;
-        rustix::process::setsid()?;
-        rustix::thread::set_name(c"aio-run")?;
-        let (running, answer) = (stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?);
-        let null = File::options().read(true).write(true).open("/dev/null")?;
-        stdio::dup2_stdin(&null).and_then(|()| stdio::dup2_stdout(&null))?;
-        io::Result::Ok((File::from(running), File::from(answer), null))
-    };
-    let (running, answer, null) = detach().context(|| "cannot leave the caller's session")?;
-    let mut answer = Some(answer);
-    let mut tell = |outcome: Result<Ready>| {
-        // Whoever reads the caller's standard error must not wait for this process.
-        let _ = stdio::dup2_stderr(&null);
-        answer.take().map(|answer| serde_json::to_writer(answer, &outcome));
-    };
-    let served = supervise(sandbox, resolve, (&running, null.as_fd()), |ready| tell(Ok(ready)));
-    served.or_else(|error| {
-        Log::open(sandbox).map(|mut log| log.note(&error))?;
-        tell(Err(error));
-        Ok(())
-    })
-}
-
-fn supervise(
-    sandbox: &Sandbox<'_>,
-    resolve: impl FnOnce(&Settings) -> Result<Resolved>,
-    (mut status_file, null): (&File, BorrowedFd<'_>),
-    on_ready: impl FnOnce(Ready),
-) -> Result<()> {
-    let (caller, listener, settings) = (sandbox.caller, sandbox.listen()?, sandbox.settings()?);
-    let (mut policy, project, command) = resolve(&settings)?;
-    settings.pin(sandbox, &mut policy, project.as_ref())?;
-    let warn = |text: &str| drop(io::stderr().write_all(format!("aio-run: {text}\n").as_bytes()));
-    let (policy, project) = (&policy, project.as_ref());
-    let run = Run { fresh: false, warn: &warn, ..Run::new(caller, policy, project, &command) };
-
-    let network = Network::prepare(caller, policy, Some(log::for_network(sandbox)?))?;
-    network.chosen_ports(policy).for_each(|line| warn(&line));
-    let supplies = run.gather(true)?;
-    let session = run.session(|project, writes| {
-        Session::begin(sandbox.changes(), caller, project, writes.then_some(&policy.protect))
-    })?;
-    let mut prepared = run.prepare(session.as_ref(), supplies)?;
-    prepared.lasting = Some(sandbox.folder.join(DISK).join(LAYERS));
-    let signals = take_signals()?;
-    let (running, plan) = run.launch(&mut prepared, |plan, records| {
-        let (held, connector) = (session.as_ref().and_then(Session::held), network.connector());
-        let (streams, connect) = ([Some(null); 3], connector.as_ref().map(|connect| connect as _));
-        launch(plan, &Handles { streams, held, cgroup_records: Some(records), connect, ..Handles::default() })
-            .inspect_err(|_| network.disconnect())
-    })?;
-    session.iter().for_each(Session::mounted);
-    if prepared.has_copies() {
-        warn(
-            "the sandbox has a copy of the project, so it sees the host's edits only when it is started again",
-        );
+impl<'a> Server<'a> {
+    pub fn new(
+        run: Run<'a>,
+        prepared: Prepared<'a>,
+        (running, plan): (Running, Plan),
+        network: Network,
+        listener: OwnedFd,
+        signals: SignalFd,
+        log: Log,
+    ) -> Self {
+        let (clients, command, deadline, told_kills) = Default::default();
+        Self {
+            run,
+            prepared,
+            plan,
+            running,
+            network,
+            listener,
+            signals,
+            clients,
+            command,
+            log,
+            deadline,
+            told_kills,
+        }
     }
 
-    let log = Log::open(sandbox)?;
-    let (clients, command, deadline, told_kills) = Default::default();
-    let mut server = Server {
-        run,
-        prepared,
-        plan,
-        running,
-        network,
-        listener,
-        signals,
-        clients,
-        command,
-        log,
-        deadline,
-        told_kills,
-    };
-    let status = serde_json::to_vec(&server.status()?).map_err(io::Error::from);
-    status.and_then(|status| status_file.write_all(&status)).context(|| sandbox.cannot("start"))?;
-    // It must keep no folder in use, and holds a few descriptors for each command.
-    let _ = std::env::set_current_dir("/");
-    let most = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    on_ready(Ready { has_command: !server.plan.process.argv.is_empty() });
-    server.serve().and(server.finish())
-}
-
-impl Server<'_> {
-    fn status(&self) -> Result<Status> {
+    pub fn status(&self) -> Result<Status> {
         let init = Process::of(self.running.process().pid).context(|| "the sandbox has ended")?;
         let project = self.run.project.filter(|_| self.prepared.starts_in_project(self.run.policy));
         let project = project.map(|project| {
@@ -182,7 +103,7 @@ impl Server<'_> {
     }
 
     /// Returns once the sandbox has ended, or its time to do so has run out.
-    fn serve(&mut self) -> Result<()> {
+    pub fn serve(&mut self) -> Result<()> {
         while self.deadline.is_none_or(|deadline| Instant::now() < deadline) {
             let fixed = [self.running.events(), self.signals.as_fd(), self.listener.as_fd()];
             let watched = fixed
@@ -248,47 +169,40 @@ impl Server<'_> {
     }
 
     fn act(&mut self, client: &mut Client, ask: Ask, fd: Option<OwnedFd>) -> Result<Option<Answer>> {
+        if matches!(ask, Ask::Exec) && self.clients.is_empty() {
+            self.note_kills();
+        }
+        if matches!(ask, Ask::Exec | Ask::Spawn | Ask::Refresh) {
+            client.before_job = self.counts();
+        }
         match (ask, fd) {
-            (Ask::Exec, Some(channel)) => {
-                if self.clients.is_empty() {
-                    self.note_kills();
-                }
-                client.before_job = self.counts();
-                return self.admit(channel.as_fd()).map(|()| Some(Answer::Done));
+            (Ask::Exec, Some(channel)) => self.admit(channel.as_fd())?,
+            (Ask::Spawn, Some(channel)) => self.running.serve(channel.as_fd())?,
+            (Ask::Refresh, _) => self.refresh()?,
+            (Ask::Begin, _) => self.begin()?,
+            (Ask::Mounts, _) => {
+                self.refresh()?;
+                self.project_mounts()
+                    .try_for_each(|mount| client.channel.send(&Answer::Mount, Some(mount)))?;
             }
-            (Ask::Spawn, Some(channel)) => {
-                client.before_job = self.counts();
-                self.running.serve(channel.as_fd())?;
-                return Ok(Some(Answer::Done));
+            (Ask::Reach { reach: Reach { rules, host_ports }, added }, _) => {
+                self.network.change(&rules, added, &host_ports)?;
             }
             (Ask::Ended { outcome, command }, _) => {
                 return Ok(Some(Answer::Aftermath(self.aftermath(&outcome, &command, client.before_job)?)));
-            }
-            (Ask::Refresh, _) => {
-                client.before_job = self.counts();
-                return self.refresh().map(|()| Some(Answer::Done));
             }
             (Ask::Describe, _) => {
                 let description = Description::of(&self.run, &self.plan, &self.status()?, &self.network);
                 return Ok(Some(Answer::Description(Box::new(description))));
             }
-            (Ask::Drain, Some(source)) => self.log.add(source),
-            (Ask::Begin, _) => return self.begin().map(|()| Some(Answer::Done)),
-            (Ask::Mounts, _) => {
-                self.refresh()?;
-                self.project_mounts()
-                    .try_for_each(|mount| client.channel.send(&Answer::Mount, Some(mount)))?;
-                return Ok(Some(Answer::Done));
+            (Ask::Drain, Some(source)) => {
+                self.log.add(source);
+                return Ok(None);
             }
-            (Ask::Reach { reach: Reach { rules, host_ports }, added }, _) => {
-                return self.network.change(&rules, added, &host_ports).map(|()| Some(Answer::Done));
-            }
-            (Ask::Stop(grace), _) => self.stop(grace)?,
-            (Ask::Exec | Ask::Spawn | Ask::Drain, None) => {
-                aio_sys::fail!("the supervisor has run out of descriptors")
-            }
+            (Ask::Stop(grace), _) => return self.stop(grace).map(|()| None),
+            (Ask::Exec | Ask::Spawn | Ask::Drain, None) => fail!("the supervisor has run out of descriptors"),
         }
-        Ok(None)
+        Ok(Some(Answer::Done))
     }
 
     /// For processes that no caller waits for.
@@ -350,12 +264,7 @@ impl Server<'_> {
         Ok(())
     }
 
-    fn aftermath(
-        &mut self,
-        outcome: &Outcome,
-        command: &[std::ffi::OsString],
-        before: Counts,
-    ) -> Result<Aftermath> {
+    fn aftermath(&mut self, outcome: &Outcome, command: &[OsString], before: Counts) -> Result<Aftermath> {
         let (now, has_failed) = (self.running.usage(), outcome.status != aio_launch::Status::Exited(0));
         // The counts are the whole sandbox's, so they are put down only to a job that has failed.
         let since = |now: Option<u64>, before: Option<u64>| {
@@ -380,13 +289,13 @@ impl Server<'_> {
         })
     }
 
-    fn finish(self) -> Result<()> {
+    pub fn finish(self) -> Result<()> {
         let Self { run, mut prepared, running, network, listener, mut log, .. } = self;
         drop(listener);
         let ended = running.finish();
         drop(network);
         log.flush();
-        let created: Vec<PathBuf> = prepared.new_protected(run.caller).unwrap_or_default();
+        let created = prepared.new_protected(run.caller).unwrap_or_default();
         log.note_protected(&created);
         ended.and_then(|_| prepared.remove_copies(run.caller))
     }

@@ -1,6 +1,5 @@
 //! A sandbox's network, from its policy to the gateway that serves it.
 
-mod apt;
 pub(crate) mod clients;
 pub(crate) mod sets;
 

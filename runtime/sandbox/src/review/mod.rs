@@ -10,17 +10,18 @@ mod patch;
 mod repository;
 mod select;
 mod staging;
+mod summary;
 
 use std::path::{Path, PathBuf};
 
 use aio_sys::{Error, Result};
 pub use class::Class;
-pub use diff::{Listed, Summary};
 pub use patch::{Patch, Style, Version};
 pub use select::Selection;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 pub(crate) use staging::clear_staging;
+pub use summary::{Listed, Summary};
 
 use crate::caller::Caller;
 use crate::identity::as_owner;

@@ -11,7 +11,7 @@ use super::{Prepared, Run};
 use crate::pending::copy_project;
 use crate::plan::{self, Inputs, why_not_a_layer};
 use crate::scratch::{self, Scratch};
-use crate::{hints, refusal};
+use crate::{hints, ownership, refusal};
 
 const CGROUP_RECORDS: &str = "cgroups";
 
@@ -119,9 +119,12 @@ impl<'a> Run<'a> {
                 }
                 None if !caller.is_root
                     && (root.st_uid, root.st_gid) != (caller.uid, caller.gid)
-                    && hints::is_writable(&part.host) =>
+                    && ownership::is_writable(&part.host) =>
                 {
-                    (hints::foreign_owner(root), format!("{}, or ", hints::own_it(caller, &part.host, root)))
+                    (
+                        ownership::foreign_owner(root),
+                        format!("{}, or ", ownership::own_it(caller, &part.host, root)),
+                    )
                 }
                 None => continue,
             };

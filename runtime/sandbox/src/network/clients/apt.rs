@@ -7,7 +7,7 @@ use aio_net::url::Url;
 use aio_profiles::MAX_FILE_BYTES;
 use aio_sys::Result;
 
-use super::clients::{Client, HostFiles};
+use super::{Client, HostFiles};
 use crate::image::Image;
 
 const LIST: &str = "/etc/apt/sources.list";
