@@ -16,7 +16,9 @@ use rustix::pipe::{PipeFlags, pipe_with};
 use crate::address::{OWN_V4, OWN_V6};
 use crate::dial::wait;
 use crate::namespace::Namespace;
+use crate::resolver::read_lossy;
 
+const HOST_SETTINGS: &str = "/etc/resolv.conf";
 const TUN: &str = "/dev/net/tun";
 /// `PATH` may lead into the project.
 const FOLDERS: [&str; 4] = ["/usr/local/bin", "/usr/bin", "/bin", "/run/current-system/sw/bin"];
@@ -42,10 +44,6 @@ pub fn find() -> Result<PathBuf> {
     })
 }
 
-fn host_settings() -> String {
-    String::from_utf8_lossy(&std::fs::read("/etc/resolv.conf").unwrap_or_default()).into_owned()
-}
-
 fn name_server(line: &str) -> Option<IpAddr> {
     line.strip_prefix("nameserver")?.trim().parse().ok()
 }
@@ -64,7 +62,7 @@ fn stand_ins(settings: &str) -> Vec<IpAddr> {
 
 /// The sandbox's `resolv.conf`.
 pub fn resolver_settings() -> String {
-    let settings = host_settings();
+    let settings = read_lossy(HOST_SETTINGS);
     let stand_ins = stand_ins(&settings);
     let is_replaced = |server: IpAddr| stand_ins.iter().any(|own| own.is_ipv4() == server.is_ipv4());
     let kept = settings.lines().filter(|line| !name_server(line).is_some_and(is_replaced));
@@ -96,7 +94,7 @@ impl Pasta {
         ]);
         // Each of these defaults would lead to the host's loopback.
         command.args(["--no-map-gw", "-t", "none", "-u", "none", "-T", "none", "-U", "none"]);
-        for address in stand_ins(&host_settings()) {
+        for address in stand_ins(&read_lossy(HOST_SETTINGS)) {
             command.args(["--dns-forward", &address.to_string()]);
         }
         // Newer versions close every other descriptor that they inherit.

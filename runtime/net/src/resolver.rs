@@ -68,7 +68,7 @@ fn young(latest: &Option<(Instant, Lookup)>, max_age: Duration) -> Option<Lookup
 }
 
 pub fn look_up(name: &HostName) -> Lookup {
-    let mut addresses = in_hosts_file(&read("/etc/hosts"), name);
+    let mut addresses = in_hosts_file(&read_lossy("/etc/hosts"), name);
     let is_pinned = !addresses.is_empty();
     if !is_pinned {
         // The dot keeps the host's search domains from making it another name. One label means nothing without them.
@@ -83,7 +83,7 @@ pub fn look_up(name: &HostName) -> Lookup {
     if answers.is_empty() { Err(Failure::NoSuchName) } else { Ok(answers) }
 }
 
-fn read(path: &str) -> String {
+pub fn read_lossy(path: &str) -> String {
     String::from_utf8_lossy(&fs::read(path).unwrap_or_default()).into_owned()
 }
 
@@ -110,7 +110,7 @@ fn needs_modules(nsswitch: &str) -> bool {
 
 fn ask_services(name: &str) -> Result<Vec<IpAddr>, Failure> {
     let getent = GETENT.iter().find(|path| Path::new(path).exists());
-    if let Some(getent) = getent.filter(|_| needs_modules(&read("/etc/nsswitch.conf"))) {
+    if let Some(getent) = getent.filter(|_| needs_modules(&read_lossy("/etc/nsswitch.conf"))) {
         let mut command = Command::new(getent);
         command.args(["ahosts", name]).stdin(Stdio::null()).stderr(Stdio::null());
         let output =

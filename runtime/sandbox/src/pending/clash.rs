@@ -16,6 +16,7 @@ use super::host::HostNode;
 use super::layer::is_whiteout;
 use super::outset::Outset;
 use super::part::Part;
+use super::places::down_to;
 use super::stack::{Found, Stack};
 
 const SUFFIX: &str = ".conflict-";
@@ -117,9 +118,7 @@ impl Merger<'_> {
     /// Puts the other run's version into our layer, where nothing of ours can hide it.
     fn restore(&mut self, path: &Path, theirs: Node<'_>) -> io::Result<()> {
         let layer = &self.ours.layers[0];
-        let mut folders: Vec<_> = path.ancestors().skip(usize::from(!is_dir(&theirs.stat))).collect();
-        folders.pop();
-        for folder in folders.into_iter().rev() {
+        for folder in down_to(if is_dir(&theirs.stat) { path } else { path.parent().unwrap_or(path) }) {
             let like = self.part.stack.get(folder)?.node().map_or(theirs.stat, |node| node.stat);
             match layer.stat(folder)? {
                 Some(stat) if is_dir(&stat) => {}

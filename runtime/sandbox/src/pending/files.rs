@@ -6,7 +6,8 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 
 pub use aio_sys::tree::{list, open_dir, remove_tree};
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags, SeekFrom, Stat};
+use rustix::io::Errno;
 
 use crate::paths::{if_exists, kind};
 
@@ -94,6 +95,29 @@ pub fn open_below(dir: impl AsFd, path: &Path, flags: OFlags) -> rustix::io::Res
         Mode::empty(),
         ResolveFlags::NO_SYMLINKS,
     )
+}
+
+/// The first `size` bytes. Holes stay holes.
+pub fn copy_content(from: &File, mut to: &File, size: u64) -> io::Result<()> {
+    if size == 0 || fs::ioctl_ficlone(to, from).is_ok() {
+        return Ok(());
+    }
+    let mut done = 0;
+    while done < size {
+        let data = fs::seek(from, SeekFrom::Data(done));
+        let (start, end) = match data.and_then(|start| Ok((start, fs::seek(from, SeekFrom::Hole(start))?))) {
+            Err(Errno::NXIO) => break,
+            range => range?,
+        };
+        fs::seek(from, SeekFrom::Start(start))?;
+        fs::seek(to, SeekFrom::Start(start))?;
+        let copied = io::copy(&mut from.take(end.min(size).saturating_sub(start)), &mut to)?;
+        if copied == 0 {
+            break;
+        }
+        done = start + copied;
+    }
+    if done < size { to.set_len(size) } else { Ok(()) }
 }
 
 pub fn is_dir(stat: &Stat) -> bool {

@@ -14,10 +14,10 @@ use rustix::io::Errno;
 use super::files::{Node, is_dir, list, open_below, open_dir, permissions, remove_tree, stat_at, times};
 use crate::paths::kind;
 
-const OPAQUE: &str = "user.overlay.opaque";
+pub const OPAQUE: &str = "user.overlay.opaque";
 /// Marks what was copied up, and not created. In a folder that one layer alone has, the kernel looks for
 /// whiteouts only if it has this mark, and otherwise lists them as names that cannot be opened.
-const ORIGIN: &str = "user.overlay.origin";
+pub const ORIGIN: &str = "user.overlay.origin";
 /// Beside `upper`, out of the sandbox's sight.
 pub const SPARE: &str = "../spare";
 

@@ -45,6 +45,13 @@ pub fn above(path: &Path, depth: usize) -> &Path {
     path.ancestors().nth(path.components().count().saturating_sub(depth)).unwrap_or(path)
 }
 
+/// `a`, `a/b` and `a/b/c` for `a/b/c`.
+pub fn down_to(path: &Path) -> Vec<&Path> {
+    let mut steps: Vec<_> = path.ancestors().filter(|step| step.file_name().is_some()).collect();
+    steps.reverse();
+    steps
+}
+
 #[derive(Default)]
 pub struct Places {
     home: PathBuf,
@@ -88,17 +95,7 @@ impl Places {
         let mut place = parent.place;
         // The second version of a file that two runs changed goes where the first does.
         let path = &*super::clash::original_name(path);
-        if place.ignored.is_none()
-            && place.git.is_none()
-            && path.file_name().is_some_and(|name| name != ".git")
-        {
-            let verdict = parent
-                .rules
-                .iter()
-                .rev()
-                .find_map(|(depth, rules)| rules.verdict(below(path, *depth), is_dir));
-            place.ignored = (verdict == Some(true)).then_some(parent.depth + 1);
-        }
+        place.ignored = parent.ignored_from(path, is_dir);
         if let (Some(_), Some(tree)) = (place.ignored, &parent.work_tree)
             && !tree.is_source.replace(true)
         {
@@ -121,15 +118,8 @@ impl Places {
         let mut folder = Folder::default();
         if let Some(parent) = path.parent() {
             folder = Folder::clone(&*self.folder(parent, host, stack)?);
+            folder.place.ignored = folder.ignored_from(path, true);
             folder.depth += 1;
-            if folder.place.ignored.is_none() && folder.place.git.is_none() && !path.ends_with(".git") {
-                let verdict = folder
-                    .rules
-                    .iter()
-                    .rev()
-                    .find_map(|(depth, rules)| rules.verdict(below(path, *depth), true));
-                folder.place.ignored = (verdict == Some(true)).then_some(folder.depth);
-            }
         }
         let on_host = |name: &str| matches!(host.stat(&path.join(name)), Ok(Some(_)));
         let in_layers = |name: &str| stack.get(&path.join(name)).is_ok_and(|found| found.node().is_some());
@@ -177,6 +167,17 @@ impl Places {
     fn add_rules(&self, folder: &mut Folder, file: PathBuf, text: &[u8]) {
         folder.rules.push((folder.depth, Rc::new(Rules::parse(text))));
         self.sources.borrow_mut().push(file);
+    }
+}
+
+impl Folder {
+    /// The depth from which its entry at `path` is ignored.
+    fn ignored_from(&self, path: &Path, is_dir: bool) -> Option<usize> {
+        if self.place.ignored.is_some() || self.place.git.is_some() || path.file_name()? == ".git" {
+            return self.place.ignored;
+        }
+        let mut files = self.rules.iter().rev();
+        files.find_map(|(depth, rules)| rules.verdict(below(path, *depth), is_dir))?.then_some(self.depth + 1)
     }
 }
 

@@ -6,6 +6,7 @@ use std::path::Path;
 use super::files::is_dir;
 use super::layer::is_whiteout;
 use super::part::Part;
+use super::places::down_to;
 
 impl Part {
     /// Drops the record of `path`, and lets the host's version show. A folder that still has records below
@@ -41,9 +42,7 @@ impl Part {
     /// if the layer has a file in the way.
     fn open_up(&self, folder: &Path) -> io::Result<bool> {
         let layer = &self.stack.layers[0];
-        let mut folders: Vec<_> = folder.ancestors().collect();
-        folders.pop();
-        for folder in folders.into_iter().rev() {
+        for folder in down_to(folder) {
             match (layer.stat(folder)?, self.host.stat(folder)?) {
                 (Some(stat), Some(like)) if is_whiteout(&stat) => layer.replace_whiteout(folder, &like)?,
                 (Some(stat), _) if is_dir(&stat) => {}

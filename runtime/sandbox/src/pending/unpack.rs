@@ -16,6 +16,7 @@ use super::give_way::put_through;
 use super::layer::{Layer, SPARE, is_whiteout};
 use super::outset::Outset;
 use super::part::Part;
+use super::places::down_to;
 use super::stack::{Found, Stack};
 use super::state::Stamp;
 use crate::git::packed_refs::{self, MAX_BYTES};
@@ -97,10 +98,7 @@ pub fn unpack_refs(
 }
 
 fn parents(path: &Path) -> Vec<&Path> {
-    let mut folders: Vec<_> =
-        path.ancestors().skip(1).filter(|folder| folder.file_name().is_some()).collect();
-    folders.reverse();
-    folders
+    path.parent().map(down_to).unwrap_or_default()
 }
 
 fn make_parents_through(mount: &OwnedFd, path: &Path, like: &Stat) -> bool {

@@ -14,7 +14,7 @@ use crate::git::safe_config;
 use crate::paths::kind;
 use crate::pending::files::is_dir;
 use crate::pending::part::Part;
-use crate::pending::places::{above, below};
+use crate::pending::places::{above, below, down_to};
 use crate::pending::{Change, Opened, is_too_deep, is_unfinished, original_name};
 use crate::protected::{InGit, Protection, is_dot_git, is_git_folder};
 
@@ -131,10 +131,8 @@ impl<'a> Judge<'a> {
         // The second version of a file that two runs changed counts as the first does.
         let is_config = inner == Path::new("config");
         let inner = &*original_name(inner);
-        let mut prefixes: Vec<_> = inner.ancestors().collect();
-        prefixes.pop();
         let protected =
-            prefixes.into_iter().rev().position(|prefix| self.protection.in_git(prefix) == InGit::Protected);
+            down_to(inner).iter().position(|prefix| self.protection.in_git(prefix) == InGit::Protected);
         let is_data = match self.protection.in_git(inner) {
             InGit::Data => matches!(new_kind, None | Some(FileType::RegularFile | FileType::Directory)),
             // An empty folder does nothing, and git makes several.

@@ -5,23 +5,22 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use aio_sys::text::escaped;
-use aio_sys::{Context, Errno, Result};
-use rustix::fs::{
-    self, AtFlags, FileType, Gid, Mode, OFlags, SeekFrom, Stat, Timespec, Timestamps, Uid, XattrFlags,
-};
+use aio_sys::{Context, Result};
+use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, Stat, Timespec, Timestamps, Uid, XattrFlags};
 
 use super::Review;
 use super::choice::Choice;
 use super::repository::merged_log;
 use crate::git::safe_config;
 use crate::paths::kind;
-use crate::pending::files::{Node, is_dir, open_dir};
+use crate::pending::files::{Node, copy_content, is_dir, open_dir};
+use crate::pending::part::Part;
 use crate::pending::state::{Stamp, now_ns};
 use crate::pending::{Change, Opened};
 
@@ -127,33 +126,13 @@ impl Staging {
             }
             FileType::Fifo => {
                 fs::mknodat(&*dir, name, FileType::Fifo, Mode::RUSR, 0)?;
-                fs::fchmod(
-                    fs::openat(
-                        &*dir,
-                        name,
-                        OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC,
-                        Mode::empty(),
-                    )?,
-                    mode,
-                )
-                .map(|()| None)?
+                let flags = OFlags::NONBLOCK | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+                fs::fchmod(fs::openat(&*dir, name, flags, Mode::empty())?, mode).map(|()| None)?
             }
             _ => {
                 let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
                 let mut file = File::from(fs::openat(&*dir, name, flags, Mode::RUSR | Mode::WUSR)?);
-                match choice {
-                    Choice::TakeSafeConfig => file.write_all(
-                        &safe_config::generate(&new.read(safe_config::MAX_BYTES)?.unwrap_or_default()).text,
-                    )?,
-                    _ if change.merges => file.write_all(&merged_log(part, &change.path, &new)?)?,
-                    _ => copy(&new, &mut file)?,
-                }
-                if let Some(old) = part.host.get(&change.path)?.filter(|old| kind(&old.stat).is_file()) {
-                    old.node()
-                        .open()
-                        .inspect(|old| copy_attributes(old, &file, |name| name == b"system.posix_acl_access"))
-                        .ok();
-                }
+                fill(&mut file, part, change, &new, choice)?;
                 Some(file)
             }
         };
@@ -173,24 +152,30 @@ impl Staging {
     }
 }
 
+/// Gives `file` the content that is to arrive, and the ACL of the file that it replaces.
+fn fill(file: &mut File, part: &Part, change: &Change, new: &Node<'_>, choice: Choice) -> io::Result<()> {
+    match choice {
+        Choice::TakeSafeConfig => {
+            let pending = new.read(safe_config::MAX_BYTES)?.unwrap_or_default();
+            file.write_all(&safe_config::generate(&pending).text)?;
+        }
+        _ if change.merges => file.write_all(&merged_log(part, &change.path, new)?)?,
+        _ => copy(new, file)?,
+    }
+    let old = part.host.get(&change.path)?.filter(|old| kind(&old.stat).is_file());
+    if let Some(Ok(old)) = old.map(|old| old.node().open()) {
+        copy_attributes(&old, file, |name| name == b"system.posix_acl_access");
+    }
+    Ok(())
+}
+
 /// Copies a regular file with its holes and its users' attributes.
 fn copy(from: &Node<'_>, to: &mut File) -> io::Result<()> {
-    let (mut source, size) = (from.open()?, from.stat.st_size as u64);
+    let (source, size) = (from.open()?, from.stat.st_size as u64);
     if from.stat.st_blocks as u64 * 512 >= size {
         io::copy(&mut (&source).take(size), to)?;
     } else {
-        let mut end = 0;
-        loop {
-            let start = match fs::seek(&source, SeekFrom::Data(end)) {
-                Err(Errno::NXIO) => break,
-                found => found?,
-            };
-            end = fs::seek(&source, SeekFrom::Hole(start))?;
-            source.seek(io::SeekFrom::Start(start))?;
-            to.seek(io::SeekFrom::Start(start))?;
-            io::copy(&mut (&source).take(end - start), to)?;
-        }
-        to.set_len(size)?;
+        copy_content(&source, to, size)?;
     }
     copy_attributes(&source, to, |name| name.starts_with(b"user.") && !name.starts_with(b"user.overlay."));
     Ok(())

@@ -1,40 +1,16 @@
-//! Copying one file's content and attributes.
+//! Copying one file's attributes.
 
 use std::ffi::OsStr;
-use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
 use aio_archive::{Metadata, read_xattrs};
-use rustix::fs::{self, AtFlags, Gid, SeekFrom, Stat, Uid, XattrFlags};
+use rustix::fs::{self, AtFlags, Gid, Stat, Uid, XattrFlags};
 use rustix::io::Errno;
 
-use super::manifest::ORIGIN;
 use crate::paths::kind;
 use crate::pending::files::{is_dir, permissions, times};
-
-/// The first `size` bytes. Holes stay holes.
-pub fn content(from: &File, mut to: &File, size: u64) -> io::Result<()> {
-    if size == 0 || fs::ioctl_ficlone(to, from).is_ok() {
-        return Ok(());
-    }
-    let mut done = 0;
-    while done < size {
-        let data = fs::seek(from, SeekFrom::Data(done));
-        let (start, end) = match data.and_then(|start| Ok((start, fs::seek(from, SeekFrom::Hole(start))?))) {
-            Err(Errno::NXIO) => break,
-            range => range?,
-        };
-        fs::seek(from, SeekFrom::Start(start))?;
-        fs::seek(to, SeekFrom::Start(start))?;
-        let copied = io::copy(&mut from.take(end.min(size).saturating_sub(start)), &mut to)?;
-        if copied == 0 {
-            break;
-        }
-        done = start + copied;
-    }
-    if done < size { to.set_len(size) } else { Ok(()) }
-}
+use crate::pending::layer::ORIGIN;
 
 /// For a file or a folder that has been filled, and has no extended attributes yet.
 pub fn attributes(from: BorrowedFd<'_>, stat: &Stat, to: BorrowedFd<'_>) -> io::Result<()> {

@@ -18,9 +18,11 @@ use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat, XattrFlags};
 use rustix::io::Errno;
 
 use super::copy;
-use super::manifest::{Beneath, Entry, Kind, OPAQUE, Stamp, unless_replaced};
+use super::manifest::{Beneath, Entry, Kind, Stamp, unless_replaced};
 use super::store::Size;
 use crate::paths::kind;
+use crate::pending::files::copy_content;
+use crate::pending::layer::OPAQUE;
 
 /// Where the files of the new layer come from.
 pub enum Files<'a> {
@@ -156,7 +158,7 @@ impl Writer<'_> {
         }
         let flags = flags | OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL;
         let to = File::from(fs::openat(pair.to, name, flags, Mode::RUSR | Mode::WUSR)?);
-        copy::content(&from, &to, stat.st_size as u64)?;
+        copy_content(&from, &to, stat.st_size as u64)?;
         copy::attributes(from.as_fd(), &stat, to.as_fd())?;
         self.size.bytes += stat.st_blocks as u64 * 512;
         Ok(Some(stat))

@@ -15,10 +15,8 @@ use sha2::{Digest, Sha256};
 
 use crate::paths::kind;
 use crate::pending::is_too_deep;
+use crate::pending::layer::{OPAQUE, ORIGIN};
 
-pub const OPAQUE: &str = "user.overlay.opaque";
-/// Marks what was copied up. The kernel also needs it on a folder to keep whiteouts out of its listing.
-pub const ORIGIN: &str = "user.overlay.origin";
 /// A copy holds two descriptors for each level.
 const MAX_DEPTH: usize = 400;
 /// A manifest is in memory, and names cost a sandbox next to nothing.

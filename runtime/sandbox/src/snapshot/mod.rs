@@ -78,11 +78,6 @@ pub struct Snapshot {
     record: Record,
 }
 
-/// The folder that holds the layers of every [`Snapshot::stack`], each two levels down.
-pub fn layers_folder(caller: &Caller) -> PathBuf {
-    Store::of(caller).path().into()
-}
-
 impl Snapshot {
     pub fn tag(&self) -> &Tag {
         &self.tag

@@ -51,10 +51,6 @@ impl Store {
         Self(caller.state.path().join(FOLDER))
     }
 
-    pub fn path(&self) -> &Path {
-        &self.0
-    }
-
     pub fn files(&self, id: &Id) -> PathBuf {
         self.0.join(&id.0).join(FILES)
     }

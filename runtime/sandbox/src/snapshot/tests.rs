@@ -88,7 +88,7 @@ impl Place {
     }
 
     fn stored_layers(&self) -> usize {
-        fs::read_dir(layers_folder(&self.caller)).unwrap().count()
+        fs::read_dir(self.caller.state.path().join("snapshots")).unwrap().count()
     }
 }
 
