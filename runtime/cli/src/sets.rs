@@ -1,6 +1,6 @@
 //! `list`, `remove` and `prune`.
 
-use std::io::{self, IsTerminal};
+use std::io::{self, IsTerminal, Write};
 
 use aio_sandbox::caller::Caller;
 use aio_sandbox::named::{Sandbox, Summary};
@@ -8,8 +8,7 @@ use aio_sandbox::pending::ChangeSet;
 use aio_sandbox::review::choose;
 use aio_sandbox::review::inventory::{self, Listing};
 use aio_sandbox::snapshot::Tag;
-use aio_sys::text::escaped;
-use aio_sys::text::{byte_size, count};
+use aio_sys::text::{byte_size, count, escaped};
 use aio_sys::{Context, Error, Result};
 use serde::Serialize;
 
@@ -46,37 +45,32 @@ pub fn list(caller: &Caller, json: bool) -> Result<u8> {
     }
     print(|out| {
         crate::named::table::write(out, &sandboxes)?;
-        if sandboxes.is_empty() || listings.is_empty() { Ok(()) } else { writeln!(out) }
-    })?;
-    let Some(width) = listings.iter().map(|listing| listing.name.len()).max() else { return Ok(0) };
-    print(|out| {
-        writeln!(out, "{:width$}  {:>7}  {:>7}  {:>10}  PROJECT", "NAME", "FILES", "IGNORED", "SIZE")?;
-        listings.iter().try_for_each(|listing @ Listing { name, files, ignored, bytes, project, .. }| {
-            let states = [
-                (!listing.project_exists).then(|| "gone".to_owned()),
-                listing.running.then(|| "running".into()),
-                (listing.conflicts > 0).then(|| count(listing.conflicts, "conflict")),
-                listing.error.clone(),
-            ];
-            let states: String = states.into_iter().flatten().map(|state| format!(" ({state})")).collect();
-            let number = |number: &usize| {
-                if listing.project_exists && listing.error.is_none() {
-                    number.to_string()
-                } else {
-                    "?".into()
-                }
-            };
-            writeln!(
-                out,
-                "{name:width$}  {:>7}  {:>7}  {:>10}  {}{states}",
-                number(files),
-                number(ignored),
-                byte_size(*bytes),
-                escaped(project)
-            )
-        })
+        if !sandboxes.is_empty() && !listings.is_empty() {
+            writeln!(out)?;
+        }
+        write_table(out, &listings)
     })
     .map(|()| 0)
+}
+
+fn write_table(out: &mut dyn Write, listings: &[Listing]) -> io::Result<()> {
+    let Some(width) = listings.iter().map(|listing| listing.name.len()).max() else { return Ok(()) };
+    writeln!(out, "{:width$}  {:>7}  {:>7}  {:>10}  PROJECT", "NAME", "FILES", "IGNORED", "SIZE")?;
+    for listing in listings {
+        let states = [
+            (!listing.project_exists).then(|| "gone".to_owned()),
+            listing.running.then(|| "running".into()),
+            (listing.conflicts > 0).then(|| count(listing.conflicts, "conflict")),
+            listing.error.clone(),
+        ];
+        let states: String = states.into_iter().flatten().map(|state| format!(" ({state})")).collect();
+        let is_counted = listing.project_exists && listing.error.is_none();
+        let [files, ignored] = [listing.files, listing.ignored]
+            .map(|number| if is_counted { number.to_string() } else { "?".into() });
+        let (name, size, project) = (&listing.name, byte_size(listing.bytes), escaped(&listing.project));
+        writeln!(out, "{name:width$}  {files:>7}  {ignored:>7}  {size:>10}  {project}{states}")?;
+    }
+    Ok(())
 }
 
 pub fn remove(caller: &Caller, names: &[String], force: bool) -> Result<u8> {

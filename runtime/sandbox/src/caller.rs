@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::{env, fs};
 
+use aio_sys::state::StateDir;
 use aio_sys::{Context, Error, Result};
 use rustix::process::{getegid, geteuid};
 
 use crate::paths;
-use aio_sys::state::StateDir;
 
 /// What an id that is not mapped appears as.
 const OVERFLOW_UID: u32 = 65534;

@@ -11,6 +11,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use aio_sys::state::replace_file;
 use aio_sys::text::escaped;
 use aio_sys::{Background, Context, Error, Result};
 use rustix::fs::{Access, AtFlags, CWD, Dir, FileType, Stat, accessat};
@@ -18,7 +19,6 @@ use rustix::fs::{Access, AtFlags, CWD, Dir, FileType, Stat, accessat};
 use crate::caller::Caller;
 use crate::pending::files::{is_dir, open_dir, stat_at};
 use crate::pending::state::Stamp;
-use aio_sys::state::replace_file;
 
 pub const FOLDER: &str = "/etc";
 

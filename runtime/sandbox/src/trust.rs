@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use aio_profiles::{MAX_FILE_BYTES, Policy, Profile};
+use aio_sys::state::replace_file;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,6 @@ use serde::{Deserialize, Serialize};
 use crate::caller::Caller;
 use crate::paths::{self, if_exists};
 use crate::project::Project;
-use aio_sys::state::replace_file;
 
 const FOLDER: &str = "trust";
 

@@ -23,25 +23,14 @@ use clap::Parser;
 pub use history::{fork, restore, snapshot};
 pub use reach::{allow, deny};
 
-use crate::args::{Action, Args};
+use crate::args::{Action, Args, RunArgs};
 use crate::output::{print, print_json, say};
 use crate::report::Report;
 use crate::run::{apply_own, choose_project, conclude, layer_policy, read_project_profile, tell};
 
 pub fn start(caller: &Caller, StartArgs { name, update, run: args }: &StartArgs) -> Result<u8> {
     let sandbox = Sandbox::named(caller, name)?;
-    let for_one_run = [
-        ("--report", args.report.is_some()),
-        ("--save-layer", args.save_layer.is_some()),
-        ("--changes-of", args.changes_of.is_some()),
-    ];
-    if let Some((flag, _)) = for_one_run.iter().find(|(_, is_given)| *is_given) {
-        fail!("{flag} is about one command, and a sandbox that is started runs many");
-    }
-    if args.settings().net_log.is_some() {
-        return Err(Error::new("a sandbox that is started keeps its own log of connections")
-            .with_remedy(format!("drop --net-log, and read it with \"aio-run logs --net {name}\"")));
-    }
+    refuse_flags_of_one_run(name, args)?;
     let mut arguments: Vec<OsString> = std::env::args_os().skip(2).collect();
     arguments.iter().position(|word| *update && word == "--update").map(|at| arguments.remove(at));
     let existing = (sandbox.exists() && !args.dry_run).then(|| sandbox.lock()).transpose()?;
@@ -88,6 +77,22 @@ pub fn start(caller: &Caller, StartArgs { name, update, run: args }: &StartArgs)
         sandbox.create(&run, settings)?.start(Origin::New).map_err(|error| args.explain(error))?;
     say_mismatches(name, &mismatches);
     Ok(0)
+}
+
+fn refuse_flags_of_one_run(name: &str, args: &RunArgs) -> Result<()> {
+    let for_one_run = [
+        ("--report", args.report.is_some()),
+        ("--save-layer", args.save_layer.is_some()),
+        ("--changes-of", args.changes_of.is_some()),
+    ];
+    if let Some((flag, _)) = for_one_run.iter().find(|(_, is_given)| *is_given) {
+        fail!("{flag} is about one command, and a sandbox that is started runs many");
+    }
+    if args.settings().net_log.is_some() {
+        return Err(Error::new("a sandbox that is started keeps its own log of connections")
+            .with_remedy(format!("drop --net-log, and read it with \"aio-run logs --net {name}\"")));
+    }
+    Ok(())
 }
 
 fn resume(caller: &Caller, sandbox: &Locked<'_>, arguments: &[OsString]) -> Result<()> {

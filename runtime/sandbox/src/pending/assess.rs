@@ -108,15 +108,7 @@ impl Part {
                 }
             }
             last_kept = Some(path);
-            let is_passage = verdict != Verdict::Changed
-                && new_stat.as_ref().is_some_and(is_dir)
-                && self.stack.shows_host_in(path)?;
-            // The sandbox keeps its own ignored files, and a mere copy of the host's is not one of them.
-            let is_mere_copy = record.unaltered && self.stack.shows_host_in(path.parent().unwrap_or(path))?;
-            if (place.ignored.is_none() || is_mere_copy)
-                && (git_file(path, place) != Some(GitFile::Object) || old_stat.as_ref().is_some_and(is_dir))
-                && (verdict == Verdict::Conflict || !is_passage)
-            {
+            if self.needs_watch(path, place, record, verdict, [new_stat, old_stat])? {
                 // A conflict stops every launch, and a running sandbox needs to learn of it only once.
                 let verdict = if self.is_live { Verdict::Changed } else { verdict };
                 let old_stat = old_stat.filter(|_| verdict != Verdict::Conflict);
@@ -151,14 +143,29 @@ impl Part {
         for (path, base) in rebased {
             self.records.entry(path).and_modify(|record| record.base = base);
         }
-        let sources = self.places.sources.borrow();
-        result.watch.extend(
-            sources
-                .iter()
-                .filter_map(|file| Some((file.into(), Stamp::settled(&rustix::fs::lstat(file).ok()?)))),
-        );
+        let stamped = |file: &PathBuf| Some((file.into(), Stamp::settled(&rustix::fs::lstat(file).ok()?)));
+        result.watch.extend(self.places.sources.borrow().iter().filter_map(stamped));
         result.changes.reverse();
         Ok(result)
+    }
+
+    /// Whether a later change of the host's at `path` would matter to a launch.
+    fn needs_watch(
+        &self,
+        path: &Path,
+        place: Place,
+        record: &Record,
+        verdict: Verdict,
+        [new, old]: [Option<Stat>; 2],
+    ) -> io::Result<bool> {
+        let is_passage = verdict != Verdict::Changed
+            && new.as_ref().is_some_and(is_dir)
+            && self.stack.shows_host_in(path)?;
+        // The sandbox keeps its own ignored files, and a mere copy of the host's is not one of them.
+        let is_mere_copy = record.unaltered && self.stack.shows_host_in(path.parent().unwrap_or(path))?;
+        Ok((place.ignored.is_none() || is_mere_copy)
+            && (git_file(path, place) != Some(GitFile::Object) || old.as_ref().is_some_and(is_dir))
+            && (verdict == Verdict::Conflict || !is_passage))
     }
 
     /// What replaces a folder, or may have become pointless, is looked at all the same.

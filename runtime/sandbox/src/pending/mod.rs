@@ -191,6 +191,10 @@ impl ChangeSet {
         Ok(ids)
     }
 
+    fn next_id(&self) -> Result<u32> {
+        Ok(self.ids()?.last().map_or(0, |last| last + 1))
+    }
+
     fn cannot(&self, verb: &str) -> String {
         format!("cannot {verb} the pending changes in {}", escaped(&self.dir))
     }

@@ -258,9 +258,7 @@ impl<'a> Opened<'a> {
         let claims: Option<Vec<_>> = layers.iter().map(claim).collect::<Result<_>>()?;
         let (target, others, how) = match (claims, layers.split_first()) {
             (Some(_), Some((first, others))) if !others.is_empty() => (*first, others, Transfer::Move),
-            (None, _) if needed => {
-                (set.ids()?.last().map_or(0, |last| last + 1), &layers[..], Transfer::Link)
-            }
+            (None, _) if needed => (set.next_id()?, &layers[..], Transfer::Link),
             _ => return Ok(()),
         };
         let mut merge = || {

@@ -18,6 +18,7 @@ use super::state::{self, Head, now_ns};
 use super::{ChangeSet, Clash, Lock};
 use crate::caller::Caller;
 use crate::identity::as_owner;
+use crate::paths::open_untrusted;
 use crate::project::Project;
 
 /// How many names an error lists.
@@ -118,29 +119,36 @@ impl Session {
             head.layers.iter().map(hold).collect::<Result<_, _>>().context(|| set.cannot("open"))?;
         if writes.is_some() {
             session.keeps_slot = others == 0;
-            let slot = idle
-                .pop()
-                .map_or_else(|| Slot::create(set, set.ids()?.last().map_or(0, |last| last + 1)), Ok)?;
-            let mut prepare = || {
-                idle.iter().try_for_each(|spare| remove_tree(CWD, set.folder(spare.id)))?;
-                set.forget_notes(slot.id)?;
-                slot.set_start(Start { time_ns: now_ns(), generation: head.generation })?;
-                for part in 0..session.parts {
-                    session.old_work.get_mut().extend(slot::prepare(
-                        &set.part_folder(slot.id, part),
-                        &project.stat,
-                        caller.is_root,
-                    )?);
-                }
-                Ok::<_, std::io::Error>(())
-            };
-            as_owner(caller, || prepare().context(|| set.cannot("add to")))?;
-            session.slot = Some(slot);
-            let index = project.repository.as_ref().map(|repository| repository.git_dir.join("index"));
-            session.first_index =
-                index.and_then(|path| crate::paths::open_untrusted(&path).ok().map(|file| (path, file)));
+            session.take_slot(idle, head.generation, caller, project)?;
         }
         Ok(session)
+    }
+
+    /// Readies one of the `idle` slots, or else a new one, and removes the others.
+    fn take_slot(
+        &mut self,
+        mut idle: Vec<Slot>,
+        generation: u64,
+        caller: &Caller,
+        project: &Project,
+    ) -> Result<()> {
+        let set = &self.set;
+        let slot = idle.pop().map_or_else(|| Slot::create(set, set.next_id()?), Ok)?;
+        let mut prepare = || {
+            idle.iter().try_for_each(|spare| remove_tree(CWD, set.folder(spare.id)))?;
+            set.forget_notes(slot.id)?;
+            slot.set_start(Start { time_ns: now_ns(), generation })?;
+            for part in 0..self.parts {
+                let work = slot::prepare(&set.part_folder(slot.id, part), &project.stat, caller.is_root)?;
+                self.old_work.get_mut().extend(work);
+            }
+            Ok::<_, std::io::Error>(())
+        };
+        as_owner(caller, || prepare().context(|| set.cannot("add to")))?;
+        self.slot = Some(slot);
+        let index = project.repository.as_ref().map(|repository| repository.git_dir.join("index"));
+        self.first_index = index.and_then(|path| open_untrusted(&path).ok().map(|file| (path, file)));
+        Ok(())
     }
 
     /// A view of a named sandbox's set that takes no writes. It includes the slot that the sandbox has mounted.

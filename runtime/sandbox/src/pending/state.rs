@@ -9,6 +9,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
+use aio_sys::state::replace_file;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result};
 use rustix::fs::Stat;
@@ -17,7 +18,6 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::paths::if_exists;
-use aio_sys::state::replace_file;
 
 const VERSION: &[u8; 14] = b"aio-changes 1\n";
 

@@ -175,20 +175,7 @@ impl Review<'_> {
         let root = self.opened.head.root();
         let caller = &Caller { cwd: root.into(), ..self.caller.clone() };
         let project = Project::find(caller)?;
-        // The project's own programs are the sandbox's work, and could answer anything.
-        let callers_path = env::var_os("PATH").unwrap_or_default();
-        let path = env::join_paths(
-            env::split_paths(&callers_path).filter(|dir| dir.is_absolute() && !dir.starts_with(root)),
-        )
-        .unwrap_or_default();
-        let mut policy =
-            Policy { workspace: Some(WorkspaceMode::Read), timeout: Some(TIME_LIMIT), ..Policy::new()? };
-        let variables = [
-            ("PATH", path),
-            ("GIT_DIR", self.opened.parts[part].host.path.join(folder).into()),
-            ("GIT_GRAFT_FILE", "/nonexistent".into()),
-        ];
-        policy.env.extend(variables.map(|(name, value)| EnvVar { name: name.into(), value: Some(value) }));
+        let policy = policy_for_git(root, self.opened.parts[part].host.path.join(folder))?;
         let command: Vec<OsString> = ["git", "--no-replace-objects", "-c", "core.commitGraph=false"]
             .iter()
             .map(OsString::from)
@@ -228,4 +215,19 @@ impl Review<'_> {
             )),
         })
     }
+}
+
+fn policy_for_git(root: &Path, git_dir: PathBuf) -> Result<Policy> {
+    // The project's own programs are the sandbox's work, and could answer anything.
+    let callers_path = env::var_os("PATH").unwrap_or_default();
+    let folders = env::split_paths(&callers_path).filter(|dir| dir.is_absolute() && !dir.starts_with(root));
+    let variables = [
+        ("PATH", env::join_paths(folders).unwrap_or_default()),
+        ("GIT_DIR", git_dir.into()),
+        ("GIT_GRAFT_FILE", "/nonexistent".into()),
+    ];
+    let mut policy =
+        Policy { workspace: Some(WorkspaceMode::Read), timeout: Some(TIME_LIMIT), ..Policy::new()? };
+    policy.env.extend(variables.map(|(name, value)| EnvVar { name: name.into(), value: Some(value) }));
+    Ok(policy)
 }

@@ -3,6 +3,7 @@
 //! File names and content are hostile, and a person reads this output. No byte that a terminal would act
 //! on is ever written: for a pipe, a file that has such bytes goes as a binary patch, which stays exact.
 
+use std::ffi::OsStr;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
@@ -214,50 +215,42 @@ fn write_hunk(
             hunk.iter().map(range_of).find(|range| !range.is_empty()).map_or(0, |range| range.start + 1);
         format!("{start},{count}")
     };
-    writeln!(
-        out,
-        "{margin}{}",
-        style.paint(
-            Colour::Cyan,
-            format_args!("@@ -{} +{} @@", range(DiffOp::old_range), range(DiffOp::new_range))
-        )
-    )?;
+    let heading = format!("@@ -{} +{} @@", range(DiffOp::old_range), range(DiffOp::new_range));
+    writeln!(out, "{margin}{}", style.paint(Colour::Cyan, heading))?;
+    let mut write = |lines: &[&[u8]], sign, colour| {
+        lines.iter().try_for_each(|line| write_line(out, line, (sign, colour), style, margin))
+    };
     for operation in hunk {
-        let sides = match operation.tag() {
-            DiffTag::Equal => [(' ', None, &old[operation.old_range()]), (' ', None, &[][..])],
-            _ => [
-                ('-', Some(Colour::Red), &old[operation.old_range()]),
-                ('+', Some(Colour::Green), &new[operation.new_range()]),
-            ],
-        };
-        for (sign, colour, line) in sides
-            .into_iter()
-            .flat_map(|(sign, colour, lines)| lines.iter().map(move |line| (sign, colour, line)))
-        {
-            let ((text, ending), colour) = (line_parts(line), colour.filter(|_| style.colour));
-            write!(
-                out,
-                "{margin}{}{sign}",
-                colour.map_or_else(String::new, |colour| format!("\x1b[{}m", colour as u8))
-            )?;
-            if style.for_terminal {
-                let pieces = text
-                    .split(|byte| *byte == b'\t')
-                    .map(|piece| escaped(std::ffi::OsStr::from_bytes(piece)).to_string());
-                write!(
-                    out,
-                    "{}{}",
-                    pieces.collect::<Vec<_>>().join("\t"),
-                    if ending == b"\r\n" { "^M" } else { "" }
-                )?;
-            } else {
-                out.write_all(line.strip_suffix(b"\n").unwrap_or(line))?;
-            }
-            writeln!(out, "{}", colour.map_or("", |_| "\x1b[m"))?;
-            if ending.is_empty() {
-                writeln!(out, "{margin}\\ No newline at end of file")?;
-            }
+        if operation.tag() == DiffTag::Equal {
+            write(&old[operation.old_range()], ' ', None)?;
+        } else {
+            write(&old[operation.old_range()], '-', Some(Colour::Red))?;
+            write(&new[operation.new_range()], '+', Some(Colour::Green))?;
         }
+    }
+    Ok(())
+}
+
+fn write_line(
+    out: &mut dyn Write,
+    line: &[u8],
+    (sign, colour): (char, Option<Colour>),
+    style: Style,
+    margin: &str,
+) -> io::Result<()> {
+    let ((text, ending), colour) = (line_parts(line), colour.filter(|_| style.colour));
+    let start = colour.map_or_else(String::new, |colour| format!("\x1b[{}m", colour as u8));
+    write!(out, "{margin}{start}{sign}")?;
+    if style.for_terminal {
+        let pieces =
+            text.split(|byte| *byte == b'\t').map(|piece| escaped(OsStr::from_bytes(piece)).to_string());
+        write!(out, "{}{}", Vec::from_iter(pieces).join("\t"), if ending == b"\r\n" { "^M" } else { "" })?;
+    } else {
+        out.write_all(line.strip_suffix(b"\n").unwrap_or(line))?;
+    }
+    writeln!(out, "{}", colour.map_or("", |_| "\x1b[m"))?;
+    if ending.is_empty() {
+        writeln!(out, "{margin}\\ No newline at end of file")?;
     }
     Ok(())
 }

@@ -33,35 +33,9 @@ impl Selection {
     pub fn new(review: &Review<'_>, paths: &[PathBuf]) -> Result<Self> {
         let mut selection = Self { named: Vec::new(), git_folders: BTreeMap::new() };
         for path in paths {
-            let locate = |base: &Path| {
-                let absolute = normalize(&base.join(path));
-                let resolved = absolute
-                    .parent()
-                    .zip(absolute.file_name())
-                    .map(|(parent, name)| real_or_future(parent).join(name));
-                let in_part = |absolute: &Path| {
-                    let mut parts = review.opened.parts.iter().enumerate();
-                    parts.find_map(|(at, part)| {
-                        Some((at, absolute.strip_prefix(&part.host.path).ok()?.to_path_buf()))
-                    })
-                };
-                let has_changes =
-                    |(part, path): &(usize, PathBuf)| below(review, *part, path).next().is_some();
-                // Where the repository lies outside the project, .git stands for it.
-                let outer = review
-                    .opened
-                    .parts
-                    .get(1)
-                    .zip(absolute.strip_prefix(review.opened.head.root().join(".git")).ok());
-                let outer =
-                    outer.map(|(part, rest)| part.host.path.components().chain(rest.components()).collect());
-                [Some(absolute), resolved, outer]
-                    .into_iter()
-                    .flatten()
-                    .filter_map(|absolute| in_part(&absolute))
-                    .find(has_changes)
-            };
-            let found = locate(&review.caller.cwd).or_else(|| locate(review.opened.head.root()));
+            let found = [review.caller.cwd.as_path(), review.opened.head.root()]
+                .into_iter()
+                .find_map(|base| locate(review, normalize(&base.join(path))));
             let missing = || {
                 Error::new(format!("{} has no pending changes", escaped(path)))
                     .with_remedy("\"aio-run diff --stat\" lists them")
@@ -158,6 +132,22 @@ impl Selection {
             None => Ok(()),
         }
     }
+}
+
+/// The part that has changes at or below `absolute`, and the path in it.
+fn locate(review: &Review<'_>, absolute: PathBuf) -> Option<(usize, PathBuf)> {
+    let parts = &review.opened.parts;
+    let resolved = absolute.parent().zip(absolute.file_name());
+    let resolved = resolved.map(|(parent, name)| real_or_future(parent).join(name));
+    // Where the repository lies outside the project, .git stands for it.
+    let outer = parts.get(1).zip(absolute.strip_prefix(review.opened.head.root().join(".git")).ok());
+    let outer = outer.map(|(part, rest)| part.host.path.components().chain(rest.components()).collect());
+    let in_part = |path: PathBuf| {
+        let mut parts = parts.iter().enumerate();
+        parts.find_map(|(at, part)| Some((at, path.strip_prefix(&part.host.path).ok()?.to_path_buf())))
+    };
+    let mut found = [Some(absolute), resolved, outer].into_iter().flatten().filter_map(in_part);
+    found.find(|(part, path)| below(review, *part, path).next().is_some())
 }
 
 /// The items at and below `path`.
