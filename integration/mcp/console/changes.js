@@ -1,19 +1,9 @@
 // The pending changes, with apply and discard. What is on the screen is replaced only when the person asks.
 
 import { request } from "./api.js";
+import { entryFor, fileCard, gitCard, ignoredCard, restCard } from "./cards.js";
 import { brings, holds, isProtected, listOf, PROTECTED, pathsOf, warningsFor } from "./consent.js";
-import {
-  drawHistory,
-  drawPatch,
-  lineCounts,
-  remarksOf,
-  sizeOf,
-  stampOf,
-  statusOf,
-  tagsOf,
-  textOf,
-  totalOf,
-} from "./diff.js";
+import { lineCounts, stampOf, textOf } from "./diff.js";
 import { blank, button, confirmed, count, fill, h, iconButton, notify, sentence, visible } from "./dom.js";
 
 /**
@@ -228,58 +218,24 @@ export function changesView(state, badge) {
 
   /** @type {(change: Change, isUnfolded: boolean) => HTMLElement} */
   function drawFile(change, isUnfolded) {
-    const [choice, content] = [offer(change.name, [change.path], change), h("div")];
-    let isWhole = false;
-    async function showAll() {
+    const choice = offer(change.name, [change.path], change);
+    async function readWhole() {
       const found = /** @type {Review} */ (await request("changes", { paths: [change.path], ignored: listsIgnored }));
       const same = found.files.find((file) => stampOf(file) === stampOf(change));
-      if (!same) return announce();
-      isWhole = true;
-      Object.assign(change, same);
-      setFolded(false);
+      if (!same) announce();
+      return same;
     }
-    /** @param {boolean} isFolded */
-    function setFolded(isFolded) {
-      fold.ariaExpanded = String(!isFolded);
-      const more = isWhole
-        ? ' Use "aio-run diff".'
-        : button("Show them", () => showAll().catch((error) => notify(bar, "bad", sentence(error))), "small");
-      const missing =
-        change.unshown === "unread"
-          ? "Its lines are not shown: it is too large or not readable, or there was too much before it."
-          : change.left_out > 0 && `${count(change.left_out, "more line")} not shown.`;
-      const rest = missing && h("div", "remark", missing, more);
-      fill(content, ...(isFolded ? [] : [drawPatch(change.lines), rest]));
-    }
-    const fold = iconButton("down", `Show the content of ${change.name}`, () =>
-      setFolded(fold.ariaExpanded === "true"),
-    );
-    setFolded(!isUnfolded);
-    const ways = change.conflict
-      ? [
-          button("Keep the host's", () => discard(within(choice)), "small"),
-          button("Take the sandbox's", () => apply(within(choice)), "small"),
-        ]
-      : [change.held && change.held !== "unfit" && button("Apply this file", () => apply(within(choice)), "small")];
-    const remarks = remarksOf(change);
-    const head = h(
-      "header",
-      {},
-      choice.box,
-      statusOf(change),
-      h("h3", "grow", visible(change.name)),
-      ...tagsOf(change),
-      sizeOf(change),
-      fold,
-    );
-    return h(
-      "article",
-      { ariaLabel: change.name },
-      head,
-      remarks && h("div", "remark", h("span", "grow", visible(sentence(remarks))), ...ways),
-      content,
-    );
+    return fileCard(change, choice.box, isUnfolded, {
+      readWhole: () => readWhole().catch((error) => void notify(bar, "bad", sentence(error))),
+      apply: () => apply(within(choice)),
+      discard: () => discard(within(choice)),
+    });
   }
+
+  const toggleIgnored = () =>
+    work(async () => {
+      listsIgnored = !listsIgnored;
+    });
 
   /** @param {Review} found */
   function draw(found) {
@@ -291,57 +247,13 @@ export function changesView(state, badge) {
       lines += change.lines.length;
       return drawFile(change, lines <= UNFOLDED_LINES);
     });
-    const entries = files.map((change, at) => {
-      const onclick = () => cards[at].scrollIntoView();
-      const cut = change.name.lastIndexOf("/") + 1;
-      const name = h(
-        "span",
-        "grow",
-        visible(change.name.slice(cut)),
-        " ",
-        h("small", {}, visible(change.name.slice(0, cut))),
-      );
-      return h("button", { type: "button", title: change.name, onclick }, statusOf(change), name, ...tagsOf(change));
-    });
-    if (rest)
-      cards.push(
-        h("article", {}, h("div", "remark", `And ${count(rest.files, "more file")}, which "aio-run diff" shows.`)),
-      );
+    const entries = files.map((change, at) => entryFor(change, cards[at]));
+    if (rest) cards.push(restCard(rest.files));
     if (git || repositories.length) {
       const box = git && offer(git.folders.length === 1 ? textOf(git.folders[0]) : "Git's data", git.folders).box;
-      const head = h(
-        "header",
-        {},
-        box,
-        h("h3", "grow", "Git's own data"),
-        git && h("span", "counts", totalOf(git.total)),
-      );
-      const caveat = h("p", "muted", "The patches show the work tree. A commit or the index can hold other content.");
-      cards.push(h("article", { ariaLabel: "Git's own data" }, head, ...repositories.map(drawHistory), caveat));
+      cards.push(gitCard(repositories, box, git?.total));
     }
-    const toggle = button(
-      listsIgnored ? "Sum them up" : "List them",
-      () =>
-        work(async () => {
-          listsIgnored = !listsIgnored;
-        }),
-      "small",
-    );
-    if (ignored?.files || listsIgnored) {
-      const total = ignored?.files ? `: ${totalOf(ignored)}` : "";
-      cards.push(
-        h(
-          "article",
-          {},
-          h(
-            "header",
-            {},
-            h("span", "grow muted", `Git-ignored files stay pending unless you choose them${total}.`),
-            toggle,
-          ),
-        ),
-      );
-    }
+    if (ignored?.files || listsIgnored) cards.push(ignoredCard(ignored, listsIgnored, toggleIgnored));
     for (const { name, change, box } of choices) box.checked = before.includes(change?.digest ?? name);
     const sum = (/** @type {"insertions" | "deletions"} */ field) =>
       files.reduce((total, change) => total + (change[field] ?? 0), 0);

@@ -115,7 +115,25 @@ impl Policy {
         summary
     }
 
-    pub(crate) fn is_guarded(&self) -> bool {
+    /// Whether it refuses more commands than those that publish, as the default one does not.
+    pub fn restricts_commands(&self) -> bool {
+        self.restricts("shell_execute")
+            || self.is_guarded()
+            || !self.settings.commands.deny.is_empty()
+            || !["local_read", "local_write", "remote_read"].into_iter().all(|switch| self.allows_git(switch))
+    }
+
+    /// Both to a registry and with git.
+    pub fn allows_publishing(&self) -> bool {
+        self.publishes() && self.allows_git("remote_write")
+    }
+
+    pub(crate) fn allows_git(&self, switch: &str) -> bool {
+        self.settings.git.get(switch) == Some(&true)
+    }
+
+    /// Whether only listed commands run.
+    pub fn is_guarded(&self) -> bool {
         self.settings.commands.unlisted == Some(Action::Deny)
     }
 

@@ -10,6 +10,7 @@ mod catalog;
 mod component;
 mod connections;
 mod console;
+mod door;
 mod editor;
 mod events;
 mod files;

@@ -200,6 +200,11 @@ impl Sandbox {
         lock(&self.up).clone()
     }
 
+    /// As [`Self::known`], for work that cannot do without.
+    pub fn started(&self) -> Result<Arc<Up>> {
+        self.known().ok_or_else(|| Error::new("the sandbox has not started"))
+    }
+
     /// Restarts it if it has ended.
     pub fn up(&self) -> Result<Arc<Up>> {
         self.up_for(None)

@@ -11,8 +11,9 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::args::ServeArgs;
-use crate::call::{Door, READY};
+use crate::call::READY;
 use crate::catalog::Served;
+use crate::door::Door;
 use crate::hub::Hub;
 use crate::policy::Watched;
 use crate::protocol::{Handler, http, lines};
@@ -65,67 +66,77 @@ pub fn run(args: &ServeArgs) -> Result<()> {
     let runtime =
         tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(1024).build();
     let runtime = runtime.context(|| "cannot start")?;
-    let served = runtime.block_on(async {
-        let on = |kind| signal(kind).context(|| "cannot take signals");
-        let (mut end, mut interrupt, mut hangup) =
-            (on(SignalKind::terminate())?, on(SignalKind::interrupt())?, on(SignalKind::hangup())?);
-        let callers = &*Box::leak(Box::new(Callers { count: 0.into(), are_all: args.for_calls }));
-        let clients = async {
-            match listener {
-                Some(listener) => listener.serve(hub).await,
-                None if args.for_calls => linger(hub, &door, callers).await,
-                None => {
-                    serve_streams(hub).await?;
-                    // A start that fails is reported, however soon the input ends.
-                    hub.open().await.map(drop)
-                }
-            }
-        };
-        let policy = async {
-            loop {
-                let is_asked = tokio::time::timeout(TICK, hangup.recv()).await.is_ok();
-                hub.policy(is_asked);
-            }
-        };
-        tokio::spawn(async {
-            hub.opened.wait().await;
-            loop {
-                tokio::time::sleep(TICK).await;
-                let _ = tokio::task::spawn_blocking(|| hub.inside.tend(hub)).await;
-            }
-        });
-        let opening = async {
-            if let Err(error) = hub.open().await {
-                // Such a client hides standard error, so its calls say why instead, and each tries again.
-                let is_mendable =
-                    args.http.is_none() && !args.for_calls && check_options(&args.target.options).is_ok();
-                if !is_mendable {
-                    return Err(error);
-                }
-                say(error);
-                hub.opened.wait().await;
-            }
-            let doors = door.listen()?;
-            if args.for_calls {
-                say(READY);
-                File::create("/dev/null")
-                    .and_then(|null| Ok(rustix::stdio::dup2_stderr(null)?))
-                    .context(|| "cannot leave the terminal")?;
-            }
-            admit(hub, doors, callers).await
-        };
-        tokio::select! {
-            served = clients => served,
-            failed = opening => failed,
-            _ = end.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-            () = policy => Ok(()),
-        }
-    });
+    let served = runtime.block_on(attend(hub, args, &door, listener));
     door.close();
     runtime.block_on(wind_down(hub));
     runtime.shutdown_background();
     served
+}
+
+/// Returns once the clients have left, the start has failed for good, or a signal has come.
+async fn attend(
+    hub: &'static Hub,
+    args: &ServeArgs,
+    door: &Door,
+    listener: Option<http::Listener>,
+) -> Result<()> {
+    let on = |kind| signal(kind).context(|| "cannot take signals");
+    let (mut end, mut interrupt, mut hangup) =
+        (on(SignalKind::terminate())?, on(SignalKind::interrupt())?, on(SignalKind::hangup())?);
+    let callers = &*Box::leak(Box::new(Callers { count: 0.into(), are_all: args.for_calls }));
+    let clients = async {
+        match listener {
+            Some(listener) => listener.serve(hub).await,
+            None if args.for_calls => linger(hub, door, callers).await,
+            None => {
+                serve_streams(hub).await?;
+                // A start that fails is reported, however soon the input ends.
+                hub.open().await.map(drop)
+            }
+        }
+    };
+    let policy = async {
+        loop {
+            let is_asked = tokio::time::timeout(TICK, hangup.recv()).await.is_ok();
+            hub.refresh_policy(is_asked);
+        }
+    };
+    tokio::spawn(async {
+        hub.opened.wait().await;
+        loop {
+            tokio::time::sleep(TICK).await;
+            let _ = tokio::task::spawn_blocking(|| hub.inside.tend(hub)).await;
+        }
+    });
+    tokio::select! {
+    served = clients => served,
+    failed = async { admit(hub, open(hub, args, door).await?, callers).await } => failed,
+    _ = end.recv() => Ok(()),
+    _ = interrupt.recv() => Ok(()),
+    () = policy => Ok(()),
+    }
+}
+
+/// Starts the sandbox, and only then lets `aio-mcp call` find this server.
+async fn open(hub: &'static Hub, args: &ServeArgs, door: &Door) -> Result<tokio::net::UnixListener> {
+    if let Err(error) = hub.open().await {
+        // Such a client hides standard error, so its calls say why instead, and each tries again.
+        let is_mendable =
+            args.http.is_none() && !args.for_calls && check_options(&args.target.options).is_ok();
+        if !is_mendable {
+            return Err(error);
+        }
+        say(error);
+        hub.opened.wait().await;
+    }
+    let doors = door.listen()?;
+    if args.for_calls {
+        say(READY);
+        File::create("/dev/null")
+            .and_then(|null| Ok(rustix::stdio::dup2_stderr(null)?))
+            .context(|| "cannot leave the terminal")?;
+    }
+    Ok(doors)
 }
 
 async fn serve_streams(hub: &'static Hub) -> Result<()> {

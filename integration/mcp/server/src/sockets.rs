@@ -7,7 +7,7 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpStream};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use aio_launch::Job;
 use aio_sandbox::named::TOOLS_PROGRAM;
@@ -31,9 +31,20 @@ pub enum Order {
     Listen { path: PathBuf, link: Option<PathBuf> },
 }
 
-pub async fn dial(hub: &'static Hub, port: u16) -> Result<tokio::net::TcpStream> {
+/// The server's end, and the one for a job's input.
+pub fn pair() -> Result<(tokio::net::UnixStream, OwnedFd)> {
+    let pair = UnixStream::pair().and_then(|(ours, theirs)| {
+        ours.set_nonblocking(true)?;
+        Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
+    });
+    pair.context(|| "cannot make a socket pair")
+}
+
+/// With `since`, it reaches only that start of the sandbox, and restarts none.
+pub async fn dial(hub: &'static Hub, since: Option<SystemTime>, port: u16) -> Result<tokio::net::TcpStream> {
     let socket =
-        blocking(move || hub.sandbox.up().and_then(|_| obtain(&hub.sandbox, &Order::Dial(port)))).await?;
+        blocking(move || hub.sandbox.up_for(since).and_then(|_| obtain(&hub.sandbox, &Order::Dial(port))))
+            .await?;
     tokio::net::TcpStream::from_std(socket.into())
         .context(|| format!("cannot use the connection to port {port}"))
 }

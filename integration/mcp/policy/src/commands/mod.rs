@@ -150,7 +150,7 @@ impl Judge<'_> {
     }
 
     fn git(&self, call: &Invocation, git: &git::Git) -> Outcome {
-        let allows = |class: &Class| self.policy.settings.git.get(class.key()) == Some(&true);
+        let allows = |class: &Class| self.policy.allows_git(class.key());
         if let Some(class) = git.classes.iter().find(|class| !allows(class)) {
             let what = format!("is a {} in git", class.key().replace('_', " "));
             return Err(switched_off(call, &what, format!("git.{}", class.key())));

@@ -1,11 +1,10 @@
 //! Starts Chromium in the sandbox, on a pipe, so that no program there can reach its debugger.
 
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
 use aio_profiles::Size;
-use aio_sys::{Context, Error, Result};
+use aio_sys::{Error, Result};
 use serde_json::json;
 
 use super::cdp::{BROWSER, Cdp};
@@ -91,17 +90,13 @@ pub async fn start<T: Instance>(
     component: &Component<T>,
     more_flags: &[&str],
 ) -> Result<(Arc<Process>, Arc<Cdp>)> {
-    let pair = UnixStream::pair().and_then(|(ours, theirs)| {
-        ours.set_nonblocking(true)?;
-        Ok((tokio::net::UnixStream::from_std(ours)?, theirs))
-    });
-    let (ours, theirs) = pair.context(|| "cannot make a socket pair")?;
+    let (ours, theirs) = crate::sockets::pair()?;
     let launch = Launch {
         program: &CHROMIUM,
         script: SCRIPT.into(),
         arguments: FLAGS.iter().chain(more_flags).map(Into::into).collect(),
         env: Vec::new(),
-        input: Some(theirs.into()),
+        input: Some(theirs),
         holds_project_files: false,
     };
     let (process, cdp) = (component.launch(hub, launch).await?, Cdp::over(ours));

@@ -144,7 +144,7 @@ impl Tabs {
             return;
         }
         let tab = self.find(|tab| tab.state().frames.contains_key(frame));
-        let is_judged = url.starts_with("http") && self.hub.policy(false).has_url_rules();
+        let is_judged = url.starts_with("http") && self.hub.policy().has_url_rules();
         let mut refusal = if is_judged { self.judge(frame, url).err() } else { None };
         let mut downloads = lock(&self.downloads);
         if downloads.recent.len() >= KEPT {

@@ -74,7 +74,7 @@ fn is_loopback(host: &str) -> bool {
 impl Tabs {
     /// Has each page wait for a verdict, as long as the policy has a rule on addresses.
     pub fn follow_policy(&self) {
-        let is_needed = self.hub.policy(false).has_url_rules();
+        let is_needed = self.hub.policy().has_url_rules();
         match (self.is_guarded.swap(is_needed, Ordering::Relaxed), is_needed) {
             (false, true) => {
                 self.cdp.tell(BROWSER, "Fetch.enable", json!({"patterns": [{"resourceType": "Document"}]}));

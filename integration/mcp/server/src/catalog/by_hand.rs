@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use super::launch::{Ended, Launch, Order, show};
 use super::output::Output;
 use super::{add_secrets, project_of};
+use crate::hub::milliseconds_since;
 use crate::ids::{self, Ids};
 use crate::say;
 
@@ -75,7 +76,7 @@ pub fn run(
         }
         Err(error) => json!({"error": mask.text(&error.to_string())}),
     };
-    fields["duration_ms"] = json!(started.elapsed().as_micros() as f64 / 1000.0);
+    fields["duration_ms"] = milliseconds_since(started).into();
     record("result", fields).unwrap_or_else(say);
     let (ended, output) = outcome?;
     let (ends, is_cut) = output.ends();

@@ -2,21 +2,23 @@
 
 use axum::extract::{Path, Request};
 use axum::http::header::{
-    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, HOST, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS,
 };
-use axum::http::uri::Authority;
 use axum::http::{HeaderName, StatusCode};
 use axum::middleware::Next;
 use axum::response::{Html, IntoResponse, Response};
+
+use crate::protocol::http::host_of;
 
 macro_rules! files {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../../console/", $name)))),*] };
 }
 
-static FILES: [(&str, &str); 15] = files![
+static FILES: &[(&str, &str)] = &files![
     "api.js",
     "audit.js",
     "browser.js",
+    "cards.js",
     "changes.js",
     "consent.js",
     "diff.js",
@@ -49,8 +51,7 @@ pub async fn file(Path(name): Path<String>) -> Response {
 
 pub async fn protect(request: Request, next: Next) -> Response {
     // Behind a tunnel, the port is not the listener's.
-    let host = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let port = host.and_then(|host| host.port_u16()).unwrap_or(80);
+    let port = host_of(request.headers()).and_then(|host| host.port_u16()).unwrap_or(80);
     // `frame-src` also keeps a frame from going to any other site.
     let policy = format!(
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \

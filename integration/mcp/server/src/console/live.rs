@@ -26,17 +26,12 @@ const MAX_TEXT_BYTES: usize = 2000;
 const MAX_RECORD_BYTES: usize = 16 << 10;
 
 fn describe(hub: &Hub) -> Result<Value> {
-    let Some(up) = hub.sandbox.known() else { return Err(Error::new("the sandbox has not started")) };
+    let up = hub.sandbox.started()?;
     // Looking on must not start a sandbox that the user has stopped.
     let since = hub.sandbox.named.started_at();
     let up = if since.is_some_and(|since| since != up.since) { hub.sandbox.up()? } else { up };
     let (about, is_running) = (&up.description, since.is_some());
-    let mut ports = BTreeSet::new();
-    if is_running && about.net != "host" {
-        ports = listening_ports(about.init);
-        hub.sandbox.named.settings()?.reach.host_ports.iter().for_each(|port| _ = ports.remove(&port.0));
-    }
-    hub.editor.peek().inspect(|editor| _ = ports.remove(&editor.server.port));
+    let ports = if is_running { listening_ports(hub, about)? } else { BTreeSet::new() };
     Ok(json!({
         "sandbox": hub.sandbox.name(),
         "project": about.project.first().and_then(|path| path.file_name()).map(|name| name.to_string_lossy()),

@@ -6,14 +6,13 @@ use std::sync::Mutex;
 use std::time::SystemTime;
 
 use aio_profiles::{Hosts, Pattern, Ports, Rule};
-use aio_sys::{Context, Error, Result, fail};
+use aio_sys::{Error, Result, fail};
 use axum::Router;
 use axum::extract::{Path, Request, State};
 use axum::http::header::{
     CACHE_CONTROL, CONTENT_SECURITY_POLICY, HOST, LOCATION, ORIGIN, REFERER, REFERRER_POLICY,
     X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS,
 };
-use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
@@ -24,8 +23,8 @@ use tokio::sync::Semaphore;
 use super::{Console, answer};
 use crate::hub::{Call, Hub};
 use crate::look::Look;
-use crate::sockets::{self, Order};
-use crate::{blocking, editor, ids, lock, proxy};
+use crate::protocol::http;
+use crate::{blocking, editor, ids, lock, proxy, sockets};
 
 const MAX_CONNECTIONS: usize = 256;
 /// More would make too long a header.
@@ -94,11 +93,7 @@ impl Origins {
     /// A client that is given `localhost` may come to either address.
     pub fn serve_twin(&self, routes: Router) {
         let Some(socket) = lock(&self.twin).take() else { return };
-        tokio::spawn(async move {
-            socket.set_nonblocking(true)?;
-            rustix::net::sockopt::set_tcp_nodelay(&socket, true)?;
-            axum::serve(tokio::net::TcpListener::from_std(socket)?, routes).await
-        });
+        tokio::spawn(http::serve(socket, routes));
     }
 }
 
@@ -127,8 +122,7 @@ pub async fn hand_out(State(console): State<&'static Console>, Path(name): Path<
 
 /// Takes every request for one of the sandbox's origins away from the server's own routes.
 pub async fn divert(State(console): State<&'static Console>, request: Request, next: Next) -> Response {
-    let host = request.headers().get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-    let Some(host) = host.filter(|host| has_shape_of_origin(host.host())) else {
+    let Some(host) = http::host_of(request.headers()).filter(|host| has_shape_of_origin(host.host())) else {
         return next.run(request).await;
     };
     let Some(served) = console.origins.served_at(host.host()) else {
@@ -208,11 +202,7 @@ async fn preview(
             headers.remove(name);
         }
     }
-    let dial = move || {
-        hub.sandbox.up_for(Some(since)).and_then(|_| sockets::obtain(&hub.sandbox, &Order::Dial(port)))
-    };
-    let server = tokio::net::TcpStream::from_std(blocking(dial).await?.into());
-    let server = server.context(|| format!("cannot use the connection to port {port}"))?;
+    let server = sockets::dial(hub, Some(since), port).await?;
     let mut response = proxy::forward(server, request, permit).await?;
     for host in ["localhost", "127.0.0.1", "0.0.0.0", "[::1]"] {
         rebase(response.headers_mut(), &LOCATION, &format!("http://{host}:{port}"), origin);

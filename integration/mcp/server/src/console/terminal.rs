@@ -4,7 +4,7 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 
-use aio_launch::{Event, Job, RunningJob, Status};
+use aio_launch::{Event, Job, RunningJob};
 use aio_sandbox::named::TOOLS_PROGRAM;
 use aio_sys::{Context, Error, Kind, Result};
 use axum::extract::State;
@@ -20,6 +20,7 @@ use super::screen::{self, Input};
 use super::{Console, accept, hear, tell};
 use crate::hub::Call;
 use crate::look::Look;
+use crate::shell::exit_code_of;
 use crate::{blocking, spawn};
 
 /// A full screen with a colour for each cell is less. A longer frame ends the terminal.
@@ -171,12 +172,7 @@ impl Shell {
         loop {
             match self.running.next_event().ok()?? {
                 Event::Stopped(_) => {}
-                Event::Ended(outcome) => {
-                    return Some(match outcome.status {
-                        Status::Exited(status) => status,
-                        Status::Killed(signal) => 128 + signal,
-                    });
-                }
+                Event::Ended(outcome) => return Some(exit_code_of(outcome.status)),
             }
         }
     }

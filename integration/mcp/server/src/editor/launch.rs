@@ -1,11 +1,10 @@
 //! Starts code-server in the sandbox, with the extension, on a port of the loopback behind a password.
 
 use std::ffi::OsString;
-use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::Duration;
 
-use aio_sys::{Context, Error, Result};
+use aio_sys::{Error, Result};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, BufReader};
 use tokio::net::UnixListener;
 
@@ -68,11 +67,7 @@ impl CodeServer {
     pub async fn start(hub: &'static Hub) -> Result<(Self, UnixListener)> {
         let (up, password) = (blocking(|| hub.sandbox.up()).await?, ids::token()?);
         let state = format!("/run/aio-editor.{}", hub.id);
-        let pair = UnixStream::pair().and_then(|(ours, theirs)| {
-            ours.set_nonblocking(true)?;
-            Ok((tokio::net::UnixStream::from_std(ours)?, theirs))
-        });
-        let (output, theirs) = pair.context(|| "cannot make a socket pair")?;
+        let (output, theirs) = sockets::pair()?;
         let folder = up.description.project.last().unwrap_or(&up.description.cwd);
         // VS Code would watch and search all of `/`.
         let folder = folder.parent().map(|_| OsString::from(folder));
@@ -81,7 +76,7 @@ impl CodeServer {
             script: include_str!("launch.sh").into(),
             arguments: [state.as_str()].iter().chain(FLAGS).map(Into::into).chain(folder).collect(),
             env: variables(&password),
-            input: Some(theirs.into()),
+            input: Some(theirs),
             holds_project_files: true,
         };
         let process = hub.editor.launch(hub, launch).await?;

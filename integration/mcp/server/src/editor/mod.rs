@@ -130,6 +130,6 @@ async fn forward(hub: &'static Hub, mut request: Request) -> Result<Response> {
     if request.uri().path() == "/" {
         editor.windows.expect_person();
     }
-    let server = sockets::dial(hub, editor.server.port).await?;
+    let server = sockets::dial(hub, None, editor.server.port).await?;
     proxy::forward(server, request, (attachment, editor)).await
 }

@@ -1,6 +1,5 @@
 //! One call's use of the editor: its turn, its window, its look at the host, and the policy on files.
 
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
@@ -173,11 +172,7 @@ impl<'a> Session<'a> {
         if path.starts_with("untitled:") {
             return Ok(path.into());
         }
-        let up = self.hub.sandbox.known().ok_or_else(|| Error::new("the sandbox has not started"))?;
-        let whole = match Path::new(path).strip_prefix("~") {
-            Ok(rest) => up.description.home.join(rest),
-            Err(_) => self.hub.shell.cwd(&up).join(path),
-        };
+        let whole = self.hub.shell.absolute(&*self.hub.sandbox.started()?, path);
         whole.into_os_string().into_string().map_err(|_| Error::new("the editor takes only paths in UTF-8"))
     }
 }

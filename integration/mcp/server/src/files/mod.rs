@@ -7,16 +7,18 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, Instant, SystemTime};
 
+use aio_files::{FileTool, Transfer};
 use aio_launch::{Job, RunningJob};
 use aio_sandbox::named::{Glance, Line, TOOLS_PROGRAM};
 use aio_sys::{Context, Error, Kind, Result};
 use rustix::process::Pid;
-use serde_json::json;
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 use tokio::sync::oneshot;
 use worker::{Reply, Request};
 
@@ -71,11 +73,13 @@ impl Files {
         spawn(move || dispatch(hub, &calls))
     }
 
-    pub async fn call(&self, tool: &'static str, arguments: Box<RawValue>, writes: bool) -> Result<Fields> {
-        self.call_for(None, tool, arguments, writes).await
+    /// A `file_transfer` for the server's own ends, which is neither judged nor logged.
+    pub async fn transfer(&self, arguments: Value) -> Result<Fields> {
+        let raw = to_raw_value(&arguments).map_err(|error| Error::new(error.to_string()))?;
+        self.call(None, Transfer::NAME, raw, arguments["direction"] == "upload").await
     }
 
-    pub async fn call_for(
+    pub async fn call(
         &self,
         inside: Option<SystemTime>,
         tool: &'static str,
@@ -174,13 +178,7 @@ impl Worker {
         let _ = self.shared.socket.shutdown(Shutdown::Both);
     }
 
-    fn send(
-        &mut self,
-        batch: Vec<Waiting>,
-        cwd: &std::path::Path,
-        home: &std::path::Path,
-        notes: &Arc<[String]>,
-    ) {
+    fn send(&mut self, batch: Vec<Waiting>, cwd: &Path, home: &Path, notes: &Arc<[String]>) {
         let (mut lines, now) = (Vec::new(), Instant::now());
         for Waiting { tool, arguments, answer, .. } in batch {
             self.last_id += 1;

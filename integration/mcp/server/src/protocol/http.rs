@@ -39,7 +39,7 @@ fn bind(address: SocketAddr) -> Result<(SocketAddr, std::net::TcpListener)> {
     })
 }
 
-async fn serve(socket: std::net::TcpListener, routes: Router) -> Result<()> {
+pub async fn serve(socket: std::net::TcpListener, routes: Router) -> Result<()> {
     let serve = async {
         socket.set_nonblocking(true)?;
         // Accepted connections inherit it.
@@ -168,9 +168,13 @@ async fn check_site(State(is_local): State<bool>, request: Request, next: Next) 
     }
 }
 
+pub fn host_of(headers: &HeaderMap) -> Option<Authority> {
+    Authority::try_from(headers.get(HOST)?.as_bytes()).ok()
+}
+
 /// A web page can give its own name this machine's address, and any page can send a request here.
 fn is_own_site(headers: &HeaderMap, is_local: bool) -> bool {
-    let Some(host) = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok()) else {
+    let Some(host) = host_of(headers) else {
         return false;
     };
     let address = host.host().trim_matches(['[', ']']).parse::<IpAddr>();

@@ -16,7 +16,6 @@ use axum::http::header::{
 use axum::response::{IntoResponse, Response};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use futures_util::{StreamExt, stream};
-use serde_json::value::to_raw_value;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -43,11 +42,6 @@ struct Link {
     made: Instant,
 }
 
-async fn transfer(hub: &Hub, arguments: Value) -> Result<Fields> {
-    let raw = to_raw_value(&arguments).map_err(|error| Error::new(error.to_string()))?;
-    hub.files.call(Transfer::NAME, raw, arguments["direction"] == "upload").await
-}
-
 impl Links {
     /// `arguments` are those of a valid `file_transfer`.
     pub async fn offer(&self, hub: &Hub, origin: &str, ids: &Ids, arguments: Fields) -> Result<Fields> {
@@ -59,7 +53,7 @@ impl Links {
         let is_upload = arguments["direction"] == "upload";
         let mut result = match is_upload {
             true => Fields::new(),
-            false => transfer(hub, json!({"direction": "download", "path": path, "length": 0})).await?,
+            false => hub.files.transfer(json!({"direction": "download", "path": path, "length": 0})).await?,
         };
         result.retain(|name, _| !["data", "next_offset"].contains(&name.as_str()));
         let (sha256, size) = (
@@ -116,11 +110,10 @@ pub async fn download(State(hub): State<&'static Hub>, Path(token): Path<String>
             return Ok(None);
         }
         let length = (link.size - offset).min(PIECE_BYTES as u64);
-        let piece = transfer(
-            hub,
-            json!({"direction": "download", "path": link.path, "offset": offset, "length": length}),
-        )
-        .await?;
+        let piece = hub
+            .files
+            .transfer(json!({"direction": "download", "path": link.path, "offset": offset, "length": length}))
+            .await?;
         let bytes = piece
             .get("data")
             .and_then(|data| BASE64_STANDARD.decode(data.as_str()?).ok())
@@ -149,7 +142,7 @@ pub async fn upload(State(hub): State<&'static Hub>, Path(token): Path<String>, 
                 let (data, last) = (BASE64_STANDARD.encode(&piece), chunk.is_none());
                 let sha256 = if last { &link.sha256 } else { &Value::Null };
                 let arguments = json!({"direction": "upload", "path": link.path, "offset": offset, "data": data, "last": last, "sha256": sha256});
-                let stored = transfer(hub, arguments).await?;
+                let stored = hub.files.transfer(arguments).await?;
                 if last {
                     return Ok::<_, Error>(Value::from(stored));
                 }

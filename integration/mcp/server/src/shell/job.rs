@@ -186,6 +186,14 @@ pub fn outcome_of(status: Status) -> Outcome {
     Outcome { status, timed_out: false, findings: Findings::default() }
 }
 
+/// As a shell gives it.
+pub fn exit_code_of(status: Status) -> i32 {
+    match status {
+        Status::Exited(status) => status,
+        Status::Killed(signal) => 128 + signal,
+    }
+}
+
 impl Progress {
     pub fn note(&mut self, text: String) {
         if self.notes.iter().all(|(known, _)| *known != text) && self.notes.len() < 64 {
@@ -210,6 +218,15 @@ impl Job {
     pub fn update(&self, change: impl FnOnce(&mut Progress)) {
         change(&mut self.progress());
         self.changed.notify_all();
+    }
+
+    pub fn add_notes(&self, notes: impl IntoIterator<Item = String>) {
+        self.update(|progress| notes.into_iter().for_each(|note| progress.note(note)));
+    }
+
+    /// When its time runs out.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.limit.map(|limit| self.started + limit)
     }
 
     pub fn wait_until(&self, at_most: Duration, mut holds: impl FnMut(&Progress) -> bool) -> bool {

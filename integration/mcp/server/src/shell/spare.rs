@@ -58,6 +58,13 @@ pub struct Pool {
     wanted: Condvar,
 }
 
+/// Its reader and its writer. A job can open either again, as `/dev/stdout` or `/dev/stdin`.
+pub fn pipe() -> Result<(OwnedFd, OwnedFd)> {
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC).context(|| "cannot make a pipe")?;
+    let_anyone_reopen(reader.as_fd()).context(|| "cannot make a pipe")?;
+    Ok((reader, writer))
+}
+
 /// Starts `job` in bash, or in an image without that in sh. `arguments` gets the descriptor that is safe to use there.
 pub fn start_shell(
     hub: &Hub,
@@ -66,11 +73,7 @@ pub fn start_shell(
     input: Option<BorrowedFd<'_>>,
     terminal: Option<&Terminal>,
 ) -> Result<(Started, u8)> {
-    let pipe = || {
-        let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-        let_anyone_reopen(reader.as_fd()).map(|()| (reader, writer))
-    };
-    let pipes = (0..if terminal.is_some() { 0 } else { 2 }).map(|_| pipe().context(|| "cannot make a pipe"));
+    let pipes = (0..if terminal.is_some() { 0 } else { 2 }).map(|_| pipe());
     let (outputs, writers): (Vec<_>, Vec<_>) = pipes.collect::<Result<_>>()?;
     let streams = [input, writers.first().map(AsFd::as_fd), writers.get(1).map(AsFd::as_fd)];
     let line = hub.sandbox.named.line()?;

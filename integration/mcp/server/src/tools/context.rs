@@ -1,17 +1,20 @@
 //! `sandbox_context`: the sandbox's state, at a glance.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
-use aio_sys::{Result, fail};
+use aio_sandbox::named::Description;
+use aio_sys::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::sandbox::count_changes;
-use super::{Effect, ServerTool};
+use super::{Effect, OwnTool, fields_of};
 use crate::events::Event;
 use crate::hub::{Call, Fields, Hub};
-use crate::{browser, component, editor};
+use crate::shell::Job;
+use crate::{blocking, browser, component, editor};
 
 const JOBS_SHOWN: usize = 40;
 const EVENTS_SHOWN: usize = 10;
@@ -117,19 +120,31 @@ impl RecentEvent {
     }
 }
 
-pub fn listening_ports(init: i32) -> BTreeSet<u16> {
+/// Those of the sandbox's own servers: neither the editor's, nor any of the host's.
+pub fn listening_ports(hub: &Hub, about: &Description) -> Result<BTreeSet<u16>> {
     const LISTEN: &str = "0A";
-    let tables = ["tcp", "tcp6"]
-        .map(|table| std::fs::read_to_string(format!("/proc/{init}/net/{table}")).unwrap_or_default());
+    if about.net == "host" {
+        return Ok(BTreeSet::new());
+    }
+    let mut others = Vec::from_iter(hub.sandbox.named.settings()?.reach.host_ports.iter().map(|port| port.0));
+    others.extend(hub.editor.peek().map(|editor| editor.server.port));
+    let tables = ["tcp", "tcp6"].map(|table| {
+        std::fs::read_to_string(format!("/proc/{}/net/{table}", about.init)).unwrap_or_default()
+    });
     let port = |line: &str| {
         let fields = Vec::from_iter(line.split_whitespace().take(4));
         let [_, local, _, LISTEN] = fields[..] else { return None };
         u16::from_str_radix(local.rsplit(':').next()?, 16).ok()
     };
-    tables.iter().flat_map(|table| table.lines()).filter_map(port).collect()
+    Ok(tables
+        .iter()
+        .flat_map(|table| table.lines())
+        .filter_map(port)
+        .filter(|port| !others.contains(port))
+        .collect())
 }
 
-impl ServerTool for Context {
+impl OwnTool for Context {
     const NAME: &str = "sandbox_context";
     const TITLE: &str = "Show the sandbox's state";
     const DESCRIPTION: &str = "Show the sandbox's state: working directory, jobs, ports, limits, what the network and the \
@@ -137,37 +152,30 @@ impl ServerTool for Context {
     const EFFECT: Effect = Effect::Reads;
     type Output = State;
 
-    fn run(self, hub: &'static Hub, _: &Call) -> Result<State> {
+    async fn run(self, hub: &'static Hub, _: &Arc<Call>) -> Result<State> {
+        blocking(|| State::of(hub)).await
+    }
+}
+
+impl State {
+    fn of(hub: &Hub) -> Result<Self> {
         let up = hub.sandbox.up()?;
         let (about, reach) = (&up.description, hub.sandbox.named.settings()?.reach);
         let (files, conflicts) = count_changes(hub, about)?;
         hub.events.files.catch_up(hub);
         let events = hub.events.recent();
-        let job_state = |job: &std::sync::Arc<crate::shell::Job>| {
-            let now = job.progress();
-            let unread_bytes = now.outputs.iter().map(|output| output.total - output.cursor).sum();
-            let (command, exit_code) = (format!("{:.100}", job.command), now.end.map(|end| end.exit_code));
-            JobState { job: job.id, command, running: !now.is_over, exit_code, unread_bytes }
-        };
-        let mut jobs = Vec::from_iter(hub.shell.jobs().iter().rev().map(job_state));
-        jobs.sort_by_key(|job| !job.running);
-        jobs.truncate(JOBS_SHOWN);
-        let Value::Object(mut policy) = hub.policy(false).describe() else {
-            fail!("the policy cannot be described")
-        };
+        let latest_events = events[events.len().saturating_sub(EVENTS_SHOWN)..].iter();
+        let mut policy = fields_of(hub.policy().describe())?;
         policy.extend(hub.policy.problem().map(|problem| ("problem".into(), problem.into())));
-        let host_ports = Vec::from_iter(reach.host_ports.iter().map(|port| port.0));
-        let mut listening = if about.net == "host" { BTreeSet::new() } else { listening_ports(about.init) };
-        listening.retain(|port| !host_ports.contains(port));
-        hub.editor.peek().inspect(|editor| _ = listening.remove(&editor.server.port));
-        Ok(State {
+        let snapshots = hub.sandbox.named.shelf().list()?;
+        Ok(Self {
             sandbox: hub.sandbox.name().into(),
             cwd: hub.shell.cwd(&up).to_string_lossy().into(),
             project: about.project.last().map(|path| path.to_string_lossy().into()),
             workspace: about.workspace.clone(),
             variables: hub.shell.variable_names(),
-            jobs,
-            ports: Ports { listening, published: about.published.clone() },
+            jobs: JobState::latest(hub),
+            ports: Ports { listening: listening_ports(hub, about)?, published: about.published.clone() },
             limits: Limits {
                 memory_bytes: about.memory_bytes,
                 cpus: about.cpus,
@@ -177,17 +185,10 @@ impl ServerTool for Context {
             network: Network {
                 mode: about.net.clone(),
                 allow: reach.rules.iter().map(ToString::to_string).collect(),
-                host_ports,
+                host_ports: reach.host_ports.iter().map(|port| port.0).collect(),
             },
             pending_changes: Pending { files, conflicts },
-            checkpoints: hub
-                .sandbox
-                .named
-                .shelf()
-                .list()?
-                .iter()
-                .map(|snapshot| snapshot.tag().to_string())
-                .collect(),
+            checkpoints: snapshots.iter().map(|snapshot| snapshot.tag().to_string()).collect(),
             policy,
             browser: Component {
                 state: hub.browser.state(),
@@ -197,10 +198,23 @@ impl ServerTool for Context {
                 state: hub.editor.state(),
                 summary: hub.editor.peek().map(|editor| editor.summary()),
             },
-            events: events[events.len().saturating_sub(EVENTS_SHOWN)..]
-                .iter()
-                .map(|event| RecentEvent::of(event))
-                .collect(),
+            events: latest_events.map(|event| RecentEvent::of(event)).collect(),
         })
+    }
+}
+
+impl JobState {
+    /// Those that run come first.
+    fn latest(hub: &Hub) -> Vec<Self> {
+        let of = |job: &Arc<Job>| {
+            let now = job.progress();
+            let unread_bytes = now.outputs.iter().map(|output| output.total - output.cursor).sum();
+            let (command, exit_code) = (format!("{:.100}", job.command), now.end.map(|end| end.exit_code));
+            Self { job: job.id, command, running: !now.is_over, exit_code, unread_bytes }
+        };
+        let mut jobs = Vec::from_iter(hub.shell.jobs().iter().rev().map(of));
+        jobs.sort_by_key(|job| !job.running);
+        jobs.truncate(JOBS_SHOWN);
+        jobs
     }
 }

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use super::{ComponentTool, Effect, PAGE_BYTES, Tool, of_component};
+use super::{Effect, OwnTool, PAGE_BYTES, Tool, of_component};
 use crate::editor::{Access, MAX_PATH_BYTES, Session};
 use crate::hub::{Call, Hub};
 use crate::lock;
@@ -89,7 +89,7 @@ struct Open {
     encoding: Option<String>,
 }
 
-impl ComponentTool for Open {
+impl OwnTool for Open {
     const NAME: &str = "vscode_open_file";
     const TITLE: &str = "Open a file in VS Code";
     const DESCRIPTION: &str = "Open a text file in VS Code and make it the active one. A person who has the editor \
@@ -145,7 +145,7 @@ struct Content {
     next: Option<Next>,
 }
 
-impl ComponentTool for Get {
+impl OwnTool for Get {
     const NAME: &str = "vscode_get_content";
     const TITLE: &str = "Read a file in VS Code";
     const DESCRIPTION: &str = "Read a file as VS Code has it, unsaved changes included, with its cursor and selection. Long text comes in pages.";
@@ -186,7 +186,7 @@ struct Set {
     save: bool,
 }
 
-impl ComponentTool for Set {
+impl OwnTool for Set {
     const NAME: &str = "vscode_set_content";
     const TITLE: &str = "Change a file in VS Code";
     const DESCRIPTION: &str = "Change a file's text in VS Code, as one step that can be undone: all of it (content), \
@@ -236,7 +236,7 @@ struct Save {
     overwrite: bool,
 }
 
-impl ComponentTool for Save {
+impl OwnTool for Save {
     const NAME: &str = "vscode_save_file";
     const TITLE: &str = "Save a file in VS Code";
     const DESCRIPTION: &str = "Write a file's unsaved changes in VS Code to the sandbox's disk.";

@@ -52,7 +52,7 @@ fn forward<T: FileTool, const WRITES: bool>(
     parse::<T>(T::NAME, arguments)?;
     let path = arguments.get("path").and_then(|path| path.as_str()).map(String::from);
     let arguments = to_raw_value(arguments).map_err(|error| error.to_string())?;
-    let (call, work) = (call.clone(), hub.files.call_for(call.inside, T::NAME, arguments, WRITES));
+    let (call, work) = (call.clone(), hub.files.call(call.inside, T::NAME, arguments, WRITES));
     Ok(Box::pin(async move {
         if path.is_some_and(|path| has_unsaved_text(hub, &path)) {
             call.note("The editor has unsaved changes to this file, which vscode_get_content shows.");
@@ -63,7 +63,7 @@ fn forward<T: FileTool, const WRITES: bool>(
 
 fn has_unsaved_text(hub: &Hub, path: &str) -> bool {
     let is_it = |unsaved: &String| {
-        hub.sandbox.known().is_some_and(|up| normalize(&hub.shell.cwd(&up).join(path)) == *unsaved)
+        hub.sandbox.known().is_some_and(|up| normalize(&hub.shell.absolute(&up, path)) == *unsaved)
     };
     lock(&hub.editor_work).unsaved().any(is_it)
 }

@@ -63,24 +63,8 @@ enum Effect {
     Anything,
 }
 
-/// A tool that the server carries out itself, on a thread that may wait.
-trait ServerTool: DeserializeOwned + JsonSchema + Send + 'static {
-    const NAME: &str;
-    const TITLE: &str;
-    const DESCRIPTION: &str;
-    const EFFECT: Effect;
-    type Output: Serialize + JsonSchema;
-
-    /// What the arguments' types cannot say.
-    fn check(&self) -> Result<(), String> {
-        Ok(())
-    }
-
-    fn run(self, hub: &'static Hub, call: &Call) -> Result<Self::Output>;
-}
-
-/// A tool that a component carries out. Its work never blocks, and is dropped when the call is cancelled.
-trait ComponentTool: DeserializeOwned + JsonSchema + Send + 'static {
+/// A tool's arguments, and the call that they stand for. `run` never blocks: what does goes [`on_thread`].
+trait OwnTool: DeserializeOwned + JsonSchema + Send + 'static {
     const NAME: &str;
     const TITLE: &str;
     const DESCRIPTION: &str;
@@ -111,31 +95,42 @@ pub fn unknown<'a>(tools: impl Iterator<Item = &'a rmcp::model::Tool>, name: &st
     }
 }
 
-fn of_component<T: ComponentTool>() -> Tool {
+/// Its work runs to its end. If the call is cancelled, that work must see to it.
+fn of<T: OwnTool>() -> Tool {
     Tool {
         listing: listing::<T, T::Output>(T::NAME, T::TITLE, T::DESCRIPTION, T::EFFECT),
-        prepare: |hub, call, arguments| {
-            let (tool, call) = (parse::<T>(T::NAME, arguments)?, call.clone());
-            tool.check().map_err(|why| format!("{}: {why}", T::NAME))?;
-            Ok(Box::pin(async move {
-                tokio::select! {
-                    done = tool.run(hub, &call) => done.and_then(fields_of),
-                    () = call.cancelled() => Err(Error::new("the call was cancelled")),
-                }
-            }))
-        },
+        prepare: prepare::<T>,
     }
 }
 
-fn of<T: ServerTool>() -> Tool {
+/// Its work is dropped when the call is cancelled.
+fn of_component<T: OwnTool>() -> Tool {
     Tool {
-        listing: listing::<T, T::Output>(T::NAME, T::TITLE, T::DESCRIPTION, T::EFFECT),
         prepare: |hub, call, arguments| {
-            let (tool, call) = (parse::<T>(T::NAME, arguments)?, call.clone());
-            tool.check().map_err(|why| format!("{}: {why}", T::NAME))?;
-            Ok(Box::pin(blocking(move || tool.run(hub, &call).and_then(fields_of))))
+            let (work, call) = (prepare::<T>(hub, call, arguments)?, call.clone());
+            Ok(Box::pin(async move {
+                tokio::select! {
+                done = work => done,
+                () = call.cancelled() => Err(Error::new("the call was cancelled")),
+                }
+            }))
         },
+        ..of::<T>()
     }
+}
+
+fn prepare<T: OwnTool>(hub: &'static Hub, call: &Arc<Call>, arguments: &Fields) -> Result<Work, String> {
+    let (tool, call) = (parse::<T>(T::NAME, arguments)?, call.clone());
+    tool.check().map_err(|why| format!("{}: {why}", T::NAME))?;
+    Ok(Box::pin(async move { tool.run(hub, &call).await.and_then(fields_of) }))
+}
+
+async fn on_thread<T: Send + 'static>(
+    call: &Arc<Call>,
+    work: impl FnOnce(&Call) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let call = call.clone();
+    blocking(move || work(&call)).await
 }
 
 pub fn parse<T: DeserializeOwned>(tool: &str, arguments: &Fields) -> Result<T, String> {
@@ -145,7 +140,7 @@ pub fn parse<T: DeserializeOwned>(tool: &str, arguments: &Fields) -> Result<T, S
     })
 }
 
-fn fields_of(output: impl Serialize) -> Result<Fields> {
+pub fn fields_of(output: impl Serialize) -> Result<Fields> {
     match serde_json::to_value(output) {
         Ok(Value::Object(fields)) => Ok(fields),
         _ => Err(Error::new("the result cannot be written as JSON")),

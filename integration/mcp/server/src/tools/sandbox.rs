@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use aio_profiles::WORKSPACE_PATH;
@@ -13,7 +14,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::context::Context;
-use super::{Effect, PAGE_BYTES, ServerTool, Tool, of};
+use super::{Effect, OwnTool, PAGE_BYTES, Tool, of, on_thread};
+use crate::blocking;
 use crate::hub::{Call, Hub};
 use crate::shell::{Command, Report};
 
@@ -125,7 +127,7 @@ fn summary(hub: &Hub, mut words: Vec<OsString>) -> Result<Summary> {
         .map_err(|_| Error::new("aio-run is of another release than aio-mcp"))
 }
 
-impl ServerTool for Changes {
+impl OwnTool for Changes {
     const NAME: &str = "sandbox_changes";
     const TITLE: &str = "List pending changes";
     const DESCRIPTION: &str = "List what the sandbox has changed in the project and the user has not applied yet, or show \
@@ -133,9 +135,15 @@ impl ServerTool for Changes {
     const EFFECT: Effect = Effect::Reads;
     type Output = ChangeList;
 
-    fn run(self, hub: &'static Hub, _: &Call) -> Result<ChangeList> {
+    async fn run(self, hub: &'static Hub, _: &Arc<Call>) -> Result<ChangeList> {
+        blocking(move || self.list(hub)).await
+    }
+}
+
+impl Changes {
+    fn list(self, hub: &Hub) -> Result<ChangeList> {
         let (up, offset) = (hub.sandbox.up()?, self.offset.unwrap_or(0));
-        let path = self.path.map(|path| normalize(&hub.shell.cwd(&up).join(path)));
+        let path = self.path.map(|path| normalize(&hub.shell.absolute(&up, path)));
         let words = diff_words(hub, &up.description, path.as_deref())?;
         let Summary { changes, git_data, ignored } = summary(hub, words.clone())?;
         let mut list = ChangeList {
@@ -165,7 +173,7 @@ impl ServerTool for Changes {
     }
 }
 
-impl ServerTool for Checkpoint {
+impl OwnTool for Checkpoint {
     const NAME: &str = "sandbox_checkpoint";
     const TITLE: &str = "Save a checkpoint";
     const DESCRIPTION: &str = "Save the sandbox's files under a tag before you try something risky: the project's pending \
@@ -173,17 +181,21 @@ impl ServerTool for Checkpoint {
     const EFFECT: Effect = Effect::Adds;
     type Output = Self;
 
-    fn run(self, hub: &'static Hub, _: &Call) -> Result<Self> {
-        if hub.sandbox.up()?.description.workspace == "write" {
-            hub.sandbox.note(
-                "A checkpoint does not hold the project, whose files are the host's own. Use git for that.",
-            );
-        }
-        hub.sandbox.aio_run(["snapshot", "--", hub.sandbox.name(), &self.tag]).map(|_| self)
+    async fn run(self, hub: &'static Hub, _: &Arc<Call>) -> Result<Self> {
+        blocking(move || {
+            if hub.sandbox.up()?.description.workspace == "write" {
+                hub.sandbox.note(
+                    "A checkpoint does not hold the project, whose files are the host's own. \
+                     Use git for that.",
+                );
+            }
+            hub.sandbox.aio_run(["snapshot", "--", hub.sandbox.name(), &self.tag]).map(|_| self)
+        })
+        .await
     }
 }
 
-impl ServerTool for Restore {
+impl OwnTool for Restore {
     const NAME: &str = "sandbox_restore";
     const TITLE: &str = "Go back to a checkpoint";
     const DESCRIPTION: &str = "Put the sandbox's files back to a checkpoint. Every later change is dropped, all jobs end, \
@@ -191,18 +203,24 @@ impl ServerTool for Restore {
     const EFFECT: Effect = Effect::Replaces;
     type Output = Self;
 
-    fn run(self, hub: &'static Hub, _: &Call) -> Result<Self> {
-        hub.sandbox.restore(&self.tag)?;
-        hub.shell.reset();
-        hub.sandbox.note("The sandbox was restarted: its jobs have ended, /tmp is empty, and the shell has its first folder and variables.");
-        if hub.sandbox.up()?.description.workspace == "write" {
-            hub.sandbox.note("The project was not restored, since its files are the host's own.");
-        }
-        Ok(self)
+    async fn run(self, hub: &'static Hub, _: &Arc<Call>) -> Result<Self> {
+        blocking(move || {
+            hub.sandbox.restore(&self.tag)?;
+            hub.shell.reset();
+            hub.sandbox.note(
+                "The sandbox was restarted: its jobs have ended, /tmp is empty, and the shell has its first \
+                 folder and variables.",
+            );
+            if hub.sandbox.up()?.description.workspace == "write" {
+                hub.sandbox.note("The project was not restored, since its files are the host's own.");
+            }
+            Ok(self)
+        })
+        .await
     }
 }
 
-impl ServerTool for Install {
+impl OwnTool for Install {
     const NAME: &str = "package_install";
     const TITLE: &str = "Install tools";
     const DESCRIPTION: &str = "Install command-line tools, such as jq or ripgrep, from the user's package repository. It \
@@ -225,20 +243,17 @@ impl ServerTool for Install {
         }
     }
 
-    fn run(self, hub: &'static Hub, call: &Call) -> Result<Report> {
-        let text = format!("/sandbox/bin/aio-pkg install '{}'", self.names.join("' '"));
-        let report = hub.shell.run(
-            hub,
-            call,
-            &Command { text: &text, cwd: Some(Path::new("/")), limit: Some(INSTALL_LIMIT) },
-            PAGE_BYTES,
-        )?;
-        match report.exit_code {
-            Some(0) => Ok(report),
-            _ => Err(Error::new(
-                Vec::from_iter(report.stderr.lines().chain(report.notes.iter().map(String::as_str)))
-                    .join(" "),
-            )),
-        }
+    async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Report> {
+        on_thread(call, move |call| {
+            let text = format!("/sandbox/bin/aio-pkg install '{}'", self.names.join("' '"));
+            let command = Command { text: &text, cwd: Some(Path::new("/")), limit: Some(INSTALL_LIMIT) };
+            let report = hub.shell.run(hub, call, &command, PAGE_BYTES)?;
+            if report.exit_code != Some(0) {
+                let lines = report.stderr.lines().chain(report.notes.iter().map(String::as_str));
+                return Err(Error::new(Vec::from_iter(lines).join(" ")));
+            }
+            Ok(report)
+        })
+        .await
     }
 }

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
 use aio_sys::Result;
@@ -9,7 +10,8 @@ use nix::sys::signal::Signal;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::{Effect, PAGE_BYTES, ServerTool, Tool, of};
+use super::{Effect, OwnTool, PAGE_BYTES, Tool, of, on_thread};
+use crate::blocking;
 use crate::hub::{Call, Hub};
 use crate::shell::{Command, Job, Report, View};
 
@@ -110,7 +112,7 @@ fn check_output(bytes: Option<usize>) -> Result<(), String> {
 }
 
 /// Waits for new output or the end, and then a moment for the rest of it.
-fn await_news(job: &std::sync::Arc<Job>, stream: Option<usize>, seconds: f64, call: &Call) {
+fn await_news(job: &Arc<Job>, stream: Option<usize>, seconds: f64, call: &Call) {
     let wait = Duration::from_secs_f64(seconds);
     let has_ended_before = job.progress().end.is_some();
     call.watch(job);
@@ -132,7 +134,7 @@ impl Execute {
     }
 }
 
-impl ServerTool for Execute {
+impl OwnTool for Execute {
     const NAME: &str = "shell_execute";
     const TITLE: &str = "Run a command";
     const DESCRIPTION: &str = "Run a bash command in the sandbox. The working directory and exported variables carry over \
@@ -157,20 +159,25 @@ impl ServerTool for Execute {
         check_seconds("timeout", self.timeout, 0.001, MAX_SECONDS).and(check_output(self.max_output))
     }
 
-    fn run(self, hub: &'static Hub, call: &Call) -> Result<Report> {
-        let limit =
-            self.timeout.map(Duration::from_secs_f64).or((!self.is_background()).then_some(DEFAULT_LIMIT));
-        let command = Command { text: &self.command, cwd: self.cwd.as_deref(), limit };
-        if !self.is_background() {
-            return hub.shell.run(hub, call, &command, self.max_output.unwrap_or(PAGE_BYTES));
-        }
-        let job = hub.shell.start(hub, call, &command, self.terminal == Some(true))?;
-        job.wait_until(MOMENT, |now| now.is_over);
-        Ok(page(hub, &job, None, self.max_output))
+    async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Report> {
+        on_thread(call, move |call| {
+            let limit = self
+                .timeout
+                .map(Duration::from_secs_f64)
+                .or((!self.is_background()).then_some(DEFAULT_LIMIT));
+            let command = Command { text: &self.command, cwd: self.cwd.as_deref(), limit };
+            if !self.is_background() {
+                return hub.shell.run(hub, call, &command, self.max_output.unwrap_or(PAGE_BYTES));
+            }
+            let job = hub.shell.start(hub, call, &command, self.terminal == Some(true))?;
+            job.wait_until(MOMENT, |now| now.is_over);
+            Ok(page(hub, &job, None, self.max_output))
+        })
+        .await
     }
 }
 
-impl ServerTool for Output {
+impl OwnTool for Output {
     const NAME: &str = "shell_output";
     const TITLE: &str = "Read a job's output";
     const DESCRIPTION: &str = "Read the next page of a job's output, and its state. Use it for background jobs and for \
@@ -182,23 +189,26 @@ impl ServerTool for Output {
         check_seconds("wait", self.wait, 0.0, MAX_WAIT_SECONDS).and(check_output(self.max_output))
     }
 
-    fn run(self, hub: &'static Hub, call: &Call) -> Result<Report> {
-        let job = hub.shell.job(self.job)?;
-        let stream = self.stream.or(self.offset.map(|_| Stream::Stdout)).map(|stream| stream as usize);
-        if let Some((offset, stream)) = self.offset.zip(stream) {
-            let output = &mut job.progress().outputs[stream];
-            output.cursor = if offset < 0 {
-                output.total.saturating_add_signed(offset)
-            } else {
-                output.total.min(offset as u64)
-            };
-        }
-        await_news(&job, stream, self.wait.unwrap_or(0.0), call);
-        Ok(page(hub, &job, stream, self.max_output))
+    async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Report> {
+        on_thread(call, move |call| {
+            let job = hub.shell.job(self.job)?;
+            let stream = self.stream.or(self.offset.map(|_| Stream::Stdout)).map(|stream| stream as usize);
+            if let Some((offset, stream)) = self.offset.zip(stream) {
+                let output = &mut job.progress().outputs[stream];
+                output.cursor = if offset < 0 {
+                    output.total.saturating_add_signed(offset)
+                } else {
+                    output.total.min(offset as u64)
+                };
+            }
+            await_news(&job, stream, self.wait.unwrap_or(0.0), call);
+            Ok(page(hub, &job, stream, self.max_output))
+        })
+        .await
     }
 }
 
-impl ServerTool for Input {
+impl OwnTool for Input {
     const NAME: &str = "shell_input";
     const TITLE: &str = "Type into a job";
     const DESCRIPTION: &str =
@@ -210,11 +220,14 @@ impl ServerTool for Input {
         check_seconds("wait", self.wait, 0.0, MAX_WAIT_SECONDS)
     }
 
-    fn run(self, hub: &'static Hub, call: &Call) -> Result<Report> {
-        let job = hub.shell.job(self.job)?;
-        hub.shell.type_into(hub, &job, &self.text, self.close == Some(true))?;
-        await_news(&job, None, self.wait.unwrap_or(1.0), call);
-        Ok(page(hub, &job, None, None))
+    async fn run(self, hub: &'static Hub, call: &Arc<Call>) -> Result<Report> {
+        on_thread(call, move |call| {
+            let job = hub.shell.job(self.job)?;
+            hub.shell.type_into(hub, &job, &self.text, self.close == Some(true))?;
+            await_news(&job, None, self.wait.unwrap_or(1.0), call);
+            Ok(page(hub, &job, None, None))
+        })
+        .await
     }
 }
 
@@ -231,7 +244,7 @@ impl Kill {
     }
 }
 
-impl ServerTool for Kill {
+impl OwnTool for Kill {
     const NAME: &str = "shell_kill";
     const TITLE: &str = "Kill a job";
     const DESCRIPTION: &str = "Kill a job and every process that it has started, and return its last output.";
@@ -242,13 +255,16 @@ impl ServerTool for Kill {
         self.signal().map(drop)
     }
 
-    fn run(self, hub: &'static Hub, _: &Call) -> Result<Report> {
-        let (job, signal) = (hub.shell.job(self.job)?, self.signal().ok().flatten());
-        match signal {
-            Some(signal) => job.signal(signal as i32)?,
-            None => job.kill(),
-        }
-        job.wait_until(if signal.is_some() { 10 * MOMENT } else { KILL_PATIENCE }, |now| now.is_over);
-        Ok(Report::of(&job, View::HeadAndTail, PAGE_BYTES))
+    async fn run(self, hub: &'static Hub, _: &Arc<Call>) -> Result<Report> {
+        blocking(move || {
+            let (job, signal) = (hub.shell.job(self.job)?, self.signal().ok().flatten());
+            match signal {
+                Some(signal) => job.signal(signal as i32)?,
+                None => job.kill(),
+            }
+            job.wait_until(if signal.is_some() { 10 * MOMENT } else { KILL_PATIENCE }, |now| now.is_over);
+            Ok(Report::of(&job, View::HeadAndTail, PAGE_BYTES))
+        })
+        .await
     }
 }

@@ -6,12 +6,12 @@ use std::time::Instant;
 use aio_rules::{Policy, complete_url};
 use aio_sys::{Error, Result, fail};
 use axum::http::{HeaderMap, StatusCode};
-use serde_json::value::{RawValue, to_raw_value};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::{Refusal, refusal};
 use crate::browser::Browser;
-use crate::hub::{Call, Fields, Hub};
+use crate::hub::{Call, Fields, Hub, milliseconds_since};
 use crate::ids::{self, Ids};
 use crate::look::Look;
 
@@ -50,7 +50,7 @@ impl Guard {
         let unavailable = |error| refusal(StatusCode::SERVICE_UNAVAILABLE, error);
         hub.open().await.map_err(unavailable)?;
         let ids = Ids::new(ids::short(), headers.get("traceparent").and_then(|value| value.to_str().ok()));
-        let mut guard = Self { hub, ids, endpoint: endpoint.into(), policy: hub.policy(false), began: None };
+        let mut guard = Self { hub, ids, endpoint: endpoint.into(), policy: hub.policy(), began: None };
         let verdict = guard.judge_connection().map_err(unavailable)?;
         let mut record = json!({"tool": TOOL, "rule": verdict.rule, "arguments": {"endpoint": endpoint}});
         record["verdict"] = if verdict.allowed { "allowed" } else { "denied" }.into();
@@ -67,7 +67,7 @@ impl Guard {
 
     /// A client can do what any browser tool can, so a rule that denies one keeps it out.
     fn judge_connection(&self) -> Result<aio_rules::Verdict> {
-        let Some(up) = self.hub.sandbox.known() else { fail!("the sandbox is not running") };
+        let up = self.hub.sandbox.started()?;
         let own = self.hub.judge(&up, TOOL, fields(json!({"endpoint": self.endpoint})));
         let denial = (self.hub.tools().iter().map(|tool| &*tool.listing.name))
             .filter(|name| name.starts_with("browser_") && *name != JUDGED_BY_ADDRESS)
@@ -84,7 +84,7 @@ impl Guard {
 
     /// Fails if the policy has changed, and no longer lets the client in.
     pub async fn recheck(&mut self) -> Result<()> {
-        let policy = self.hub.policy(false);
+        let policy = self.hub.policy();
         if !Arc::ptr_eq(&policy, &self.policy) {
             let verdict = self.judge_connection()?;
             if !verdict.allowed {
@@ -100,25 +100,8 @@ impl Guard {
     }
 
     pub async fn rule_on(&self, method: &str, params: &RawValue) -> Result<Ruling> {
-        let refuse = |why: &str| {
-            let reason = format!("{method} is refused: {why}");
-            let arguments = json!({"method": method});
-            let record = json!({"tool": TOOL, "verdict": "denied", "reason": reason, "arguments": arguments});
-            self.hub.record_object("call", Some(&self.next_ids()), &record);
-            Err(Error::new(reason))
-        };
-        let parse = || {
-            if params.get().len() > MAX_JUDGED_BYTES {
-                let why = format!("its parameters are judged, and can have {} MiB", MAX_JUDGED_BYTES >> 20);
-                return refuse(&why).map(|_| Value::Null);
-            }
-            match serde_json::from_str(params.get()) {
-                Ok(Value::Null) => Ok(json!({})),
-                Ok(params @ Value::Object(_)) => Ok(params),
-                Ok(_) => fail!("the parameters of {method} are not an object"),
-                Err(error) => fail!("the parameters of {method} cannot be read: {error}"),
-            }
-        };
+        let parse = || self.parse(method, params);
+        let refuse = |why| Err(self.refusal(method, why));
         match method {
             "Browser.close" => Ok(Ruling::Disconnect),
             "Browser.setDownloadBehavior" | "Page.setDownloadBehavior" => parse().map(Ruling::Downloads),
@@ -129,47 +112,11 @@ impl Guard {
             | "Fetch.continueRequest"
             | "Network.continueInterceptedRequest" => {
                 let params = parse()?;
-                if let Some(url) = params["url"].as_str().filter(|url| !url.is_empty()) {
-                    // The policy reads "file:80/a" as a host and a port, where the browser sees a scheme.
-                    if scheme_of(url) != scheme_of(&complete_url(url)) {
-                        return refuse("the address needs its scheme, as in http://localhost:3000");
-                    }
-                    self.permit(method, "browser_navigate", json!({"url": url}))?;
-                    if matches!(method, "Page.navigate" | "Target.createTarget") {
-                        self.look_at_host().await?;
-                    }
-                    if let Some(browser) = self.hub.browser.peek().filter(|_| method == "Page.navigate") {
-                        browser.await_set_up().await;
-                    }
-                }
-                Ok(Ruling::PassAs(params))
+                self.check_address(method, &params).await.map(|()| Ruling::PassAs(params))
             }
             "DOM.setFileInputFiles" | "Input.dispatchDragEvent" => {
                 let params = parse()?;
-                let lists = [&params["files"], &params["data"]["files"]];
-                let paths = Vec::from_iter(lists.into_iter().filter_map(Value::as_array).flatten());
-                if paths.len() > MAX_FILES {
-                    return refuse(&format!("it can name {MAX_FILES} files"));
-                }
-                let has_rules = self.policy.restricts("file_read");
-                for path in &paths {
-                    // The browser and the policy would start from different folders.
-                    if !path.as_str().is_some_and(|path| path.starts_with('/') && !path.contains('\0')) {
-                        return refuse("each file needs its absolute path in the sandbox");
-                    }
-                    self.permit(method, "file_read", json!({"path": path}))?;
-                    // A folder would bring the files in it past the rules.
-                    if has_rules && let Err(error) = self.check_is_file(path).await {
-                        return refuse(&format!(
-                            "under a policy with rules on files it takes files only, one by one: {error}"
-                        ));
-                    }
-                    tokio::task::yield_now().await;
-                }
-                if !paths.is_empty() {
-                    self.look_at_host().await?;
-                }
-                Ok(Ruling::PassAs(params))
+                self.check_files(method, &params).await.map(|()| Ruling::PassAs(params))
             }
             "Target.attachToTarget" | "Target.setAutoAttach" => match parse()? {
                 params if params["flatten"] == true => Ok(Ruling::PassAs(params)),
@@ -192,6 +139,72 @@ impl Guard {
         }
     }
 
+    /// It is logged.
+    fn refusal(&self, method: &str, why: &str) -> Error {
+        let reason = format!("{method} is refused: {why}");
+        let record =
+            json!({"tool": TOOL, "verdict": "denied", "reason": reason, "arguments": {"method": method}});
+        self.hub.record_object("call", Some(&self.next_ids()), &record);
+        Error::new(reason)
+    }
+
+    fn parse(&self, method: &str, params: &RawValue) -> Result<Value> {
+        if params.get().len() > MAX_JUDGED_BYTES {
+            let why = format!("its parameters are judged, and can have {} MiB", MAX_JUDGED_BYTES >> 20);
+            return Err(self.refusal(method, &why));
+        }
+        match serde_json::from_str(params.get()) {
+            Ok(Value::Null) => Ok(json!({})),
+            Ok(params @ Value::Object(_)) => Ok(params),
+            Ok(_) => fail!("the parameters of {method} are not an object"),
+            Err(error) => fail!("the parameters of {method} cannot be read: {error}"),
+        }
+    }
+
+    async fn check_address(&self, method: &str, params: &Value) -> Result<()> {
+        let Some(url) = params["url"].as_str().filter(|url| !url.is_empty()) else { return Ok(()) };
+        // The policy reads "file:80/a" as a host and a port, where the browser sees a scheme.
+        if scheme_of(url) != scheme_of(&complete_url(url)) {
+            return Err(self.refusal(method, "the address needs its scheme, as in http://localhost:3000"));
+        }
+        self.permit(method, "browser_navigate", json!({"url": url}))?;
+        if matches!(method, "Page.navigate" | "Target.createTarget") {
+            self.look_at_host().await?;
+        }
+        if let Some(browser) = self.hub.browser.peek().filter(|_| method == "Page.navigate") {
+            browser.await_set_up().await;
+        }
+        Ok(())
+    }
+
+    async fn check_files(&self, method: &str, params: &Value) -> Result<()> {
+        let lists = [&params["files"], &params["data"]["files"]];
+        let paths = Vec::from_iter(lists.into_iter().filter_map(Value::as_array).flatten());
+        if paths.len() > MAX_FILES {
+            return Err(self.refusal(method, &format!("it can name {MAX_FILES} files")));
+        }
+        let has_rules = self.policy.restricts("file_read");
+        for path in &paths {
+            // The browser and the policy would start from different folders.
+            if !path.as_str().is_some_and(|path| path.starts_with('/') && !path.contains('\0')) {
+                return Err(self.refusal(method, "each file needs its absolute path in the sandbox"));
+            }
+            self.permit(method, "file_read", json!({"path": path}))?;
+            // A folder would bring the files in it past the rules.
+            let first_byte = json!({"direction": "download", "path": path, "length": 1});
+            if has_rules && let Err(error) = self.hub.files.transfer(first_byte).await {
+                let why =
+                    format!("under a policy with rules on files it takes files only, one by one: {error}");
+                return Err(self.refusal(method, &why));
+            }
+            tokio::task::yield_now().await;
+        }
+        if !paths.is_empty() {
+            self.look_at_host().await?;
+        }
+        Ok(())
+    }
+
     /// As with a tool, nothing happens that the log has not taken.
     fn permit(&self, method: &str, tool: &str, arguments: Value) -> Result<()> {
         let ids = self.next_ids();
@@ -199,12 +212,6 @@ impl Guard {
         let record =
             json!({"tool": tool, "verdict": "allowed", "cdp_method": method, "arguments": arguments});
         self.hub.record("call", Some(&ids), &fields(record))
-    }
-
-    async fn check_is_file(&self, path: &Value) -> Result<()> {
-        let first_byte = to_raw_value(&json!({"direction": "download", "path": path, "length": 1}));
-        let first_byte = first_byte.map_err(|error| Error::new(error.to_string()))?;
-        self.hub.files.call("file_transfer", first_byte, false).await.map(drop)
     }
 
     /// A script may just have written the page or the file.
@@ -222,7 +229,7 @@ impl Guard {
     /// Records how the connection has ended. Only the first end counts.
     pub fn end(&mut self, outcome: Result<&str, String>) {
         let Some(began) = self.began.take() else { return };
-        let mut record = json!({"tool": TOOL, "duration_ms": began.elapsed().as_micros() as f64 / 1000.0});
+        let mut record = json!({"tool": TOOL, "duration_ms": milliseconds_since(began)});
         match outcome {
             Ok(how) => record["result"] = json!({"end": how}),
             Err(why) => record["error"] = why.into(),

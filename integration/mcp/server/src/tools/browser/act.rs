@@ -12,7 +12,7 @@ use crate::browser::act::{self, Action};
 use crate::browser::keys;
 use crate::browser::turn::{Outcome, Turn};
 use crate::hub::{Call, Hub};
-use crate::tools::{ComponentTool, Effect};
+use crate::tools::{Effect, OwnTool};
 
 const MAX_VALUE_BYTES: usize = 1 << 20;
 const MAX_TYPED_CHARACTERS: usize = 2000;
@@ -81,7 +81,7 @@ enum Button {
     Right,
 }
 
-impl ComponentTool for Click {
+impl OwnTool for Click {
     const NAME: &str = "browser_click";
     const TITLE: &str = "Click";
     const DESCRIPTION: &str = "Click an element once it is visible, enabled, still and uncovered. Waits for the page or \
@@ -115,7 +115,7 @@ pub struct Hover {
     timeout: Option<Seconds>,
 }
 
-impl ComponentTool for Hover {
+impl OwnTool for Hover {
     const NAME: &str = "browser_hover";
     const TITLE: &str = "Hover";
     const DESCRIPTION: &str = "Scroll to an element and move the mouse over it.";
@@ -140,7 +140,7 @@ pub struct Fill {
     timeout: Option<Seconds>,
 }
 
-impl ComponentTool for Fill {
+impl OwnTool for Fill {
     const NAME: &str = "browser_fill";
     const TITLE: &str = "Fill a field";
     const DESCRIPTION: &str = "Replace what a field holds, once it is visible and editable.";
@@ -169,7 +169,7 @@ pub struct Select {
     timeout: Option<Seconds>,
 }
 
-impl ComponentTool for Select {
+impl OwnTool for Select {
     const NAME: &str = "browser_select";
     const TITLE: &str = "Choose options";
     const DESCRIPTION: &str = "Choose one or more options of a <select>.";
@@ -195,7 +195,7 @@ pub struct Press {
     timeout: Option<Seconds>,
 }
 
-impl ComponentTool for Press {
+impl OwnTool for Press {
     const NAME: &str = "browser_press";
     const TITLE: &str = "Press keys";
     const DESCRIPTION: &str = "Press a key or a combination, or type text.";
@@ -234,7 +234,7 @@ pub struct Upload {
     timeout: Option<Seconds>,
 }
 
-impl ComponentTool for Upload {
+impl OwnTool for Upload {
     const NAME: &str = "browser_upload";
     const TITLE: &str = "Give files to a page";
     const DESCRIPTION: &str = "Give files of the sandbox to a page's file input.";
@@ -268,7 +268,7 @@ pub struct Dialog {
     text: Option<String>,
 }
 
-impl ComponentTool for Dialog {
+impl OwnTool for Dialog {
     const NAME: &str = "browser_dialog";
     const TITLE: &str = "Answer a dialog";
     const DESCRIPTION: &str = "Answer the confirm or prompt dialog that a result has reported.";

@@ -15,7 +15,7 @@ use crate::browser::screenshot::{Area, Clip};
 use crate::browser::tab::Dialog;
 use crate::browser::turn::{Outcome, Turn};
 use crate::hub::{Call, Hub};
-use crate::tools::{ComponentTool, Effect};
+use crate::tools::{Effect, OwnTool};
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -39,7 +39,7 @@ pub struct Outline {
     next_cursor: Option<usize>,
 }
 
-impl ComponentTool for Snapshot {
+impl OwnTool for Snapshot {
     const NAME: &str = "browser_snapshot";
     const TITLE: &str = "Outline the page";
     const DESCRIPTION: &str = "Read the page as an outline of its text and controls. Each [ref=e12] is a target for the \
@@ -89,7 +89,7 @@ pub struct Text {
     next_cursor: Option<usize>,
 }
 
-impl ComponentTool for Content {
+impl OwnTool for Content {
     const NAME: &str = "browser_content";
     const TITLE: &str = "Read the page";
     const DESCRIPTION: &str = "Read the page's text as Markdown, or its HTML.";
@@ -125,7 +125,7 @@ pub struct Evaluated {
     value: Value,
 }
 
-impl ComponentTool for Evaluate {
+impl OwnTool for Evaluate {
     const NAME: &str = "browser_evaluate";
     const TITLE: &str = "Run JavaScript";
     const DESCRIPTION: &str = "Run JavaScript in the page, and return its value as JSON.";
@@ -169,7 +169,7 @@ pub struct Shot {
     path: Option<String>,
 }
 
-impl ComponentTool for Screenshot {
+impl OwnTool for Screenshot {
     const NAME: &str = "browser_screenshot";
     const TITLE: &str = "Take a screenshot";
     const DESCRIPTION: &str = "Take a picture of the window, the whole page, an area or an element.";

@@ -12,7 +12,6 @@ use aio_sys::{Error, Result};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::to_raw_value;
 
 use super::{Tool, of_component};
 use crate::hub::{Fields, Hub};
@@ -87,27 +86,15 @@ fn limit(given: Option<Seconds>, default: Duration) -> Duration {
     given.map_or(default, |seconds| seconds.0)
 }
 
-/// Has the file tools' process, which is in the sandbox, carry out a `file_transfer`.
+/// The transfer is no part of what the agent has asked for, so its errors do not name it.
 async fn transfer(hub: &Hub, arguments: Value) -> Result<Fields> {
-    let writes = arguments["direction"] == "upload";
-    let arguments = to_raw_value(&arguments).map_err(|error| Error::new(error.to_string()))?;
-    let done = hub.files.call("file_transfer", arguments, writes).await;
-    // The transfer is no part of what the agent has asked for.
-    done.map_err(|error| {
-        Error::new(error.to_string().replacen("cannot download", "cannot read", 1).replacen(
-            "cannot upload",
-            "cannot write",
-            1,
-        ))
+    hub.files.transfer(arguments).await.map_err(|error| {
+        let why = error.to_string().replacen("cannot download", "cannot read", 1);
+        Error::new(why.replacen("cannot upload", "cannot write", 1))
     })
 }
 
 /// As the file tools take it.
 fn absolute(hub: &Hub, path: &str) -> Result<String> {
-    let up = hub.sandbox.known().ok_or_else(|| Error::new("the sandbox has not started"))?;
-    let path = match path.strip_prefix("~/") {
-        Some(rest) => up.description.home.join(rest),
-        None => hub.shell.cwd(&up).join(path),
-    };
-    Ok(path.to_string_lossy().into())
+    Ok(hub.shell.absolute(&*hub.sandbox.started()?, path).to_string_lossy().into())
 }

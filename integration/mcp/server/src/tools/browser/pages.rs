@@ -14,7 +14,7 @@ use crate::browser::tab::Stage;
 use crate::browser::turn::{Outcome, Turn};
 use crate::browser::{Browser, Go, LOAD_LIMIT, TabInfo};
 use crate::hub::{Call, Hub};
-use crate::tools::{ComponentTool, Effect};
+use crate::tools::{Effect, OwnTool};
 
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(120);
 const TABS_TOLD: usize = 30;
@@ -43,7 +43,7 @@ enum Step {
     Reload,
 }
 
-impl ComponentTool for Navigate {
+impl OwnTool for Navigate {
     const NAME: &str = "browser_navigate";
     const TITLE: &str = "Open a page";
     const DESCRIPTION: &str = "Open a url in the sandbox's browser, or go back, forward or reload. With only wait_for, \
@@ -108,7 +108,7 @@ pub struct TabList {
     downloads: Vec<Saved>,
 }
 
-impl ComponentTool for Tabs {
+impl OwnTool for Tabs {
     const NAME: &str = "browser_tabs";
     const TITLE: &str = "Manage tabs";
     const DESCRIPTION: &str =
@@ -157,7 +157,7 @@ pub struct Download {
     timeout: Option<Seconds>,
 }
 
-impl ComponentTool for Download {
+impl OwnTool for Download {
     const NAME: &str = "browser_download";
     const TITLE: &str = "Download a file";
     const DESCRIPTION: &str = "Download a url into /sandbox/downloads with the browser's cookies, and return the file's \

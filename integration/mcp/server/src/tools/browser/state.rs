@@ -15,7 +15,7 @@ use crate::browser::text::text_of;
 use crate::browser::turn::Turn;
 use crate::hub::{Call, Hub};
 use crate::lock;
-use crate::tools::{ComponentTool, Effect, PAGE_BYTES};
+use crate::tools::{Effect, OwnTool, PAGE_BYTES};
 
 /// The first entries that fit in `room`, and whether there are more.
 fn fitting<T: Serialize>(entries: impl Iterator<Item = T>, mut room: usize) -> (Vec<T>, bool) {
@@ -91,7 +91,7 @@ pub struct Jar {
     next_cursor: Option<usize>,
 }
 
-impl ComponentTool for Cookies {
+impl OwnTool for Cookies {
     const NAME: &str = "browser_cookies";
     const TITLE: &str = "Manage cookies";
     const DESCRIPTION: &str = "List, set or clear the browser's cookies.";
@@ -201,7 +201,7 @@ pub struct Entries {
     next_cursor: Option<usize>,
 }
 
-impl ComponentTool for Logs {
+impl OwnTool for Logs {
     const NAME: &str = "browser_logs";
     const TITLE: &str = "Read the page's logs";
     const DESCRIPTION: &str =

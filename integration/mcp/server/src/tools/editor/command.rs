@@ -13,7 +13,7 @@ use crate::editor::commands::{self, Reach, Writes};
 use crate::editor::{Access, Cursor, Session};
 use crate::hub::{Call, Fields, Hub};
 use crate::lock;
-use crate::tools::{ComponentTool, Effect, PAGE_BYTES};
+use crate::tools::{Effect, OwnTool, PAGE_BYTES};
 
 const DEFAULT_SECONDS: f64 = 15.0;
 const MAX_SECONDS: f64 = 600.0;
@@ -47,7 +47,7 @@ pub struct Ran {
     active: Option<Cursor>,
 }
 
-impl ComponentTool for Run {
+impl OwnTool for Run {
     const NAME: &str = "vscode_run_command";
     const TITLE: &str = "Run a command of VS Code";
     const DESCRIPTION: &str = "Run a VS Code command by its id, such as formatting, organizing imports or undo. Most \
@@ -137,8 +137,7 @@ impl Run {
 }
 
 fn permit_programs(hub: &Hub, call: &Call, command: &str, args: &[Value]) -> Result<()> {
-    let (policy, has_rules) = (hub.policy(false).describe(), hub.policy(false).restricts("shell_execute"));
-    let is_strict = |policy| has_rules || is_strict(policy);
+    let policy = hub.policy();
     let why = match commands::reach(command, args) {
         Reach::Shell(text) => {
             let arguments = Fields::from_iter([("command".into(), text.into())]);
@@ -149,13 +148,13 @@ fn permit_programs(hub: &Hub, call: &Call, command: &str, args: &[Value]) -> Res
             }
             "amounts to a call of shell_execute that no rule allows"
         }
-        Reach::Unjudged if is_strict(&policy) || !allows_publishing(&policy) => {
+        Reach::Unjudged if policy.restricts_commands() || !policy.allows_publishing() => {
             "would run text that the policy cannot judge. Use shell_execute, or send whole lines of plain text"
         }
-        Reach::Unseen if is_strict(&policy) => {
+        Reach::Unseen if policy.restricts_commands() => {
             "can run programs that the policy cannot see. Use shell_execute to run a program"
         }
-        Reach::Unknown if policy["unlisted_commands"] == "deny" => {
+        Reach::Unknown if policy.is_guarded() => {
             "is not known to run no programs. Use shell_execute to run a program"
         }
         _ => return Ok(()),
@@ -164,15 +163,4 @@ fn permit_programs(hub: &Hub, call: &Call, command: &str, args: &[Value]) -> Res
     let record = json!({"tool": Run::NAME, "verdict": "denied", "rule": "commands", "reason": reason, "arguments": {"command": format!("{command:.200}")}});
     hub.record_object("call", Some(&call.ids), &record);
     Err(Error::new(reason))
-}
-
-fn allows_publishing(policy: &Value) -> bool {
-    policy["publish"] == true && policy["git"]["remote_write"] == true
-}
-
-/// Whether it restricts more commands than those that publish, as the default one does not.
-fn is_strict(policy: &Value) -> bool {
-    ["local_read", "local_write", "remote_read"].iter().any(|switch| policy["git"][switch] != true)
-        || policy["denied_commands"].as_array().is_some_and(|denied| !denied.is_empty())
-        || policy["unlisted_commands"] != "allow"
 }

@@ -13,7 +13,7 @@ use serde_json::json;
 use super::check_path;
 use crate::editor::{Access, MAX_PATH_BYTES, Session};
 use crate::hub::{Call, Hub};
-use crate::tools::{ComponentTool, Effect, PAGE_BYTES};
+use crate::tools::{Effect, OwnTool, PAGE_BYTES};
 
 const LIMIT: Duration = Duration::from_secs(120);
 const MAX_ANSWER_BYTES: usize = 8 << 20;
@@ -78,7 +78,7 @@ pub struct Found {
     next_offset: Option<usize>,
 }
 
-impl ComponentTool for Inspect {
+impl OwnTool for Inspect {
     const NAME: &str = "vscode_inspect";
     const TITLE: &str = "Ask VS Code's language servers";
     const DESCRIPTION: &str = "List a file's errors and warnings, the symbols of a file or the workspace, or a symbol's \
