@@ -46,7 +46,8 @@ pub fn run(args: &CallArgs) -> Result<()> {
 pub fn open_console(args: &ConsoleArgs) -> Result<()> {
     let mut servers = Vec::new();
     let mut project = args.project.clone();
-    for options in [Vec::new(), vec!["--workspace=write".into()]] {
+    for mode in ["review", "write", "none"] {
+        let options = vec!["--workspace".into(), mode.into()];
         let target = Target { sandbox: args.sandbox.clone(), policy: None, project: project.take(), options };
         let (caller, name) = locate(&target)?;
         servers.extend(Door::of_any_policy(caller, &name)?.connect());

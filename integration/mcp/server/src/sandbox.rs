@@ -12,6 +12,7 @@ use std::thread::sleep;
 use std::time::{Duration, SystemTime};
 
 use aio_audit::Mask;
+use aio_profiles::WorkspaceMode;
 use aio_sandbox::caller::Caller;
 use aio_sandbox::named::{self, Description, Glance, Line};
 use aio_sandbox::pending::{ChangeSet, Mismatches};
@@ -65,19 +66,26 @@ pub fn locate(target: &Target) -> Result<(&'static Caller, String)> {
     let caller: &Caller = Box::leak(Box::new(Caller::detect()?));
     let of_project = || {
         let root = Project::find(caller).map_or_else(|_| caller.cwd.clone(), |project| project.root);
-        format!(
-            "mcp-{}{}",
-            ChangeSet::of(caller, &root).name,
-            if writes_through(target) { "-write" } else { "" }
-        )
+        // A sandbox for review must never be resumed to write through, nor give its home to a server with no project.
+        let ending = match workspace_of(target) {
+            Some(WorkspaceMode::Write) => "-write",
+            Some(WorkspaceMode::None) => "-none",
+            _ => "",
+        };
+        format!("mcp-{}{ending}", ChangeSet::of(caller, &root).name)
     };
     Ok((caller, named::Sandbox::named(caller, &target.sandbox.clone().unwrap_or_else(of_project))?.name))
 }
 
-/// Such a server has a sandbox of its own, so that none that is meant for review ever resumes it.
-pub fn writes_through(target: &Target) -> bool {
-    target.options.windows(2).any(|pair| pair == ["--workspace", "write"])
-        || target.options.contains(&"--workspace=write".into())
+/// The mode that the options name, as aio-run reads them.
+pub fn workspace_of(target: &Target) -> Option<WorkspaceMode> {
+    let mut words =
+        target.options.iter().map(|word| word.to_str().unwrap_or_default()).take_while(|word| *word != "--");
+    let values = std::iter::from_fn(|| match words.next()? {
+        "--workspace" => Some(words.next()),
+        word => Some(word.strip_prefix("--workspace=")),
+    });
+    values.flatten().last()?.parse().ok()
 }
 
 pub fn aio_run_path() -> Result<PathBuf> {

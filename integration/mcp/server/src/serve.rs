@@ -5,6 +5,7 @@ use std::os::fd::AsFd;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use aio_profiles::WorkspaceMode;
 use aio_rules::Source;
 use aio_sys::{Context, Result};
 use serde_json::json;
@@ -17,7 +18,7 @@ use crate::door::Door;
 use crate::hub::Hub;
 use crate::policy::Watched;
 use crate::protocol::{Handler, http, lines};
-use crate::sandbox::{Sandbox, check_options, locate, writes_through};
+use crate::sandbox::{Sandbox, check_options, locate, workspace_of};
 use crate::say;
 
 /// How often the policy's file is looked at while no call does.
@@ -58,7 +59,7 @@ pub fn run(args: &ServeArgs) -> Result<()> {
         Sandbox::new(caller, &name, &args.target, args.for_calls)?,
         Watched::load(source)?,
         catalog,
-        writes_through(&args.target),
+        workspace_of(&args.target) == Some(WorkspaceMode::Write),
         &args.components,
     )?;
     let bind = |address| http::Listener::bind(hub, address, args.published, !args.no_console);

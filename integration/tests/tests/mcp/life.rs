@@ -144,6 +144,19 @@ fn a_server_that_writes_through_never_shares_the_sandbox_for_review(w: &Desk) {
         .prints("README\nsrc\nwritten");
 }
 
+#[apply(user_only)]
+fn each_spelling_of_a_mode_that_cannot_share_the_sandbox_gets_its_own(w: &Desk) {
+    let mut reviewed = w.serve("");
+    reviewed.run("touch pending ~/copy");
+    for (options, ending) in [("--workspace none", "-none"), ("--workspace read --workspace=Write", "-write")]
+    {
+        let mut other = w.serve(&format!("-- {options}"));
+        says(&other.call("sandbox_context", json!({}))["sandbox"], ending);
+        assert_eq!(other.output("test -e ~/copy || test -e pending || echo apart"), "apart");
+    }
+    assert_eq!(reviewed.output("ls pending"), "pending");
+}
+
 #[apply(both)]
 fn a_misspelt_option_is_refused_at_once(w: &Desk) {
     w.host("aio-mcp install claude -- --alow @pip").refused(1, "--alow");

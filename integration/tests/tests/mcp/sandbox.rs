@@ -43,6 +43,7 @@ fn changes_are_listed_and_paged(w: &Desk) {
         offset = page["next_offset"].clone();
     }
     assert!(patch == w.host("aio-run diff --path src/long").stdout);
+    client.fails("sandbox_changes", json!({"path": "~/long"}), "outside the project");
     client.fails("sandbox_changes", json!({"path": "/etc"}), "outside the project");
 }
 
