@@ -4,8 +4,8 @@ use std::path::Path;
 
 use aio_archive::Digest;
 use aio_profiles::{EnvVar, Network, Policy, Profile, Timeout, WORKSPACE_PATH, WorkspaceMode};
-use aio_sys::Result;
 use aio_sys::text::escaped;
+use aio_sys::{Error, Result};
 use serde::Deserialize;
 use toml::{Table, Value};
 
@@ -171,6 +171,26 @@ impl Definition {
 
     pub fn workspace(&self) -> WorkspaceMode {
         self.policy.workspace.unwrap_or(WorkspaceMode::Scratch)
+    }
+
+    /// As a tool, it never has more of the project than a server whose `--workspace` is `server`.
+    pub fn check_workspace(&self, server: &str) -> Result<()> {
+        match self.workspace() {
+            WorkspaceMode::Review => {
+                Err(self.no_tool("keeps changes for a review of their own, which no other tool would see"))
+            }
+            WorkspaceMode::Write if server != "write" => {
+                Err(self.no_tool(&format!("writes to the project, and this server has --workspace {server}")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Why a server does not run it.
+    pub fn no_tool(&self, why: &str) -> Error {
+        let label = self.label();
+        Error::new(format!("{label} {why}"))
+            .with_remedy(format!("the user can run it with \"aio-mcp catalog run {label}\""))
     }
 
     /// Those that it sets or passes on, without the default profile's.

@@ -15,8 +15,9 @@ use crate::server;
 
 pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
     clients::check_mode(args.client, args.workspace)?;
+    let (folder, definitions) = server::definitions(host, args)?;
     let wanted = Wanted {
-        server: server::entry(host, args)?,
+        server: server::entry(host, args, folder.as_deref(), &definitions)?,
         directive: server::directive(args.workspace),
         tools_off: args.workspace.differs_from_host(),
     };
@@ -47,6 +48,11 @@ pub fn install(host: &Host, args: &InstallArgs) -> Result<String> {
         lines.push(
             "A value that -e gives is now in the project's files; pass a secret as -e NAME instead.".into(),
         );
+    }
+    for definition in &definitions {
+        if let Err(error) = definition.check_workspace(mode) {
+            lines.push(format!("Each call of {} will be refused: {error}.", definition.name.tool()));
+        }
     }
     lines.extend(clients::advice(args.client, args.workspace, args.project).iter().map(|&line| line.into()));
     Ok(lines.join("\n"))

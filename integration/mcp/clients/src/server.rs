@@ -15,18 +15,22 @@ use crate::host::Host;
 pub const NAME: &str = "aio";
 pub const CURSORS_FOLDER: &str = "${workspaceFolder}";
 
-/// Longer than the longest shell command, so that the server's own time-out is the one that is reported.
+/// Over the ten minutes that most tools can wait, so that the server's own time-out is the one that is reported.
 const TOOL_TIMEOUT_SECONDS: u32 = 660;
 
-/// The client's entry for the server.
-pub fn entry(host: &Host, args: &InstallArgs) -> Result<Value> {
+/// The client's entry for the server, with the `definitions` of the catalogue in `folder`.
+pub fn entry(
+    host: &Host,
+    args: &InstallArgs,
+    folder: Option<&Path>,
+    definitions: &[Definition],
+) -> Result<Value> {
     let mut env = BTreeMap::new();
     for name in ["AIO_HOME", "XDG_DATA_HOME"] {
         if let Some(folder) = host.folders.get(name) {
             env.insert(name, utf8(folder)?);
         }
     }
-    let (folder, definitions) = definitions(host, args)?;
     let of_definitions = definitions.iter().flat_map(Definition::variables);
     let of_definitions =
         of_definitions.filter(|variable| variable.value.is_none() && !variable.name.contains('*'));
@@ -35,8 +39,7 @@ pub fn entry(host: &Host, args: &InstallArgs) -> Result<Value> {
             .chain(of_definitions.map(|variable| variable.name.as_str()))
             .filter(|name| !name.contains('=') && !env.contains_key(name)),
     );
-    let mut entry =
-        json!({"command": utf8(&host.program)?, "args": arguments(host, args, folder.as_deref())?});
+    let mut entry = json!({"command": utf8(&host.program)?, "args": arguments(host, args, folder)?});
     match args.client {
         // It hands a server its whole environment, and waits hours for a tool.
         Client::Claude => entry["type"] = json!("stdio"),
@@ -66,7 +69,7 @@ pub fn is_ours(entry: &Value, program: &Path) -> bool {
 
 /// The catalogue's folder, unless it is the user's own, and what `--catalog` names. A server would not start with
 /// one that cannot run.
-fn definitions(host: &Host, args: &InstallArgs) -> Result<(Option<PathBuf>, Vec<Definition>)> {
+pub fn definitions(host: &Host, args: &InstallArgs) -> Result<(Option<PathBuf>, Vec<Definition>)> {
     if args.catalog.is_empty() {
         return Ok((None, Vec::new()));
     }

@@ -24,8 +24,8 @@ use tokio::sync::{Semaphore, SetOnce};
 use super::launch::{FAILED, Launch, Order};
 use super::{add_secrets, project_of};
 use crate::args::Offered;
-use crate::blocking;
 use crate::hub::{Call, Hub};
+use crate::{blocking, say};
 
 /// In a request's `_meta`, the definition that `aio-mcp call` wants, which this server need not offer.
 pub const META_KEY: &str = "aio/catalog";
@@ -152,6 +152,18 @@ impl Served {
         Ok(Admitted { offer, catalog, approved })
     }
 
+    /// It does not end the server, whose other tools work.
+    pub fn warn_of_refusals(&self, hub: &Hub, server: &str) {
+        for definition in self.definitions() {
+            if let Err(error) = check(hub, definition, server) {
+                say(format_args!(
+                    "warning: each call of {} will be refused: {error}",
+                    definition.name.tool()
+                ));
+            }
+        }
+    }
+
     /// Ends the runs, and waits until their back ends have cleaned up.
     pub async fn close(&self) {
         let _ = self.closing.set(());
@@ -159,40 +171,29 @@ impl Served {
     }
 }
 
+/// A definition never has more of the project than the server's sandbox, whose `--workspace` is `server`.
+fn check(hub: &Hub, definition: &Definition, server: &str) -> Result<()> {
+    definition.check_workspace(server)?;
+    for (path, is_writable) in definition.shares(&hub.sandbox.caller.home) {
+        let real = real_or_future(&path);
+        // With --sandbox these are two projects, and a repository can lie outside its own.
+        let parts = hub.sandbox.named.settings()?.project;
+        let overlaps = parts
+            .iter()
+            .chain(&hub.catalog.project)
+            .any(|root| root.starts_with(&real) || real.starts_with(root));
+        if overlaps && (server == "none" || is_writable && server != "write") {
+            let why = format!("mounts {}, and this server has --workspace {server}", escaped(&path));
+            return Err(definition.no_tool(&why));
+        }
+        is_writable.then(|| hub.policy.check_outside(&[path])).transpose()?;
+    }
+    Ok(())
+}
+
 impl Admitted {
-    /// A definition never has more of the project than the server's sandbox, whose `--workspace` is `server`.
     pub fn check(&self, hub: &Hub, server: &str) -> Result<()> {
-        let (definition, caller) = (&self.approved.definition, hub.sandbox.caller);
-        let refuse = |why: &str| {
-            let remedy = format!("the user can run it with \"aio-mcp catalog run {}\"", definition.label());
-            Err(Error::new(format!("{} {why}", definition.label())).with_remedy(remedy))
-        };
-        match definition.workspace() {
-            WorkspaceMode::Review => {
-                return refuse("keeps changes for a review of their own, which no other tool would see");
-            }
-            WorkspaceMode::Write if server != "write" => {
-                return refuse(&format!("writes to the project, and this server has --workspace {server}"));
-            }
-            _ => {}
-        }
-        for (path, is_writable) in definition.shares(&caller.home) {
-            let real = real_or_future(&path);
-            // With --sandbox these are two projects, and a repository can lie outside its own.
-            let parts = hub.sandbox.named.settings()?.project;
-            let overlaps = parts
-                .iter()
-                .chain(&hub.catalog.project)
-                .any(|root| root.starts_with(&real) || real.starts_with(root));
-            if overlaps && (server == "none" || is_writable && server != "write") {
-                return refuse(&format!(
-                    "mounts {}, and this server has --workspace {server}",
-                    escaped(&path)
-                ));
-            }
-            is_writable.then(|| hub.policy.check_outside(&[path])).transpose()?;
-        }
-        Ok(())
+        check(hub, &self.approved.definition, server)
     }
 
     pub async fn run(self, hub: &'static Hub, call: Arc<Call>, invocation: Invocation) -> Result<Report> {

@@ -118,6 +118,7 @@ impl Hub {
         spawn(|| self.connections.follow(self))?;
         spawn(|| self.events.files.follow(self))?;
         self.record_object("server", None, &json!({"message": "started", "pid": std::process::id()}));
+        self.catalog.warn_of_refusals(self, &up.description.workspace);
         if up.description.workspace == "none" {
             self.sandbox.note("The sandbox has no project, so none of the user's files are here.");
         }

@@ -103,7 +103,12 @@ fn a_tool_has_no_more_of_the_project_than_its_server(w: &Desk) {
             assert_eq!(stdout(&mut client, "a", "cat /sandbox/workspace/README || echo absent"), seen);
             client.fails("run_sandbox_writes", command("touch made"), &format!("--workspace {mode}"));
             client.fails("run_sandbox_shares", command("touch /p/made"), &format!("--workspace {mode}"));
-            client.job.finish().ok();
+            client
+                .job
+                .finish()
+                .ok()
+                .says("run_sandbox_writes will be refused")
+                .says("run_sandbox_shares will be refused");
         }
     });
     w.host("aio-run start review; aio-run exec review -- sh -c 'echo agents > README'; aio-run stop review")
@@ -128,6 +133,9 @@ fn a_tool_has_no_more_of_the_project_than_its_server(w: &Desk) {
     client.fails("run_sandbox_keeps", command("true"), "aio-mcp catalog run keeps@1");
     stdout(&mut client, "writes", "touch made");
     w.host("test -e made; test ! -e forgotten").ok();
+    w.host("aio-mcp install claude --catalog keeps --dry-run")
+        .ok()
+        .shows("run_sandbox_keeps will be refused");
 }
 
 #[apply(user_only)]
