@@ -24,7 +24,7 @@ pub struct TraceArgs {
     #[arg(long, alias = "tool", value_name = "PATTERN", value_parser = pattern)]
     filter: Vec<String>,
     /// Only this kind of record
-    #[arg(long, value_parser = ["call", "result", "network", "job", "event", "console", "server", "policy"])]
+    #[arg(long, value_parser = ["call", "result", "network", "job", "event", "console", "catalog", "server", "policy"])]
     event: Option<String>,
     /// Only calls and connections that were denied
     #[arg(long)]

@@ -4,16 +4,18 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use aio_archive::Digest;
+use aio_audit::Log;
 use aio_sys::output::{print, print_line};
 use aio_sys::state::StateDir;
 use aio_sys::text::{count, escaped};
 use aio_sys::{Error, Result, fail, paths};
+use serde_json::{Value, json};
 
 use crate::catalog::{Entry, REJECTION, State, place, statement};
 use crate::draft::{FORMAT, render};
 use crate::name::Choice;
 use crate::submit::{SubmitArgs, submit};
-use crate::{Catalog, Selector, show};
+use crate::{Catalog, Selector, say, show};
 
 const MAX_REASON: usize = 1000;
 
@@ -92,22 +94,42 @@ pub fn act(folder: Option<&Path>, action: &Action) -> Result<()> {
             let (own, others) = (catalog.own.key().map(|key| key + " (your own)"), catalog.own.trusted()?);
             print(|out| own.iter().chain(&others).try_for_each(|key| writeln!(out, "{}", escaped(key))))
         }
-        Action::Trust { key: Some(key) } => {
-            let key = public_key(key)?;
-            catalog
-                .own
-                .trust(&key)
-                .and_then(|()| print_line(format_args!("What {key} approves now runs here.")))
-        }
-        Action::Untrust { key } => match public_key(key)? {
-            key if catalog.own.key().as_ref() == Some(&key) => {
-                fail!("that is your own key, which is always trusted; reject what should not run")
-            }
-            key if catalog.own.untrust(&key)? => print_line(format_args!("{key} is no longer trusted.")),
-            key => fail!("{key} was not trusted"),
-        },
+        Action::Trust { key: Some(key) } => trust(&catalog, &public_key(key)?),
+        Action::Untrust { key } => untrust(&catalog, &public_key(key)?),
         Action::Release { definition } => release(&catalog, definition),
     }
+}
+
+/// What grants is done only once the log has taken it. What revokes is done first, since nothing may hold that up.
+fn audit(catalog: &Catalog, kind: &str, data: Value) -> Result<()> {
+    let record = json!({"event": "catalog", "sandbox": "catalog", "kind": kind, "data": data});
+    Log::open(&catalog.own.0)?.write(&record)
+}
+
+/// For the audit log.
+fn facts(catalog: &Catalog, entry: &Entry) -> Value {
+    json!({
+    "name": entry.name.as_str(), "version": entry.version.as_str(),
+    "digest": entry.text.as_ref().ok().map(|text| Digest::of(text.as_bytes())),
+    "folder": catalog.folder.path.to_string_lossy(),
+    })
+}
+
+fn trust(catalog: &Catalog, key: &str) -> Result<()> {
+    audit(catalog, "trust", json!({"key": key}))?;
+    catalog.own.trust(key)?;
+    print_line(format_args!("What {key} approves now runs here."))
+}
+
+fn untrust(catalog: &Catalog, key: &str) -> Result<()> {
+    if catalog.own.key().as_deref() == Some(key) {
+        fail!("that is your own key, which is always trusted; reject what should not run");
+    }
+    if !catalog.own.untrust(key)? {
+        fail!("{key} was not trusted");
+    }
+    audit(catalog, "untrust", json!({"key": key})).unwrap_or_else(say);
+    print_line(format_args!("{key} is no longer trusted."))
 }
 
 fn public_key(text: &str) -> Result<String> {
@@ -157,6 +179,9 @@ fn approve(catalog: &Catalog, entry: &Entry, reviewed: Option<Digest>) -> Result
     let text = entry.text.as_ref().map_err(Error::clone)?;
     let signature = signer.sign(text.as_bytes(), &statement(&label, &signer.public))?;
     let file = format!("approved-{:.16}.minisig", Digest::of(signer.public.as_bytes()).hex());
+    let mut data = facts(catalog, entry);
+    data["signer"] = signer.public.as_str().into();
+    audit(catalog, "approve", data)?;
     catalog.folder.write(&folder, &file, &signature, true)?;
     print(|out| {
         writeln!(out, "Approved {label} ({}).", definition.digest)
@@ -176,6 +201,11 @@ fn reject(catalog: &Catalog, entry: &Entry, reason: &str) -> Result<()> {
     let is_new = catalog.folder.write(&place(&entry.name, &entry.version), REJECTION, &record, false)?;
     // Reading it makes this machine remember it.
     catalog.entry(&entry.name, &entry.version)?;
+    if is_new {
+        let mut data = facts(catalog, entry);
+        data["reason"] = reason.into();
+        audit(catalog, "reject", data).unwrap_or_else(say);
+    }
     let label = entry.label();
     match entry.state {
         _ if !is_new => print_line(format_args!("{label} was rejected before, and the first reason stays.")),

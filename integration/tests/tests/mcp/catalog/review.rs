@@ -6,6 +6,31 @@ use super::{never_runs, prepare};
 use crate::client::{Desk, says};
 
 #[apply(user_only)]
+fn each_decision_is_audited_and_a_broken_log_holds_up_only_what_grants(w: &Desk) {
+    prepare(w);
+    w.host("AIO_HOME=$SCRATCH/other catalog key > other.pub").ok();
+    w.host(
+        "define a 1; catalog reject a@1 --reason stale; catalog trust other.pub; catalog untrust other.pub",
+    )
+    .ok();
+    let [approve, reject, trust, untrust] = &w.records("--event catalog")[..] else {
+        panic!("expected four records")
+    };
+    assert_eq!(
+        [approve, reject, trust, untrust].map(|record| &record["kind"]),
+        ["approve", "reject", "trust", "untrust"]
+    );
+    assert_eq!(approve["data"]["digest"], w.host("catalog show a@1 --json").json()["digest"]);
+    says(&reject["data"]["reason"], "stale");
+    says(&trust["data"]["key"], w.host("cat other.pub").stdout.trim());
+
+    w.host("define b 1; catalog submit --name c --version 1 --image box:1; rm $AIO_HOME/audit/head; mkdir $AIO_HOME/audit/head").ok();
+    w.host("catalog approve c@1").refused(1, "audit log");
+    w.host("catalog reject b@1 --reason stale").ok().says("audit log");
+    w.host("catalog show b@1; catalog show c@1").ok().shows("b@1 is rejected").shows("c@1 is pending");
+}
+
+#[apply(user_only)]
 fn a_version_runs_from_its_approval_until_its_rejection(w: &Desk) {
     prepare(w);
     let submit = "catalog submit --name py-test --description Tests --image box:1 --entrypoint 'sh -c'";
