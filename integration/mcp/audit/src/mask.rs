@@ -76,7 +76,12 @@ impl Mask {
 
     fn start_of(&self, text: &str, limit: usize) -> String {
         let kept = &text[..text.floor_char_boundary(limit)];
-        let mut is_secret = vec![false; if self.pieces.is_empty() { 0 } else { kept.len() + PIECE }];
+        let rest =
+            if kept.len() < text.len() { format!("[{} bytes in all]", text.len()) } else { String::new() };
+        if self.pieces.is_empty() {
+            return [kept, &rest].concat();
+        }
+        let mut is_secret = vec![false; kept.len() + PIECE];
         for (length, pieces) in &self.pieces {
             let windows = text.as_bytes().windows(*length).take(kept.len()).enumerate();
             windows
@@ -85,16 +90,13 @@ impl Mask {
         }
         let mut shown = String::with_capacity(kept.len());
         for (at, character) in kept.char_indices() {
-            match is_secret.get(at) {
-                Some(true) if at > 0 && is_secret[at - 1] => {}
-                Some(true) => shown += "[secret]",
-                _ => shown.push(character),
+            match is_secret[at] {
+                true if at > 0 && is_secret[at - 1] => {}
+                true => shown += "[secret]",
+                false => shown.push(character),
             }
         }
-        if kept.len() < text.len() {
-            shown += &format!("[{} bytes in all]", text.len());
-        }
-        shown
+        shown + &rest
     }
 }
 

@@ -78,12 +78,12 @@ impl Log {
             },
         };
         if head.bytes >= self.file_bytes {
-            let full = self.newest(&mut open.newest, &head)?;
-            catch_up(&mut head, full)?;
+            let (full, length) = self.newest(&mut open.newest, &head)?;
+            catch_up(&mut head, full, length)?;
             self.rotate(&mut head, &open.head)?;
         }
-        let mut file = self.newest(&mut open.newest, &head)?;
-        catch_up(&mut head, file)?;
+        let (mut file, length) = self.newest(&mut open.newest, &head)?;
+        catch_up(&mut head, file, length)?;
         head.seq += 1;
         let mut line = Vec::with_capacity(fields.len() + 256);
         let time = humantime::format_rfc3339_millis(SystemTime::now());
@@ -98,16 +98,16 @@ impl Log {
         head.write(&open.head)
     }
 
-    fn newest<'a>(&self, known: &'a mut Option<(u64, File)>, head: &Head) -> io::Result<&'a File> {
-        let file = match known.take().filter(|(first, _)| *first == head.file) {
-            Some((_, file)) if rustix::fs::fstat(&file)?.st_nlink > 0 => file,
-            _ => File::options()
-                .read(true)
-                .append(true)
-                .create(true)
-                .open(chain::path_of(&self.folder, head.file))?,
+    /// With its length.
+    fn newest<'a>(&self, known: &'a mut Option<(u64, File)>, head: &Head) -> io::Result<(&'a File, u64)> {
+        let measured = |file: File| file.metadata().map(|found| (file, found));
+        let kept = known.take().filter(|(first, _)| *first == head.file).map(|(_, file)| measured(file));
+        let path = || chain::path_of(&self.folder, head.file);
+        let (file, found) = match kept.transpose()? {
+            Some((file, found)) if found.nlink() > 0 => (file, found),
+            _ => measured(File::options().read(true).append(true).create(true).open(path())?)?,
         };
-        Ok(&known.insert((head.file, file)).1)
+        Ok((&known.insert((head.file, file)).1, found.len()))
     }
 
     fn rotate(&self, head: &mut Head, stored: &File) -> io::Result<()> {
@@ -133,8 +133,7 @@ impl Log {
 }
 
 /// Takes in what a killed writer has appended after its last head. Any other difference stays, for `--verify` to find.
-fn catch_up(head: &mut Head, mut file: &File) -> io::Result<()> {
-    let length = file.metadata()?.len();
+fn catch_up(head: &mut Head, mut file: &File, length: u64) -> io::Result<()> {
     if length > head.bytes {
         file.seek(SeekFrom::Start(head.bytes))?;
         let (mut reader, mut line) = (BufReader::new(file), Vec::new());
