@@ -19,7 +19,7 @@ use crate::{FileTool, Place, open};
 pub struct Write {
     /// The file: absolute, relative to the working directory, or under ~/.
     pub path: String,
-    /// The text, up to 32 MiB. No final newline is added.
+    /// The text. No final newline is added.
     pub content: String,
     /// Add to the end of the file instead of replacing it.
     #[serde(default)]

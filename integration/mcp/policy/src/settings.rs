@@ -157,7 +157,9 @@ impl Fault {
         // A path ends in `?` where the key could not be read.
         let field = field.trim_end_matches(['.', '?']);
         let why = why.replace("expected a boolean", "expected true or false");
-        let why = why.replace("expected a sequence", "expected a list");
+        let why = why
+            .replace("expected a sequence", "expected a list")
+            .replace("expected f64", "expected a number");
         Self { line, what: if field.is_empty() { why } else { format!("{field}: {why}") } }
     }
 

@@ -188,6 +188,10 @@ fn config_cites_a_line_only_for_a_fault_in_the_file() {
                 "set git.remote_write yes",
                 "git.remote_write: invalid type: string \"yes\", expected true or false",
             ),
+            (
+                "deny shell_execute --when timeout.above=long",
+                "rules[0].when.timeout.above: invalid type: string \"long\", expected a number",
+            ),
             ("set default off", "default: unknown variant `off`, expected `allow` or `deny`"),
             ("add commands.deny curl|sh", "commands.deny: \"curl|sh\" holds the shell operator '|'"),
         ] {
