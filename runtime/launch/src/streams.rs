@@ -77,7 +77,8 @@ impl Streams {
                 }
                 FileType::Fifo if !is_relayed && is_pipe(fd) => {
                     streams.pipes[number] = true;
-                    as_other_user.then(|| let_anyone_reopen(fd)).transpose().context(cannot)?;
+                    // Another user's pipe still works through its descriptor.
+                    let _ = as_other_user.then(|| let_anyone_reopen(fd));
                 }
                 // One pipe for both keeps their order.
                 FileType::RegularFile | FileType::Fifo if output_file == Some((stat.st_dev, stat.st_ino)) => {
