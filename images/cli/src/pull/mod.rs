@@ -70,7 +70,8 @@ fn fetch_image(store: &Store, registry: &Registry, reference: &Reference, wanted
         });
     // Only a fault of the network is worth resuming from. A full disk, above all, must get its space back.
     if !image.as_ref().is_err_and(|setback| setback.retry.is_some()) {
-        missing.iter().for_each(|layer| downloads.forget(&layer.digest));
+        // A killed pull may have left the download of a layer that it had stored.
+        manifest.layers.iter().for_each(|layer| downloads.forget(&layer.digest));
     }
     image.map_err(|setback| *setback.error)
 }
