@@ -99,7 +99,15 @@ pub fn upgrade(target: &Target, requirements: &[Requirement]) -> Result<()> {
     let mut sources = Sources::open()?;
     sources.ask_teams()?;
     sources.unreachable.drain(..).for_each(say);
-    Job { prefix, installed, order }.run(sources)
+    let job = Job { prefix, installed, order };
+    job.run(sources)?;
+    // The choice passes over what it cannot read, unless something else makes it replace that.
+    let mut passed_over =
+        job.installed.iter().filter(|(name, found)| is_named(name) && found.package.is_err());
+    passed_over.try_for_each(|(name, _)| match prefix.read(name).package {
+        Ok(_) => Ok(()),
+        Err(error) => fail!("cannot upgrade {name}: {error}"),
+    })
 }
 
 impl Job<'_> {

@@ -61,7 +61,7 @@ impl<'a> Prefix<'a> {
         Ok(names.map(|name| (name.clone(), self.read(&name))).collect())
     }
 
-    fn read(&self, name: &Name) -> Installed {
+    pub(super) fn read(&self, name: &Name) -> Installed {
         let link = link_target(&self.folder, name).and_then(|target| {
             Digest::from_hex(target.strip_prefix(Path::new(MOUNT).join(Index::COPIES)).ok()?.to_str()?)
         });
