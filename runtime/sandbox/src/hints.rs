@@ -41,6 +41,7 @@ pub fn after_failure(run: &Run<'_>, plan: &Plan, outcome: &Outcome, usage: &Usag
     if outcome.status == Status::Exited(0) {
         return hints;
     }
+    hints.extend(read_only_layer(plan).filter(|_| run.runner.is_none()).map(|error| error.to_string()));
     if findings.tried_network && policy.net == Network::None {
         hints.push(
             "the command tried to reach the network, which is off; --allow HOST opens it to one host, \
@@ -92,6 +93,20 @@ pub fn after_failure(run: &Run<'_>, plan: &Plan, outcome: &Outcome, usage: &Usag
         hints.extend(about_files(run, plan, status));
     }
     hints
+}
+
+/// Of a plan that has been launched. An overlay that cannot make its work folder mounts read-only, with no error.
+pub fn read_only_layer(plan: &Plan) -> Option<Error> {
+    plan.filesystem.iter().find_map(|step| {
+        let Step::Mount(mount) = step else { return None };
+        let Source::Overlay(overlay) = &mount.source else { return None };
+        let (Upper::Disk(folder) | Upper::Lasting { folder, .. }) = &overlay.upper else { return None };
+        lstat(folder.path.join("work/work")).is_err_and(|errno| errno == Errno::NOENT).then(|| {
+            let (target, layer) = (escaped(&mount.target), escaped(&folder.path));
+            Error::new(format!("cannot make {target} writable: no space left on device for {layer}"))
+                .with_remedy("free some space, or set AIO_HOME to a larger disk")
+        })
+    })
 }
 
 /// Nothing records a refused or missing file, so these go by the command line and the settings.

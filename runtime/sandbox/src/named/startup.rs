@@ -86,6 +86,8 @@ fn supervise(
             .inspect_err(|_| network.disconnect())
     })?;
     session.iter().for_each(Session::mounted);
+    // It would stay read-only once there is room again.
+    hints::read_only_layer(&plan).map_or(Ok(()), Err)?;
     if prepared.has_copies() {
         warn(
             "the sandbox has a copy of the project, so it sees the host's edits only when it is started again",
