@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use aio_launch::Plan;
 use aio_launch::plan::{HostPath, MountIds, Source, Step, Upper};
 use aio_profiles::seccomp::kernel_version;
-use aio_sys::state::claim_new_folder;
+use aio_sys::state::{claim_leftovers, claim_new_folder, move_aside};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result};
 use rustix::fs::CWD;
@@ -66,6 +66,23 @@ impl<'a> Scratch<'a> {
         let adopt = |(path, _lock)| Self { caller, path, _lock };
         leftovers.into_iter().map(adopt).for_each(drop);
         Ok(adopt(own))
+    }
+
+    /// Leaves `folder` to the next [`sweep`](Self::sweep). Neither needs room on the disk.
+    pub fn throw_away(caller: &Caller, folder: &Path) -> Result<()> {
+        move_aside(folder, &caller.state.create(FOLDER)?)
+            .map(drop)
+            .context(|| format!("cannot remove {}", escaped(folder)))
+    }
+
+    /// Removes the folders that nobody is using.
+    pub fn sweep(caller: &'a Caller) -> Result<()> {
+        let parent = caller.state.create(FOLDER)?;
+        let (guard, leftovers) =
+            claim_leftovers(&parent).context(|| format!("cannot list {}", escaped(&parent)))?;
+        drop(guard);
+        leftovers.into_iter().for_each(|(path, _lock)| drop(Self { caller, path, _lock }));
+        Ok(())
     }
 }
 

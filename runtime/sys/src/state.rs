@@ -3,7 +3,7 @@
 use std::env;
 use std::fs::{self, DirBuilder, File};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
@@ -104,35 +104,70 @@ pub type Claimed = (PathBuf, File);
 
 /// Makes and claims a folder in `parent`. Also claims the folders there whose makers have died.
 pub fn claim_new_folder(parent: &Path) -> Result<(Claimed, Vec<Claimed>)> {
-    let claim = |path: PathBuf| {
-        let folder = File::from(tree::open_dir(CWD, &path)?);
-        folder.try_lock()?;
-        io::Result::Ok((path, folder))
-    };
     let create = || {
-        // Otherwise another process could take the new folder for a leftover.
-        let guard = File::open(parent)?;
-        guard.lock()?;
-        let leftovers = tree::list(&guard, "")?.into_iter().filter_map(|name| claim(parent.join(name)).ok());
-        let leftovers = leftovers.collect();
-        let now = UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos();
-        let path = parent.join(format!("{}-{now}", std::process::id()));
+        let (_guard, leftovers) = claim_leftovers(parent)?;
+        let path = unused_name(parent);
         fs::create_dir(&path)?;
         io::Result::Ok((claim(path)?, leftovers))
     };
     create().context(|| format!("cannot make a folder in {}", escaped(parent)))
 }
 
-/// Replaces the file at `path`, so that a crash leaves either the old content or the new.
+/// Claims the folders in `parent` whose makers have died. While the returned lock on `parent` lasts, no other
+/// process takes a new folder for one of those.
+pub fn claim_leftovers(parent: &Path) -> io::Result<(File, Vec<Claimed>)> {
+    let guard = File::open(parent)?;
+    guard.lock()?;
+    let names = tree::list(&guard, "")?;
+    Ok((guard, names.into_iter().filter_map(|name| claim(parent.join(name)).ok()).collect()))
+}
+
+/// Takes `folder` out of use in one step, to where it counts as a leftover unless it is locked. A full disk
+/// allows that, and would not allow a new folder to put it in.
+pub fn move_aside(folder: &Path, parent: &Path) -> io::Result<PathBuf> {
+    let path = unused_name(parent);
+    fs::rename(folder, &path).map(|()| path)
+}
+
+fn claim(path: PathBuf) -> io::Result<Claimed> {
+    let folder = File::from(tree::open_dir(CWD, &path)?);
+    folder.try_lock()?;
+    Ok((path, folder))
+}
+
+fn unused_name(parent: &Path) -> PathBuf {
+    parent.join(format!("{}-{}", std::process::id(), UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()))
+}
+
+/// Replaces the file at `path`, so that a crash leaves either the old content or the new. What a killed call
+/// leaves beside it goes with the next one.
 pub fn replace_file(path: &Path, content: &[u8]) -> Result<()> {
-    let staged = path.with_added_extension(format!("{}.new", std::process::id()));
-    let write = || {
-        let mut file = File::create(&staged)?;
-        file.write_all(content)?;
-        file.sync_data()?;
-        fs::rename(&staged, path)
+    replace_with(path, content, |staged| {
+        loop {
+            let mut options = File::options();
+            let file = options.append(true).create(true).custom_flags(libc::O_NOFOLLOW).open(staged)?;
+            file.lock()?;
+            let own = file.metadata()?;
+            // Its last holder may have moved it into place.
+            match paths::if_exists(fs::symlink_metadata(staged))?.filter(|found| found.ino() == own.ino()) {
+                Some(_) if own.len() == 0 => return Ok(file),
+                Some(_) => fs::remove_file(staged)?,
+                None => {}
+            }
+        }
+    })
+}
+
+/// The same in fewer calls, for a caller whose lock keeps all other writers out.
+pub fn replace_locked_file(path: &Path, content: &[u8]) -> Result<()> {
+    replace_with(path, content, |staged| File::create(staged))
+}
+
+fn replace_with(path: &Path, content: &[u8], open: impl FnOnce(&Path) -> io::Result<File>) -> Result<()> {
+    let staged = path.with_added_extension("aio.new");
+    let write = |mut file: File| {
+        (file.write_all(content).and_then(|()| file.sync_data()).and_then(|()| fs::rename(&staged, path)))
+            .inspect_err(|_| drop(fs::remove_file(&staged)))
     };
-    write()
-        .inspect_err(|_| drop(fs::remove_file(&staged)))
-        .context(|| format!("cannot write {}", escaped(path)))
+    open(&staged).and_then(write).context(|| format!("cannot write {}", escaped(path)))
 }

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use aio_profiles::{Policy, WorkspaceMode};
 use aio_sys::descendants::Process;
-use aio_sys::state::claim_new_folder;
+use aio_sys::state::{claim_leftovers, claim_new_folder, move_aside};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Error, Result, fail};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
@@ -254,9 +254,12 @@ impl Locked<'_> {
         if self.stop(if force { Duration::ZERO } else { GRACE })? {
             check()?;
         }
-        let (bin, _lock) = self.workbench()?;
-        fs::rename(&self.folder, bin.join(&self.name)).context(|| self.cannot("remove"))?;
-        self.clear_away(&bin)?;
+        // The sandbox's lock goes along, and keeps others from clearing it away too.
+        let benches = self.caller.state.create(Path::new(FOLDER).join(WORKBENCH))?;
+        self.clear_away(&move_aside(&self.folder, &benches).context(|| self.cannot("remove"))?)?;
+        let (guard, leftovers) = claim_leftovers(&benches).context(|| self.cannot("clean up after"))?;
+        drop(guard);
+        leftovers.iter().for_each(|(folder, _)| drop(self.clear_away(folder)));
         snapshot::collect(self.caller)
     }
 }

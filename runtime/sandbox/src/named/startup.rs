@@ -15,6 +15,7 @@ use serde::{Deserialize, Serialize};
 use super::log::{self, Log};
 use super::server::Server;
 use super::{DISK, LAYERS, Sandbox, Settings};
+use crate::hints;
 use crate::network::Network;
 use crate::pending::Session;
 use crate::project::Project;

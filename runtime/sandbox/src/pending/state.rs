@@ -9,7 +9,7 @@ use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
-use aio_sys::state::replace_file;
+use aio_sys::state::replace_locked_file;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Error, Result};
 use rustix::fs::Stat;
@@ -189,12 +189,13 @@ pub fn encode<'a>(head: &Head, parts: impl Iterator<Item = &'a Records>) -> Resu
     Ok([VERSION, &(head.len() as u32).to_le_bytes()[..], &head, &records].concat())
 }
 
+/// Call it with the set's lock.
 pub fn write<'a>(path: &Path, head: &Head, parts: impl Iterator<Item = &'a Records>) -> Result<()> {
     let content = encode(head, parts)?;
     // So a mere look at the changes waits for no disk, and works on a full one.
     if std::fs::read(path).is_ok_and(|present| present == content) {
         Ok(())
     } else {
-        replace_file(path, &content)
+        replace_locked_file(path, &content)
     }
 }

@@ -165,9 +165,7 @@ impl<'a> Shelf<'a> {
 
     /// Also frees the layers that nothing else holds.
     pub fn remove(&self, tag: &Tag) -> Result<()> {
-        let (folder, bin) = (self.existing(tag)?, Scratch::create(self.caller)?);
-        fs::rename(folder, bin.path().join("tag")).context(|| format!("cannot remove the snapshot {tag}"))?;
-        drop(bin);
+        Scratch::throw_away(self.caller, &self.existing(tag)?)?;
         collect(self.caller)
     }
 

@@ -85,19 +85,19 @@ pub fn collect(caller: &Caller) -> Result<()> {
     if !store.0.exists() {
         return Ok(());
     }
-    // The slow part is its removal, which needs no lock.
-    let bin = Scratch::create(caller)?;
-    let sweep = || {
-        let _lock = store.lock(File::lock)?;
-        for name in list(CWD, &store.0)? {
-            let layer = store.0.join(&name);
-            if if_exists(layer.join(MARKER).metadata())?.is_some_and(|marker| marker.nlink() == 1) {
-                fs::rename(layer, bin.path().join(name))?;
-            }
+    // What is thrown away may hold layers.
+    Scratch::sweep(caller)?;
+    let cannot = || format!("cannot free the unused layers in {}", escaped(&store.0));
+    let lock = store.lock(File::lock).context(cannot)?;
+    for layer in list(CWD, &store.0).context(cannot)?.into_iter().map(|name| store.0.join(name)) {
+        let marker = if_exists(layer.join(MARKER).metadata()).context(cannot)?;
+        if marker.is_some_and(|marker| marker.nlink() == 1) {
+            Scratch::throw_away(caller, &layer)?;
         }
-        io::Result::Ok(())
-    };
-    sweep().context(|| format!("cannot free the unused layers in {}", escaped(&store.0)))
+    }
+    // The slow part is their removal, which needs no lock.
+    drop(lock);
+    Scratch::sweep(caller)
 }
 
 /// New layers, out of sight until they are whole and on the disk, and a hold on the old ones that they go with.
