@@ -94,6 +94,22 @@ fuzz: build
 	@$(ALLOW)
 	integration/fuzz/run.sh "$(BIN)" $(FUZZ_SECONDS)
 
+# LAUNCHES is for root and a user together. The others are for each. See docs/testing.md.
+LAUNCHES := 100000
+CROWD := 1000
+ROUNDS := 50
+SOAK_MINUTES := 90
+.PHONY: soak
+soak: build
+	@[ "$$(id -u)" = 0 ] || { echo 'make soak needs root, for its private mounts' >&2; exit 1; }
+	@integration/setup.sh test
+	@integration/setup.sh registry "$(TARGET)/registry"
+	@$(ALLOW)
+	$(TEST) --test soak --no-run
+	@export AIO_TEST_SEED=$(or $(SEED),$$(shuf -n 1 -i 1-999999)); echo "SEED=$$AIO_TEST_SEED"; \
+	AIO_BIN_DIR="$(BIN)" AIO_SOAK_LAUNCHES=$$(($(LAUNCHES) / 2)) AIO_SOAK_CROWD=$(CROWD) AIO_TEST_ROUNDS=$(ROUNDS) \
+	  $(ALLOWED) timeout $(SOAK_MINUTES)m $(TEST) --test soak -- --test-threads 1 --nocapture $(TESTS)
+
 # SUITES names some of the suites, and BENCH_FLAGS goes to aio-bench. It measures installed copies, as it does of
 # the peers: the linker's own output starts more slowly.
 bench: build

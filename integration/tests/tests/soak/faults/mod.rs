@@ -1,0 +1,181 @@
+//! A kill or a full disk in the middle of an operation loses nothing, and a retry finishes it and leaves nothing.
+
+mod fault;
+mod model;
+mod operations;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use aio_tests::*;
+use fastrand::Rng;
+use fault::{Fault, Gauge, Kind};
+use operations::{Apply, Install, Pull, Run, Snapshot};
+
+use crate::census::{Census, fence};
+use crate::images::Registry;
+use crate::yard::Yard;
+
+/// How many faults one history of changes takes, before all is removed and counted.
+const EPISODE: usize = 8;
+/// A fault may come too late, or leave enough room.
+const MAX_TRIES: usize = 40;
+
+/// What operations make on their way, and none may leave once it has succeeded.
+const LEFTOVERS: &str = r"find $AIO_HOME $PROJECT -path '*/work/work' -prune -o -print |
+    sed -En '\,\.new$|/\.(aio-.*|staging|commit)$|/state/(scratch|sandboxes/\.work|images/(adding|downloads))/,p'";
+
+/// One of the product's operations, with a model of what it must have done.
+trait Operation {
+    /// The variables that name the disks which it writes to.
+    fn disks(&self) -> &'static [&'static str];
+    /// Does the work that comes before the next attempt, all of which must survive it.
+    fn prepare(&mut self, w: &World, rng: &mut Rng);
+    /// One program with its arguments.
+    fn command(&mut self) -> String;
+    /// Compares with the model, which it brings up to date. `attempt` may have failed.
+    fn check(&mut self, w: &World, attempt: &Outcome);
+    /// Removes all that it made, with the product's ordinary commands.
+    fn end(&self, w: &World);
+}
+
+/// Returns false if the test is skipped.
+fn use_small_disks(w: &Yard) -> bool {
+    let is_possible = w.keep_data_in_memory();
+    if is_possible {
+        fence(w);
+        // The current directory stays on the folder beneath the mount.
+        w.admin("mount -t tmpfs -o mode=755 project $PROJECT; cp -a . $PROJECT");
+        fault::make_room(w);
+    }
+    is_possible
+}
+
+/// `begin` is given the number of the episode, from which an operation with two forms chooses one.
+fn withstands_faults<O: Operation>(w: &Yard, begin: impl Fn(usize) -> O) {
+    if !use_small_disks(w) {
+        return;
+    }
+    let mut rng = seeded();
+    let (mut struck, mut baseline) = (BTreeMap::<Kind, usize>::new(), None::<Census>);
+    let mut kinds = Vec::from_iter(Kind::ALL.into_iter().cycle().take(Kind::ALL.len() * rounds(1)));
+    rng.shuffle(&mut kinds);
+    // A calm episode of each form makes whatever stays for good.
+    let length = EPISODE.min(kinds.len() / 2);
+    let calm = [&[][..]; 2];
+    for (episode, kinds) in calm.into_iter().chain(kinds.chunks(length)).enumerate() {
+        let mut operation = begin(episode);
+        let gauge = Gauge::of(w, &mut operation, &mut rng);
+        if episode == calm.len() {
+            // Whatever the seed: a file that is written and not yet in its place.
+            suffer(w, &mut operation, &Fault::KillAtCall { name: "fdatasync".into(), count: 1 }, &mut rng);
+        }
+        for kind in kinds {
+            let strikes = |_: &_| {
+                let fault = Fault::choose(*kind, &gauge, operation.disks(), &mut rng);
+                suffer(w, &mut operation, &fault, &mut rng)
+            };
+            assert!((0..MAX_TRIES).find(strikes).is_some(), "no fault of the kind {kind:?} struck");
+            *struck.entry(*kind).or_default() += 1;
+        }
+        operation.end(w);
+        match &baseline {
+            Some(baseline) => _ = baseline.assert_no_leak(w, &BTreeSet::new()),
+            None => baseline = (episode == 1).then(|| Census::take(w, &BTreeSet::new())),
+        }
+    }
+    println!("\nfaults that struck: {struck:?}\nbefore and after: {}", baseline.unwrap());
+}
+
+/// Returns whether the fault made the operation fail.
+fn suffer(w: &World, operation: &mut impl Operation, fault: &Fault, rng: &mut Rng) -> bool {
+    let _teller = Teller(fault);
+    operation.prepare(w, rng);
+    let attempt = fault.strike(w, &operation.command());
+    // Looking takes in what a killed run left, so sometimes the retry must do that itself.
+    if rng.u8(..4) > 0 {
+        operation.check(w, &attempt);
+    }
+    let retry = w.host(&operation.command());
+    retry.check(retry.code == 0, format_args!("success after {attempt}\n"));
+    w.host(LEFTOVERS).prints("");
+    operation.check(w, &retry);
+    attempt.code != 0
+}
+
+struct Teller<'a>(&'a Fault);
+
+impl Drop for Teller<'_> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("the fault was {:?}", self.0);
+        }
+    }
+}
+
+#[apply(both_with_admin)]
+fn during_run(w: &Yard) {
+    withstands_faults(w, |episode| Run::begin(w, episode % 2 == 1));
+}
+
+#[apply(both_with_admin)]
+fn during_apply(w: &Yard) {
+    withstands_faults(w, |episode| Apply::begin(w, episode % 2 == 1));
+}
+
+#[apply(both_with_admin)]
+fn during_snapshot(w: &Yard) {
+    withstands_faults(w, |episode| Snapshot::begin(w, episode % 2 == 1));
+}
+
+#[apply(both_with_admin)]
+fn during_pull(w: &Yard) {
+    let _registry = Registry::start(w);
+    let images = Pull::publish(w);
+    withstands_faults(w, |episode| Pull::begin(&images, episode % 2 == 1));
+}
+
+#[apply(both_with_admin)]
+fn during_install(w: &Yard) {
+    let versions = Install::describe(w);
+    withstands_faults(w, |episode| Install::begin(w, &versions, episode % 2 == 1));
+}
+
+/// The kernel mounts an overlay read-only if it cannot make its work folder.
+#[apply(user_with_admin)]
+fn a_layer_with_no_room_for_its_work_folder_is_reported(w: &Yard) {
+    if !use_small_disks(w) {
+        return;
+    }
+    let first_that_works = |clean_up: &str, command: &str| {
+        let attempt = |inodes| {
+            w.host(clean_up).ok();
+            Fault::FewInodes { disk: "AIO_HOME", inodes }.strike(w, command)
+        };
+        let errors: String =
+            (0..60).map(attempt).take_while(|run| run.code != 0).map(|run| run.stderr).collect();
+        assert!(errors.contains("writable: no space left on device"), "{errors}");
+    };
+    first_that_works("aio-run discard", "aio-run -- touch made");
+    first_that_works("", "aio-run start box");
+    w.exec("box", "touch made ~/made; mkdir /usr/local/aio-pkgs/made").ok();
+}
+
+/// The error of a snapshot on a full disk advises it.
+#[apply(user_with_admin)]
+fn snapshots_and_sandboxes_can_be_removed_from_a_full_disk(w: &Yard) {
+    if !use_small_disks(w) {
+        return;
+    }
+    w.run(&[
+        "start box",
+        "exec box -- touch one",
+        "snapshot box one",
+        "exec box -- touch two",
+        "snapshot box two",
+    ]);
+    for command in ["aio-run remove box@two", "aio-run remove --force box"] {
+        Fault::FewInodes { disk: "AIO_HOME", inodes: 0 }.strike(w, command).ok();
+    }
+    w.has_no_layers();
+    w.host(LEFTOVERS).prints("");
+}
