@@ -143,6 +143,7 @@ fn processes(w: &World, namespace: &str) -> Vec<Process> {
     };
     let pids = fs::read_dir("/proc").unwrap().flatten();
     let all = pids.filter_map(|entry| Process::of(entry.file_name().to_str()?.parse().ok()?));
+    let all = all.filter(|process| !process.command.starts_with("docker-registry"));
     let (mut ours, mut others): (Vec<_>, Vec<_>) = all.partition(is_ours);
     let mut at = 0;
     while let Some(parent) = ours.get(at).map(|process| process.pid) {

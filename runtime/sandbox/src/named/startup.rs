@@ -52,9 +52,10 @@ pub fn serve(sandbox: &Sandbox<'_>, resolve: impl FnOnce(&Settings) -> Result<Re
     };
     let served = supervise(sandbox, resolve, (&running, null.as_fd()), |ready| tell(Ok(ready)));
     served.or_else(|error| {
-        Log::open(sandbox).map(|mut log| log.note(&error))?;
+        // On a full disk the log fails too, and the caller must still learn the first cause.
+        let noted = Log::open(sandbox).map(|mut log| log.note(&error));
         tell(Err(error));
-        Ok(())
+        noted
     })
 }
 

@@ -84,13 +84,15 @@ pub fn make_room(w: &World) {
 }
 
 impl Fault {
-    /// Small amounts are as likely as large ones.
-    pub fn choose(kind: Kind, gauge: &Gauge, disks: &[&'static str], rng: &mut Rng) -> Self {
+    /// Small amounts are as likely as large ones. A kill comes sooner after each miss, since the machine may have
+    /// been busy when the time was taken.
+    pub fn choose(kind: Kind, gauge: &Gauge, misses: u32, disks: &[&'static str], rng: &mut Rng) -> Self {
         let (disk, scale) = (disks[rng.usize(..disks.len())], rng.u32(..8));
         match kind {
-            Kind::KillInTime => {
-                Self::KillInTime { delay: gauge.time.mul_f64(rng.f64().powi(2)), whole_group: rng.bool() }
-            }
+            Kind::KillInTime => Self::KillInTime {
+                delay: gauge.time.mul_f64(rng.f64()) / (1 + misses * misses),
+                whole_group: rng.bool(),
+            },
             Kind::KillAtCall => {
                 let (name, count) = gauge.calls[rng.usize(..gauge.calls.len())].clone();
                 Self::KillAtCall { name, count }

@@ -18,7 +18,7 @@ use crate::yard::Yard;
 /// How many faults one history of changes takes, before all is removed and counted.
 const EPISODE: usize = 8;
 /// A fault may come too late, or leave enough room.
-const MAX_TRIES: usize = 40;
+const MAX_TRIES: u32 = 40;
 
 /// What operations make on their way, and none may leave once it has succeeded.
 const LEFTOVERS: &str = r"find $AIO_HOME $PROJECT -path '*/work/work' -prune -o -print |
@@ -70,8 +70,8 @@ fn withstands_faults<O: Operation>(w: &Yard, begin: impl Fn(usize) -> O) {
             suffer(w, &mut operation, &Fault::KillAtCall { name: "fdatasync".into(), count: 1 }, &mut rng);
         }
         for kind in kinds {
-            let strikes = |_: &_| {
-                let fault = Fault::choose(*kind, &gauge, operation.disks(), &mut rng);
+            let strikes = |misses: &u32| {
+                let fault = Fault::choose(*kind, &gauge, *misses, operation.disks(), &mut rng);
                 suffer(w, &mut operation, &fault, &mut rng)
             };
             assert!((0..MAX_TRIES).find(strikes).is_some(), "no fault of the kind {kind:?} struck");
