@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Pull, import, build and export the OCI images that "aio-run --image" runs.
 #[derive(Parser)]
@@ -12,6 +12,12 @@ use clap::{Parser, Subcommand};
 pub struct Args {
     #[command(subcommand)]
     pub action: Action,
+}
+
+/// Exits unless the arguments name an action.
+pub fn parse() -> Action {
+    let answer = |error| aio_manual::answer(error, Args::command(), aio_manual::notes::IMAGE);
+    Args::try_parse().unwrap_or_else(|error| answer(error).exit()).action
 }
 
 #[derive(Subcommand)]

@@ -17,11 +17,11 @@ use std::process::ExitCode;
 use aio_store::Store;
 use aio_sys::Result;
 use aio_sys::state::StateDir;
-use args::{Action, Args};
-use clap::Parser;
+use args::Action;
 
 fn main() -> ExitCode {
-    match dispatch(Args::parse().action) {
+    aio_sys::resolver::use_built_in_services();
+    match dispatch(args::parse()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             progress::say(error);

@@ -7,7 +7,7 @@ use aio_catalogue::Source;
 use aio_packages::{Name, Requirement};
 use aio_sys::{Error, Result};
 use clap::error::{ContextKind, ContextValue, ErrorKind};
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 /// Build packages on the host, and install them inside any sandbox
 #[derive(Parser)]
@@ -184,7 +184,7 @@ pub enum Repo {
 pub fn parse() -> Result<Option<Command>> {
     let error = match Command::try_parse() {
         Ok(command) => return Ok(Some(command)),
-        Err(error) => error,
+        Err(error) => aio_manual::answer(error, Command::command(), aio_manual::notes::PKG),
     };
     let advice = "see \"aio-pkg --help\"";
     let text = error.to_string();

@@ -43,7 +43,14 @@ fn main() -> u8 {
         Some(oci::ROLE) => nest::stage::main(oci::stage),
         Some(lxc::ROLE) => nest::stage::main(lxc::stage),
         Some(lxc::ENTRY_ROLE) => lxc::enter(),
-        _ => docker::inside::main().unwrap_or_else(|| aio_run::backend::main(&Installed)),
+        _ => docker::inside::main().unwrap_or_else(|| {
+            aio_manual::answer_for_part(
+                "aio-backend",
+                env!("CARGO_PKG_DESCRIPTION"),
+                aio_manual::notes::BACKEND,
+            );
+            aio_run::backend::main(&Installed)
+        }),
     }
 }
 

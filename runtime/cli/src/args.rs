@@ -346,7 +346,9 @@ pub fn parse() -> Result<Option<Args>> {
         }
         _ => {}
     }
-    match Args::try_parse() {
+    match Args::try_parse()
+        .map_err(|error| aio_manual::answer(error, Args::command(), aio_manual::notes::RUN))
+    {
         Ok(args) => Ok(Some(args)),
         Err(error) if matches!(error.kind(), ErrorKind::DisplayHelp | ErrorKind::DisplayVersion) => {
             let _ = error.print();

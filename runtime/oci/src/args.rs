@@ -279,6 +279,8 @@ pub fn parse() -> Result<Args, u8> {
         return Err(aio_sys::output::print_line(version).is_err().into());
     }
     let parsed = parser.try_get_matches_from_mut(&words).and_then(|matches| Args::from_arg_matches(&matches));
+    let parsed =
+        parsed.map_err(|error| aio_manual::answer(error, Args::command(), aio_manual::notes::RUNTIME));
     parsed.map_err(|error| match error.kind() {
         ErrorKind::DisplayHelp | ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand => {
             aio_sys::output::print(|out| write!(out, "{error}")).is_err().into()

@@ -41,6 +41,7 @@ fn main() -> u8 {
     let job = arguments.next().and_then(|job| serde_json::from_slice::<Job>(job.as_bytes()).ok());
     let channel = job.as_ref().and_then(|job| aio_sys::wasm::inherited(job.channel).ok());
     let (Some(job), Some(channel)) = (job, channel.map(Channel).map(Arc::new)) else {
+        aio_manual::answer_for_part("aio-wasm", env!("CARGO_PKG_DESCRIPTION"), aio_manual::notes::WASM);
         eprintln!("aio-wasm: this is a part of aio-run; use \"aio-run --backend wasm -- MODULE\"");
         return FAILED;
     };

@@ -6,13 +6,20 @@ use std::path::PathBuf;
 
 use aio_catalog::{Catalog, Selector};
 use aio_profiles::{Size, Timeout};
+use clap::{CommandFactory, Parser};
 
 /// Give an agent a sandboxed shell, files, browser and editor, under one policy and one audit log
-#[derive(clap::Parser)]
+#[derive(Parser)]
 #[command(name = "aio-mcp", version)]
 pub struct Args {
     #[command(subcommand)]
     pub action: Action,
+}
+
+/// Exits unless the arguments name an action.
+pub fn parse() -> Action {
+    let answer = |error| aio_manual::answer(error, Args::command(), aio_manual::notes::MCP);
+    Args::try_parse().unwrap_or_else(|error| answer(error).exit()).action
 }
 
 // A run of the catalogue should not pay for building the arguments of each action.

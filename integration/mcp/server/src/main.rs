@@ -33,14 +33,13 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
-use args::{Action, Args};
-use clap::Parser;
+use args::Action;
 
 fn main() -> ExitCode {
     let done = if program() == inside::cli::NAME {
         inside::cli::run().map(|()| ExitCode::SUCCESS)
     } else {
-        act(Args::parse().action)
+        act(args::parse())
     };
     done.inspect_err(|error| say(error)).unwrap_or(ExitCode::FAILURE)
 }
