@@ -68,14 +68,15 @@ fn remedy(error: &Error, mounts: &MountTable) -> String {
         )
     } else if !is_root && profile.is_none() && setting("kernel.apparmor_restrict_unprivileged_userns") == "1"
     {
-        let program = env::current_exe().unwrap_or_else(|_| "/usr/local/bin/aio-run".into());
+        let own = env::current_exe().unwrap_or_else(|_| "/usr/local/bin/aio-run".into());
+        let programs = own.with_file_name("aio-{run,backend,runtime,image,mcp}");
         let profile = format!(
             "abi <abi/4.0>, profile aio-run \"{}\" flags=(unconfined) {{ userns, }}",
-            escaped(&program)
+            escaped(&programs)
         );
         let word = crate::shell_word(Path::new(&profile));
         format!(
-            "AppArmor restricts user namespaces, so allow them for this program: \
+            "AppArmor restricts user namespaces, so allow them for these programs: \
              echo {word} | sudo tee /etc/apparmor.d/aio-run && sudo apparmor_parser -r /etc/apparmor.d/aio-run"
         )
     } else if let Some(point) = mounts.iter().map(|mount| mount.point).find(is_mask) {
