@@ -5,6 +5,8 @@ PROGRAMS := aio-run aio-backend aio-wasm aio-runtime aio-image aio-pkg aio-mcp
 TARGET := $(shell realpath -m "$${CARGO_TARGET_DIR:-target}")
 BIN := $(TARGET)/release
 MEASURED := $(TARGET)/measured
+STAGED := $(TARGET)/staged
+DIST := $(TARGET)/dist
 PEERS := $(TARGET)/peers
 SDKS := $(TARGET)/sdks
 DEBIAN := $(TARGET)/debian.tar.gz
@@ -14,7 +16,7 @@ BESIDE := integration/setup.sh beside
 GUEST := integration/tests/guest/run.sh
 export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 
-.PHONY: build run tested prepared test guest lint fuzz bench install uninstall
+.PHONY: build run tested prepared test guest lint fuzz bench install uninstall dist installed
 
 build:
 	@integration/setup.sh build
@@ -78,7 +80,7 @@ lint:
 	cargo fmt --all --check
 	cargo clippy --profile tested --workspace $(CLIPPY_$(CLIPPY_TARGETS)) --locked -- -D warnings
 	@integration/setup.sh sdks "$(SDKS)"
-	git ls-files -z .ci '*.sh' | xargs -0 shellcheck
+	git ls-files -z .ci '*.sh' '*/postinst' '*/prerm' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
 	git ls-files -z '*.py' | xargs -0 flake8 --max-line-length 120
 	git ls-files -z '*.py' ':!integration/tests' | xargs -0 $(MYPY)
@@ -127,8 +129,20 @@ bench: build
 	  --runtimes "$(PEERS)/bin" --runtimes "$(TARGET)/engines/usr/bin" --sdks "$(SDKS)" --editor "$(TARGET)/editor"
 
 install: build
-	install -D -t "$(DESTDIR)$(PREFIX)/bin" $(foreach name,$(PROGRAMS),"$(BIN)/$(name)")
-	@[ -n "$(DESTDIR)" ] || integration/setup.sh allow aio-run "$(PREFIX)/bin/aio-run"
+	rm -rf "$(STAGED)"
+	integration/dist/stage.sh "$(BIN)" "$(STAGED)"
+	DESTDIR="$(DESTDIR)" "$(STAGED)/install.sh" "$(PREFIX)"
+	rm -rf "$(STAGED)"
 
 uninstall:
-	rm -f $(foreach name,$(PROGRAMS),"$(DESTDIR)$(PREFIX)/bin/$(name)")
+	DESTDIR="$(DESTDIR)" integration/dist/install.sh --remove "$(PREFIX)"
+
+dist: build
+	@integration/setup.sh dist
+	integration/dist/pack.sh "$(BIN)" "$(DIST)"
+
+# Installs in each way, outside the checkout. Cargo's way builds the last commit once more.
+installed: dist
+	@integration/setup.sh installed
+	@$(ALLOW)
+	$(ALLOWED) integration/dist/installed.sh "$(BIN)" "$(DIST)" "$(TARGET)/installed"

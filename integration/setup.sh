@@ -2,7 +2,7 @@
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
 # Usage: setup.sh build | test | browser | engines FOLDER | registry FOLDER | sdks FOLDER | editor FOLDER
 #   | compose FOLDER | debian FILE | all-in-one PROGRAMS_FOLDER FOLDER | guest [FOLDER] | lint | fuzz | bench PEERS_FOLDER
-#   | allow PROFILE PROGRAM | under PROFILE COMMAND... | beside SET_UP_LINE COMMAND...
+#   | dist | installed | allow PROFILE PROGRAM | under PROFILE COMMAND... | beside SET_UP_LINE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -205,6 +205,7 @@ build)
 test)
   packages make busybox-static gdb iproute2 strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
   packages apache2-utils ca-certificates curl jq openssl skopeo umoci zstd
+  "$0" installed
   packages dropbear-bin openssh-client passt python3-pip
   ! is_offered runsc || program runsc runsc
   packages clang lld wasi-libc libclang-rt-dev-wasm32
@@ -269,6 +270,8 @@ bench)
     micromamba create -y -q -p "$2" -c conda-forge bubblewrap crun runc
   fi
   ;;
+dist) packages python3 ;;
+installed) packages binutils busybox-static jq man-db python3 ;;
 fuzz) packages g++ ;;
 allow) allow "$2" "$3" ;;
 under)
