@@ -48,6 +48,7 @@ prepared:
 	@integration/setup.sh editor "$(TARGET)/editor"
 	@integration/setup.sh debian "$(DEBIAN)"
 	@[ ! -f "$(DEBIAN)" ] || [ "$$(uname -m)" != x86_64 ] || integration/setup.sh guest "$(TARGET)/guest"
+	@[ ! -f "$(DEBIAN)" ] || [ "$$(uname -m)" != x86_64 ] || integration/setup.sh kubernetes "$(TARGET)/kubernetes"
 
 # Tests wait for a fifth of their time.
 THREADS := $(shell echo $$(($$(nproc) + 1)))

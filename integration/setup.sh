@@ -2,7 +2,7 @@
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
 # Usage: setup.sh build | test | browser | engines FOLDER | registry FOLDER | sdks FOLDER | editor FOLDER
 #   | compose FOLDER | debian FILE | all-in-one PROGRAMS_FOLDER FOLDER | guest [FOLDER] | lint | fuzz | bench PEERS_FOLDER
-#   | dist | installed | allow PROFILE PROGRAM | under PROFILE COMMAND... | beside SET_UP_LINE COMMAND...
+#   | kubernetes FOLDER | dist | installed | allow PROFILE PROGRAM | under PROFILE COMMAND... | beside SET_UP_LINE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -240,6 +240,10 @@ debian)
   packages mmdebstrap uidmap util-linux
   ! command -v apt-get >/dev/null || [ -n "$(apt-get indextargets 'Origin: Debian')" ] || update
   "$(dirname "$0")/debian.sh" archive "$(realpath -m "$2")"
+  ;;
+kubernetes)
+  # Only root runs its tests.
+  if [ "$(id -u)" = 0 ]; then "$(dirname "$0")/tests/guest/kubernetes.sh" "$2"; fi
   ;;
 registry) unpack "$2" docker-registry ;;
 sdks)

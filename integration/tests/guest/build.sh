@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the guest's disk, kernel and initramfs, unless those in FOLDER come from the same inputs.
+# Builds the guest's disk, kernels and initramfs files, unless those in FOLDER come from the same inputs.
 # Usage: build.sh FOLDER
 set -euo pipefail
 here=$(dirname "$(realpath "$0")")
@@ -12,7 +12,10 @@ packages=$(sed 's/#.*//' "$here/packages" | xargs)
 inputs=$(cat "$0" "$debian" - <<<"$sources $packages" | sha256sum)
 
 install_packages() {
-  INITRD=No "$debian" tree "$root" --include "$packages" \
+  local names
+  read -ra names <<<"$packages"
+  # A pattern must have a flag to itself.
+  INITRD=No "$debian" tree "$root" "${names[@]/#/--include=}" \
     --dpkgopt 'path-exclude=/usr/share/doc/*' --dpkgopt 'path-exclude=/usr/share/locale/*'
 }
 
@@ -27,11 +30,22 @@ configure() {
   chmod 755 "$root/init"
 }
 
+# Usage: take_kernel VERSION SUFFIX
+take_kernel() {
+  # The initramfs cannot load compressed modules.
+  chroot "$root" find "/lib/modules/$1" -name 'virtio*.ko.xz' -exec busybox unxz {} +
+  chroot "$root" depmod "$1"
+  chroot "$root" mktirfs -o /initramfs -m no -M no --include-modules=virtio_pci,virtio_blk,ext4 "$1"
+  mv "$root/initramfs" "$out/initramfs$2"
+  cp "$root/boot/vmlinuz-$1" "$out/kernel$2"
+}
+
 pack() {
-  chroot "$root" mktirfs -o /initramfs -m no -M no --include-modules=virtio_pci,virtio_blk,ext4 \
-    "$(ls "$root/lib/modules")"
-  mv "$root/initramfs" "$out/initramfs"
-  mv "$root"/boot/vmlinuz-* "$out/kernel"
+  local versions
+  mapfile -t versions < <(ls -v "$root/lib/modules")
+  take_kernel "${versions[0]}" ''
+  take_kernel "${versions[-1]}" -new
+  rm "$root"/boot/vmlinuz-*
   rm -f "$out/disk"
   mke2fs -q -t ext4 -O ^has_journal -E lazy_itable_init=0 -d "$root" "$out/disk" 8G
 }

@@ -41,6 +41,19 @@ pack() {
   tar -cf "$scratch/files.tar" -C "$stage" --owner=0 --group=0 --mode=go+rX guest usr
 }
 
+# Usage: run_tests LAYOUT ACCOUNT TESTS...
+# The tests of a cluster run on this machine, beside its API server, and boot its node themselves.
+run_tests() {
+  if [ "$1" != cluster ]; then
+    "$here/boot.sh" "$guest" "$scratch/files.tar" "$1" "$2" "/guest/tests.sh $(printf '%q ' "${@:3}")"
+  elif [ "$(id -u)" != 0 ] || ! command -v micromamba >/dev/null; then
+    echo "SKIPPED ${*:3}: a cluster takes root and micromamba" >&2
+  else
+    "$here/kubernetes.sh" "$guest/../kubernetes" &&
+      AIO_CLUSTER=1 SUITES=$scratch/stage/guest/suites "$here/inside/tests.sh" "${@:3}"
+  fi
+}
+
 suites_in() {
   printf '%s\n' "$@" | sed '/^-/d; s/:.*//' | sort -u
 }
@@ -60,25 +73,25 @@ integration/setup.sh guest
 "$here/build.sh" "$guest"
 scratch=$(mktemp -d "$guest/files.XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
-boot=("$here/boot.sh" "$guest" "$scratch/files.tar")
 
 case $1 in
 command)
   pack
-  "${boot[@]}" "${@:2}"
+  "$here/boot.sh" "$guest" "$scratch/files.tar" "${@:2}"
   ;;
 tests)
   mapfile -t suites < <(suites_in "${@:4}")
   pack "${suites[@]}"
-  "${boot[@]}" "$2" "$3" "/guest/tests.sh $(printf '%q ' "${@:4}")"
+  run_tests "${@:2}"
   ;;
 lane)
   mapfile -t selections < <(lane | awk '{ for (at = 3; at <= NF; at++) print $at }')
   mapfile -t suites < <(suites_in "${selections[@]}")
   pack "${suites[@]}"
+  export here guest scratch
+  export -f run_tests
   # shellcheck disable=SC2016 # The inner shell expands these.
-  lane | xargs -L 1 -P "${GUEST_JOBS:-2}" bash -o pipefail -c \
-    '"${@:1:5}" "/guest/tests.sh ${*:6}" 2>&1 | sed -u "s/^/[$4 $5] /"' boot "${boot[@]}" ||
+  lane | xargs -L 1 -P "${GUEST_JOBS:-2}" bash -o pipefail -c 'run_tests "$@" 2>&1 | sed -u "s/^/[$1 $2] /"' boot ||
     { echo "guest: the lane failed; see the lines above that say FAILED or \"guest:\"" >&2 && exit 1; }
   ;;
 esac

@@ -19,7 +19,7 @@ for selection in "${selections[@]}"; do
   suite=${selection%%:*}
   filter=${selection#"$suite"}
   echo "Running $selection"
-  if ! "/guest/suites/$suite" "${filter#:}" "${options[@]}" 2>&1 | tee "$log"; then
+  if ! "${SUITES:-/guest/suites}/$suite" "${filter#:}" "${options[@]}" 2>&1 | tee "$log"; then
     echo "FAILED $selection"
     status=1
     continue

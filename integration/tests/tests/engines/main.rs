@@ -4,5 +4,6 @@ mod containerd;
 mod cri;
 mod docker;
 mod docker_style;
+mod kubernetes;
 mod node;
 mod podman;
