@@ -1,5 +1,6 @@
 //! Every black-box test, in one executable because linking many is slow.
 
+mod apparmor;
 mod bad_input;
 mod cgroups;
 mod control;

@@ -1,5 +1,6 @@
 //! Real container engines drive `aio-runtime`, configured by the files in `integration/containerd`.
 
+mod compose;
 mod containerd;
 mod cri;
 mod docker;

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::path::Path;
 use std::{fs, thread};
 
-use aio_tests::{Account, Bundle, Job, Outcome, eventually};
+use aio_tests::{Account, Bundle, Job, Outcome, World, eventually};
 
 /// Unless it is given a command, it waits, and exits with [`ON_SIGTERM`].
 pub const IMAGE: &str = "localhost/busybox:latest";
@@ -54,6 +54,11 @@ impl From<Account> for Node {
 }
 
 impl Node {
+    /// The machine outside, which shares `$SCRATCH` and the variables with the node.
+    pub fn world(&self) -> &World {
+        &self.bundle
+    }
+
     /// Runs a bash script, in `/tmp`. It stops at the first command that fails.
     #[track_caller]
     pub fn run(&self, script: &str) -> Outcome {
