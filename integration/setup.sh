@@ -265,6 +265,7 @@ lint)
   ;;
 bench)
   packages bubblewrap busybox-static time umoci zstd
+  ! is_offered linux-perf || program perf linux-perf
   packages clang lld wasi-libc libclang-rt-dev-wasm32
   ! is_offered runsc || program runsc runsc
   if ! command -v micromamba >/dev/null; then

@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use crate::bench::Bench;
 use crate::job::Running;
 
-pub const FILE_MIB: usize = 512;
+const FILE_MIB: usize = 512;
 const LIFETIME: Duration = Duration::from_secs(45);
 
 /// Runs `work` once the writer has built up unwritten data. The writer may end before `work` does.

@@ -2,6 +2,8 @@
 
 mod account;
 mod bench;
+mod chart;
+mod figure;
 mod fixtures;
 mod job;
 mod load;
@@ -13,22 +15,23 @@ mod suites;
 mod tools;
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
 use account::Account;
 use bench::Bench;
+use report::Report;
 use scratch::Scratch;
 use suites::Suite;
 use tools::Tools;
 
-/// Measures the programs beside their peers and prints Markdown tables.
+/// Measures the programs beside their peers and prints a Markdown table.
 ///
 /// Started by root, it measures everything as root and again as an unprivileged user.
-/// A missed target is reported in its table and does not change the exit status.
+/// A missed target is reported in the table and does not change the exit status.
 #[derive(Parser)]
 #[command(name = "aio-bench", version)]
 struct Args {
@@ -44,6 +47,9 @@ struct Args {
     /// Work in this folder and leave it, so that the next run reuses the generated projects
     #[arg(long, value_name = "DIR", conflicts_with = "scratch")]
     keep: Option<PathBuf>,
+    /// Draw ratios.svg and phases.svg in this folder
+    #[arg(long, value_name = "DIR")]
+    charts: Option<PathBuf>,
     #[command(flatten)]
     programs: tools::Choices,
     /// Be the process that loads the disk, writing to this file
@@ -69,6 +75,8 @@ fn run(args: &Args) -> Result<()> {
     // The unprivileged account has to read what root prepares for it.
     rustix::process::umask(rustix::fs::Mode::from_raw_mode(0o022));
 
+    // Running a command changes the working directory.
+    let charts = args.charts.as_ref().map(std::path::absolute).transpose()?;
     let scratch = match &args.keep {
         Some(folder) => Scratch::kept(folder)?,
         None => Scratch::temporary(&args.scratch)?,
@@ -78,11 +86,25 @@ fn run(args: &Args) -> Result<()> {
     report::heading(&tools)?;
 
     let suites = if args.suites.is_empty() { Suite::value_variants() } else { &args.suites };
-    for suite in suites {
-        for account in &accounts {
-            let bench = Bench { account, tools: &tools, rounds: args.rounds };
-            account.act(|| suite.run(&bench))?;
-        }
+    let report = Report::default();
+    let measured = suites.iter().try_for_each(|suite| {
+        accounts.iter().try_for_each(|account| {
+            eprintln!("aio-bench: {}, as {}", suite.title(), account.label);
+            let (section, rounds) = (suite.title(), args.rounds);
+            account.act(|| suite.run(&Bench { account, tools: &tools, rounds, report: &report, section }))
+        })
+    });
+    // What was measured before a failure still holds.
+    report::paragraph(&report.table())?;
+    measured.and_then(|()| charts.map_or(Ok(()), |folder| draw(report, &folder)))
+}
+
+fn draw(report: Report, folder: &Path) -> Result<()> {
+    let (rows, launches) = (report.rows.into_inner()?, report.launches.into_inner()?);
+    scratch::create_folder(folder)?;
+    for (name, picture) in [("ratios.svg", chart::ratios(&rows)), ("phases.svg", chart::phases(&launches))] {
+        let (path, Some(picture)) = (folder.join(name), picture) else { continue };
+        std::fs::write(&path, picture).with_context(|| format!("cannot write {}", path.display()))?;
     }
     Ok(())
 }

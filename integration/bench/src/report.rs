@@ -1,13 +1,26 @@
-//! Prints results as Markdown. Nothing else goes to standard output.
+//! Collects the figures, and prints them as one Markdown table. Nothing else goes to standard output.
 
 use std::io::{self, Write};
+use std::sync::Mutex;
 use std::{fs, thread};
 
 use anyhow::Result;
 
-use crate::account::Account;
-use crate::race::Timing;
+use crate::figure::{Figure, Target};
+use crate::suites::phases::Launch;
 use crate::tools::Tools;
+
+#[derive(Default)]
+pub struct Report {
+    pub rows: Mutex<Vec<Row>>,
+    pub launches: Mutex<Vec<Launch>>,
+}
+
+pub struct Row {
+    pub section: &'static str,
+    /// As root, and as a user. One of them is there.
+    pub figures: [Option<Figure>; 2],
+}
 
 /// Says what the figures were measured on.
 pub fn heading(tools: &Tools) -> Result<()> {
@@ -27,57 +40,67 @@ pub fn paragraph(text: &str) -> Result<()> {
     Ok(writeln!(io::stdout(), "{text}\n")?)
 }
 
-/// The first column names the row; the others are aligned as figures.
-pub fn table(title: &str, account: &Account, columns: &[&str], rows: &[Vec<String>]) -> Result<()> {
-    paragraph(&format!("### {title}, as {}", account.label))?;
-    paragraph(&render(columns, rows))
-}
-
-fn render(columns: &[&str], rows: &[Vec<String>]) -> String {
-    let header: Vec<String> = columns.iter().map(ToString::to_string).collect();
-    let width = |column: usize| rows.iter().chain([&header]).map(|row| row[column].chars().count()).max();
-    let widths: Vec<usize> = (0..columns.len()).map(|column| width(column).unwrap_or(0).max(3)).collect();
-    let rule = (widths.iter().enumerate())
-        .map(|(column, width)| "-".repeat(width - 1) + if column == 0 { "-" } else { ":" })
-        .collect();
-    let line = |row: &Vec<String>| {
-        let cells = row.iter().zip(&widths).enumerate().map(|(column, (cell, &width))| match column {
-            0 => format!("| {cell:<width$} "),
-            _ => format!("| {cell:>width$} "),
+impl Report {
+    pub fn add(&self, section: &'static str, is_root: bool, figure: Figure) {
+        eprintln!("aio-bench: {}: {} {}", figure.name, value(&figure), ratio(&figure));
+        let mut rows = self.rows.lock().expect("no suite has panicked");
+        let known = rows.iter().position(|row| row.section == section && row.any().name == figure.name);
+        let at = known.unwrap_or_else(|| {
+            rows.push(Row { section, figures: [None, None] });
+            rows.len() - 1
         });
-        cells.collect::<String>() + "|"
-    };
-    [&header, &rule].into_iter().chain(rows).map(line).collect::<Vec<_>>().join("\n")
+        rows[at].figures[usize::from(!is_root)] = Some(figure);
+    }
+
+    pub fn table(&self) -> String {
+        let mut lines = vec![
+            "| | Root | User | Beside | Root | User | Target |".to_owned(),
+            "|---|---:|---:|---|---:|---:|---:|".to_owned(),
+        ];
+        let rows = self.rows.lock().expect("no suite has panicked");
+        for section in rows.chunk_by(|one, next| one.section == next.section) {
+            lines.push(format!("| **{}** | | | | | | |", section[0].section));
+            lines.extend(section.iter().map(Row::line));
+        }
+        lines.join("\n")
+    }
 }
 
-/// A row of name, median, p95, the ratio to each of `baselines`, and the target for the last ratio.
-pub fn timing_row(timing: &Timing, baselines: &[f64], limit: Option<f64>) -> Vec<String> {
-    let median = timing.samples.median();
-    let mut row = vec![timing.name.clone(), format!("{median:.2}"), format!("{:.2}", timing.samples.p95())];
-    row.extend(baselines.iter().map(|baseline| format!("{:.2}x", median / baseline)));
-    row.push(baselines.last().map_or_else(String::new, |baseline| ratio_target(median / baseline, limit)));
-    row
+impl Row {
+    pub fn any(&self) -> &Figure {
+        self.figures.iter().flatten().next().expect("a row is made for a figure")
+    }
+
+    fn line(&self) -> String {
+        let both = |cell: fn(&Figure) -> String| {
+            self.figures.each_ref().map(|figure| figure.as_ref().map(cell).unwrap_or_default()).join(" | ")
+        };
+        let Figure { name, unit, peer, target, .. } = self.any();
+        let unit = if peer.is_some() { "x".into() } else { format!(" {unit}") };
+        let target = match target {
+            Some(Target::AtMost(limit)) => format!("≤ {limit}{unit}"),
+            Some(Target::AtLeast(limit)) => format!("≥ {limit}{unit}"),
+            None => String::new(),
+        };
+        let verdict = if self.figures.iter().flatten().any(Figure::misses) { " **missed**" } else { "" };
+        let peer = peer.as_ref().map_or("", |(name, _)| name);
+        format!("| {name} | {} | {peer} | {} | {target}{verdict} |", both(value), both(ratio))
+    }
 }
 
-/// A table of ratios to the first timing, with a target for each.
-pub fn against_first(
-    title: &str,
-    account: &Account,
-    timings: &[Timing],
-    limits: &[Option<f64>],
-) -> Result<()> {
-    let baseline = [timings[0].samples.median()];
-    let rows: Vec<_> =
-        timings.iter().zip(limits).map(|(timing, limit)| timing_row(timing, &baseline, *limit)).collect();
-    table(title, account, &["", "Median ms", "p95 ms", "To the first", "Target"], &rows)
+/// Three significant digits, or all those of a whole number.
+pub fn rounded(number: f64) -> String {
+    let decimals = [100.0, 10.0].iter().filter(|bound| number.abs() < **bound).count();
+    format!("{number:.*}", if number.fract() == 0.0 { 0 } else { decimals })
 }
 
-pub fn ratio_target(ratio: f64, limit: Option<f64>) -> String {
-    limit.map_or_else(String::new, |limit| verdict(&format!("at most {limit:.2}x"), ratio <= limit))
+fn value(figure: &Figure) -> String {
+    let p95 = figure.p95.map(|p95| format!(" / {}", rounded(p95))).unwrap_or_default();
+    format!("{}{p95} {}", rounded(figure.value), figure.unit)
 }
 
-pub fn verdict(target: &str, met: bool) -> String {
-    format!("{target}: {}", if met { "met" } else { "**missed**" })
+fn ratio(figure: &Figure) -> String {
+    figure.ratio().map(|ratio| format!("{}x", rounded(ratio))).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -85,16 +108,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_target_applies_to_the_last_ratio() {
-        let timing = Timing { name: "a".into(), samples: [3.0].into_iter().collect() };
-        let rows = [[1.0, 3.0], [6.0, 2.0]].map(|baselines| timing_row(&timing, &baselines, Some(1.0)));
-        assert_eq!(rows[0], ["a", "3.00", "3.00", "3.00x", "1.00x", "at most 1.00x: met"]);
-        assert_eq!(rows[1][5], "at most 1.00x: **missed**");
-    }
-
-    #[test]
-    fn columns_line_up() {
-        let text = render(&["Job", "ms"], &[vec!["build".into(), "1.50".into()]]);
-        assert_eq!(text, "| Job   |   ms |\n| ----- | ---: |\n| build | 1.50 |");
+    fn the_accounts_share_a_row_and_either_can_miss_its_target() {
+        let report = Report::default();
+        for (is_root, ms) in [(true, 3.0), (false, 4.5)] {
+            report.add("Launch", is_root, Figure::new("`true`", ms, "ms").beside("peer", 4.0).at_most(1.0));
+            report.add("Launch", is_root, Figure::new("Calls", 1234.4, "a second").at_least(1000.0));
+        }
+        let table = report.table();
+        let expected = [
+            "| **Launch** | | | | | | |",
+            "| `true` | 3 ms | 4.50 ms | peer | 0.75x | 1.12x | ≤ 1x **missed** |",
+            "| Calls | 1234 a second | 1234 a second |  |  |  | ≥ 1000 a second |",
+        ];
+        assert_eq!(Vec::from_iter(table.lines().skip(2)), expected);
     }
 }

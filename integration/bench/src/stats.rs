@@ -29,23 +29,6 @@ impl Samples {
         self.0.iter().zip(&baseline.0).map(|(own, base)| own / base).collect()
     }
 
-    /// Bounds that hold the true median with 95% confidence or more, whatever the distribution.
-    /// There are none with fewer than six samples.
-    pub fn median_interval(&self) -> Option<(f64, f64)> {
-        // The number of samples below the true median is binomial with p = 1/2. Its terms are kept as
-        // logarithms because the first one underflows past a thousand samples.
-        let count = self.count();
-        let mut log_term = count as f64 * 0.5_f64.ln();
-        let (mut rank, mut tail) = (0, log_term.exp());
-        while tail <= 0.025 {
-            log_term += ((count - rank) as f64 / (rank + 1) as f64).ln();
-            tail += log_term.exp();
-            rank += 1;
-        }
-        let sorted = self.sorted();
-        (rank > 0).then(|| (sorted[rank - 1], sorted[count - rank]))
-    }
-
     fn sorted(&self) -> Vec<f64> {
         let mut sorted = self.0.clone();
         sorted.sort_by(f64::total_cmp);
@@ -83,22 +66,5 @@ mod tests {
     fn ratios_pair_the_samples_of_one_round() {
         let ratios = of(&[2.0, 30.0, 8.0]).relative_to(&of(&[1.0, 10.0, 16.0]));
         assert_eq!(ratios.0, [2.0, 3.0, 0.5]);
-    }
-
-    #[test]
-    fn the_interval_has_the_ranks_of_the_sign_test() {
-        for (count, low, high) in [(6, 1.0, 6.0), (10, 2.0, 9.0), (20, 6.0, 15.0), (100, 40.0, 61.0)] {
-            assert_eq!(down_from(count).median_interval(), Some((low, high)), "of {count}");
-        }
-    }
-
-    #[test]
-    fn five_samples_give_no_interval() {
-        assert_eq!(down_from(5).median_interval(), None);
-    }
-
-    #[test]
-    fn the_interval_survives_many_samples() {
-        assert_eq!(down_from(10_000).median_interval(), Some((4902.0, 5099.0)));
     }
 }

@@ -138,7 +138,7 @@ fn measure(bench: &Bench, folder: &Path, has_module: bool, engine: Result<(), &s
         Contender::new("`aio-mcp catalog run`", greeting(by_hand)?),
         Contender::timed_by("`run_sandbox_NAME`, through a running server", tool),
     ];
-    let mut targets = vec![None, Some(CATALOGUE_TARGET), Some(CATALOGUE_TARGET)];
+    let mut targets = vec![Some(CATALOGUE_TARGET); 2];
     let mut skipped = Vec::new();
     for (name, job, target) in others {
         match job.map_err(|reason| anyhow::anyhow!("{reason}")).and_then(greeting) {
@@ -153,7 +153,7 @@ fn measure(bench: &Bench, folder: &Path, has_module: bool, engine: Result<(), &s
         }
     }
     let timings = race(&contenders, bench.rounds_or(ROUNDS))?;
-    report::against_first("Starting on each back end, in a project", bench.account, &timings, &targets)?;
+    bench.compare("`namespace`", &timings, &targets);
     skipped.iter().try_for_each(|text| report::paragraph(text))
 }
 

@@ -10,10 +10,11 @@ use anyhow::{Context, Result, ensure};
 use serde_json::{Value, json};
 
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::job::{Job, Running};
 use crate::race::{Contender, race};
 use crate::tools::system_program;
-use crate::{fixtures, report, scratch};
+use crate::{fixtures, scratch};
 
 const START_ROUNDS: usize = 40;
 const SHELL_ROUNDS: usize = 300;
@@ -21,7 +22,7 @@ const FILE_ROUNDS: usize = 5;
 const READY_TARGET_MS: f64 = 30.0;
 const SHELL_TARGET: f64 = 2.0;
 const RATE_TARGET: f64 = 12_000.0;
-const MEMORY_TARGET_KIB: u64 = 15 << 10;
+const MEMORY_TARGET_MIB: f64 = 15.0;
 const IN_A_ROW: u32 = 100;
 const PIPELINED: usize = 10_000;
 /// An agent thinks between two commands.
@@ -154,28 +155,24 @@ fn start(bench: &Bench, serve: &Job) -> Result<()> {
         Contender::timed_by("To the result of the first command", until(Some("true"))),
     ];
     let timings = race(&contenders, bench.rounds_or(START_ROUNDS))?;
-    let mut rows = Vec::from_iter(timings.iter().map(|timing| report::timing_row(timing, &[], None)));
-    let is_met = timings[0].samples.median() <= READY_TARGET_MS;
-    rows[0][3] = report::verdict(&format!("at most {READY_TARGET_MS} ms"), is_met);
-    report::table("Starting aio-mcp", bench.account, &["", "Median ms", "p95 ms", "Target"], &rows)
+    bench.record(Figure::of(&timings[0]).at_most(READY_TARGET_MS));
+    bench.record(Figure::of(&timings[1]));
+    Ok(())
 }
 
 fn shell(bench: &Bench, serve: &Job, bash: &Job) -> Result<()> {
     let client = RefCell::new(Client::connect(serve)?);
-    let ways: [(&str, &dyn Fn() -> Result<Duration>); 2] = [
-        ("`bash -c true`", &|| bash.run()),
-        ("`shell_execute` of `true`", &|| client.borrow_mut().execute("true")),
-    ];
+    let ways: [&dyn Fn() -> Result<Duration>; 2] = [&|| bash.run(), &|| client.borrow_mut().execute("true")];
     let rounds = bench.rounds_or(SHELL_ROUNDS);
-    for (title, calls) in [("One command", 1), ("Each of 100 commands in a row", IN_A_ROW)] {
-        let contenders = ways.map(|(name, once)| {
+    for (name, calls) in [("`shell_execute` of `true`", 1), ("Each of 100 commands in a row", IN_A_ROW)] {
+        let contenders = ways.map(|once| {
             Contender::timed_by(name, move || {
                 std::thread::sleep(THOUGHT);
                 Ok((0..calls).map(|_| once()).sum::<Result<Duration>>()? / calls)
             })
         });
         let timings = race(&contenders, if calls == 1 { rounds } else { rounds.div_ceil(20) })?;
-        report::against_first(title, bench.account, &timings, &[None, Some(SHELL_TARGET)])?;
+        bench.compare("`bash -c`", &timings, &[Some(SHELL_TARGET)]);
     }
     Ok(())
 }
@@ -203,13 +200,11 @@ fn files(bench: &Bench, serve: &Job) -> Result<()> {
         Contender::timed_by("A write and a rename, with no sandbox or server", natively),
     ];
     let timings = race(&contenders, bench.rounds_or(FILE_ROUNDS).min(20))?;
-    let rows = timings.into_iter().zip([true, true, false]).map(|(timing, has_target)| {
-        let rate = PIPELINED as f64 / timing.samples.median() * 1e3;
-        let verdict = has_target.then(|| report::verdict(&format!("over {RATE_TARGET}"), rate > RATE_TARGET));
-        vec![timing.name, format!("{rate:.0}"), verdict.unwrap_or_default()]
-    });
-    let columns = ["100 bytes each, pipelined", "Calls a second", "Target"];
-    report::table("File calls", bench.account, &columns, &Vec::from_iter(rows))
+    for (timing, has_target) in timings.into_iter().zip([true, true, false]) {
+        let figure = Figure::new(&timing.name, PIPELINED as f64 / timing.samples.median() * 1e3, "/s");
+        bench.record(if has_target { figure.at_least(RATE_TARGET) } else { figure });
+    }
+    Ok(())
 }
 
 fn memory(bench: &Bench, serve: &Job) -> Result<()> {
@@ -218,17 +213,15 @@ fn memory(bench: &Bench, serve: &Job) -> Result<()> {
         |client: &mut Client| (0..10).try_for_each(|_| client.pipeline("file_read", small_read).map(drop));
     type Step<'a> = &'a dyn Fn(&mut Client) -> Result<()>;
     let steps: [(&str, Step); 5] = [
-        ("Idle, after one command", &|client| client.execute("true").map(drop)),
+        ("The server's memory after one command", &|client| client.execute("true").map(drop)),
         ("After 100,000 file calls", &reads),
         ("After 100,000 more", &reads),
         ("After 2,000 commands", &|client| (0..2000).try_for_each(|_| client.execute("echo x").map(drop))),
         ("After a command that prints 10 GB", &|client| client.execute("head -c 10GB /dev/zero").map(drop)),
     ];
-    let mut rows = Vec::new();
     for (name, step) in steps {
         let kib = step(&mut client).and_then(|()| client.rss_kib())?;
-        let verdict = report::verdict(&format!("under {MEMORY_TARGET_KIB} KiB"), kib < MEMORY_TARGET_KIB);
-        rows.push(vec![name.into(), kib.to_string(), verdict]);
+        bench.record(Figure::new(name, kib as f64 / 1024.0, "MiB").at_most(MEMORY_TARGET_MIB));
     }
-    report::table("The memory of aio-mcp", bench.account, &["", "RSS KiB", "Target"], &rows)
+    Ok(())
 }

@@ -6,45 +6,29 @@ use std::io::{ErrorKind, Write};
 use anyhow::{Context, Result, ensure};
 
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::{fixtures, report};
 
-pub const TARGET_KIB: u64 = 2048;
+const TARGET_KIB: f64 = 2048.0;
 /// Its echo proves that the launch is over, and it ends when its input does.
 const WORKLOAD: &str = "cat";
 
-/// Mean KiB per sandbox; none where the kernel does not show them to the caller.
-struct Usage {
-    supervisor: Option<u64>,
-    helpers: Option<u64>,
+pub fn run(bench: &Bench) -> Result<()> {
+    [(1, "Memory of one sandbox"), (20, "Of each of 20")]
+        .into_iter()
+        .try_for_each(|(count, name)| record(bench, name, measure(bench, count)?))
 }
 
-pub fn run(bench: &Bench) -> Result<()> {
-    let mut rows = Vec::new();
-    let mut hidden = false;
-    for sandboxes in [1, 20] {
-        let Usage { supervisor, helpers } = measure(bench, sandboxes)?;
-        let total = supervisor.zip(helpers).map(|(supervisor, helpers)| supervisor + helpers);
-        hidden |= total.is_none();
-        let target = format!("under {TARGET_KIB} KiB");
-        let mut row = vec![sandboxes.to_string()];
-        row.extend(
-            [supervisor, helpers, total].map(|kib| kib.map_or("unreadable".into(), |kib| kib.to_string())),
-        );
-        row.push(match total {
-            Some(total) => report::verdict(&target, total < TARGET_KIB),
-            None => format!("{target}: not measured"),
-        });
-        rows.push(row);
-    }
-    let columns = ["Sandboxes running", "Supervisor KiB", "Pid 1 KiB", "Total KiB", "Target"];
-    report::table("PSS per sandbox", bench.account, &columns, &rows)?;
-    if hidden {
-        report::paragraph("Only root can read the memory of a process that is not dumpable.")?;
-    }
+/// `kib` is `None` where the kernel does not show it to the caller.
+pub fn record(bench: &Bench, name: &str, kib: Option<u64>) -> Result<()> {
+    let Some(kib) = kib else {
+        return report::paragraph("Only root can read the memory of a process that is not dumpable.");
+    };
+    bench.record(Figure::new(name, kib as f64, "KiB").at_most(TARGET_KIB));
     Ok(())
 }
 
-fn measure(bench: &Bench, count: usize) -> Result<Usage> {
+fn measure(bench: &Bench, count: usize) -> Result<Option<u64>> {
     // A project each, so that no sandbox contends for another's pending changes.
     let jobs = (0..count)
         .map(|copy| Ok(bench.aio_run(&fixtures::small_project(bench, copy)?).args(["--", WORKLOAD])))
@@ -65,8 +49,8 @@ fn measure(bench: &Bench, count: usize) -> Result<Usage> {
     Ok(usage)
 }
 
-/// Everything below a supervisor counts as aio-run's, except the workload.
-fn usage(supervisors: &[u32]) -> Result<Usage> {
+/// The mean KiB of a sandbox. Everything below a supervisor counts as aio-run's, except the workload.
+fn usage(supervisors: &[u32]) -> Result<Option<u64>> {
     let processes = processes()?;
     let (mut helpers, mut workloads) = (Vec::new(), 0);
     let mut parents = supervisors.to_vec();
@@ -81,11 +65,9 @@ fn usage(supervisors: &[u32]) -> Result<Usage> {
         }
     }
     ensure!(workloads == supervisors.len(), "cannot follow each aio-run down to its command in /proc");
-    let mean = |pids: &[u32]| -> Result<Option<u64>> {
-        let total: Option<u64> = pids.iter().map(|&pid| pss_kib(pid)).sum::<Result<_>>()?;
-        Ok(total.map(|total| total / supervisors.len() as u64))
-    };
-    Ok(Usage { supervisor: mean(supervisors)?, helpers: mean(&helpers)? })
+    let total: Option<u64> =
+        supervisors.iter().chain(&helpers).map(|&pid| pss_kib(pid)).sum::<Result<_>>()?;
+    Ok(total.map(|total| total / supervisors.len() as u64))
 }
 
 /// The PSS of all the processes below this one.

@@ -8,6 +8,7 @@ mod memory;
 mod named;
 mod network;
 mod packages;
+pub mod phases;
 mod project;
 mod review;
 mod runtime;
@@ -24,6 +25,8 @@ pub enum Suite {
     Image,
     /// Launch with all defaults in a small and a large project, on an idle and a busy disk
     Project,
+    /// Where the time of a launch goes, for the chart; it takes root and perf
+    Phases,
     /// Memory of aio-run's own processes
     Memory,
     /// A CPU-bound job, a build and `git status`, beside the same run natively
@@ -49,10 +52,28 @@ pub enum Suite {
 }
 
 impl Suite {
+    /// Its section of the table.
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Image | Self::Project | Self::Phases | Self::Memory => "A launch",
+            Self::Work => "Work inside, with its launch",
+            Self::Review => "Pending changes",
+            Self::Runtime => "aio-runtime",
+            Self::Store => "Images",
+            Self::Packages => "Installing python3",
+            Self::Named => "Named sandboxes",
+            Self::Network => "The allow-list",
+            Self::Mcp => "aio-mcp",
+            Self::Browser => "The browser and the editor",
+            Self::Backends => "Back ends",
+        }
+    }
+
     pub fn run(self, bench: &Bench) -> Result<()> {
         match self {
             Self::Image => image::run(bench),
             Self::Project => project::run(bench),
+            Self::Phases => phases::run(bench),
             Self::Memory => memory::run(bench),
             Self::Work => work::run(bench),
             Self::Review => review::run(bench),

@@ -9,9 +9,10 @@ use anyhow::{Result, ensure};
 
 use super::memory;
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::job::Job;
-use crate::race::{Contender, fastest, race};
-use crate::{fixtures, report, scratch};
+use crate::race::{Contender, race};
+use crate::{fixtures, scratch};
 
 const EXEC_ROUNDS: usize = 300;
 const FORK_ROUNDS: usize = 60;
@@ -77,18 +78,12 @@ fn exec(yard: &Yard) -> Result<()> {
     yard.job(&["start", "image", "--workspace", "none", "--image"]).args([&image]).run()?;
     yard.job(&["start", "project"]).run()?;
     let mut contenders = bench.bubblewraps(&image)?;
-    let peers = contenders.len();
-    for (title, name) in [("on the same image", "image"), ("with all defaults", "project")] {
+    for (title, name) in [("on an image", "image"), ("in a project", "project")] {
         let job = yard.job(&["exec", name, "--", "true"]);
-        contenders.push(Contender::new(format!("`aio-run exec NAME -- true`, {title}"), job));
+        contenders.push(Contender::new(format!("`exec` {title}"), job));
     }
-    let rounds = bench.rounds_or(EXEC_ROUNDS);
-    let timings = race(&contenders, rounds)?;
-    let baseline = [fastest(&timings[..peers])];
-    let row = |(at, timing)| report::timing_row(timing, &baseline, (at >= peers).then_some(EXEC_TARGET));
-    let columns = [&format!("{rounds} rounds"), "Median ms", "p95 ms", "To bubblewrap", "Target"];
-    let rows = Vec::from_iter(timings.iter().enumerate().map(row));
-    report::table("A command in a named sandbox", bench.account, &columns, &rows)
+    bench.compare("bubblewrap", &race(&contenders, bench.rounds_or(EXEC_ROUNDS))?, &[Some(EXEC_TARGET); 2]);
+    Ok(())
 }
 
 fn fork(yard: &Yard) -> Result<()> {
@@ -105,12 +100,9 @@ fn fork(yard: &Yard) -> Result<()> {
     ];
     let contenders = contenders.map(|one| one.undone_by(yard.job(&["remove", "--force", "new"])));
     let timings = race(&contenders, yard.bench.rounds_or(FORK_ROUNDS))?;
-    report::against_first(
-        "Forking",
-        yard.bench.account,
-        &timings,
-        &[None, Some(FORK_TARGET), Some(FORK_TARGET)],
-    )
+    yard.bench.record(Figure::of(&timings[0]));
+    yard.bench.compare("`start`", &timings, &[Some(FORK_TARGET); 2]);
+    Ok(())
 }
 
 fn snapshot(yard: &Yard) -> Result<()> {
@@ -131,20 +123,23 @@ fn snapshot(yard: &Yard) -> Result<()> {
     let copy =
         yard.bench.shell(&yard.state, "cp -a sandboxes/first/disk copy 2> /dev/null || :; sync -f .")?;
     let contenders = [
-        Contender::new(format!("`cp -a` and `sync` of {LARGE_NAME}"), copy)
+        Contender::new("copy", copy)
             .undone_by(yard.bench.shell(&yard.state, "chmod -R u+rwX copy; rm -r copy")?),
-        Contender::new("Their first snapshot", take("first")).undone_by(remove("first")),
+        Contender::new(format!("The first snapshot of {LARGE_NAME}"), take("first"))
+            .undone_by(remove("first")),
         Contender::timed_by("A later one, with 2 files changed", after_a_change),
-        Contender::new("The first of 2 files", take("small")).undone_by(remove("small")),
+        Contender::new("The first snapshot of 2 files", take("small")).undone_by(remove("small")),
     ];
     let sync = yard.sync()?;
     let rounds = yard.bench.rounds_or(SNAPSHOT_ROUNDS).min(SNAPSHOT_ROUNDS * 3);
     let timings = race(&contenders.map(|one| one.undone_by(sync.clone())), rounds)?;
-    report::against_first("Taking a snapshot", yard.bench.account, &timings, &[None; 4])
+    yard.bench.compare("`cp -a` and `sync`", &timings[..3], &[None; 2]);
+    yard.bench.record(Figure::of(&timings[3]));
+    Ok(())
 }
 
 fn idle(yard: &Yard) -> Result<()> {
-    let (mut rows, mut started) = (Vec::new(), 0);
+    let mut started = 0;
     for count in [1, IDLE] {
         for number in std::mem::replace(&mut started, count)..count {
             yard.job(&["start", &format!("idle-{number}")]).run()?;
@@ -155,20 +150,11 @@ fn idle(yard: &Yard) -> Result<()> {
         let supervisors = Vec::from_iter(listing.iter().filter_map(|one| Some(one["pid"].as_u64()? as u32)));
         ensure!(supervisors.len() == count, "only {} of {count} sandboxes run", supervisors.len());
         let kib = yard.bench.account.observe(|| mean_kib(&supervisors))??;
-        let list =
-            race(&[Contender::new("", yard.job(&["list"]))], yard.bench.rounds_or(LIST_ROUNDS).min(30))?;
-        let target = format!("under {} KiB", memory::TARGET_KIB);
-        rows.push(vec![
-            count.to_string(),
-            format!("{:.1}", list[0].samples.median()),
-            kib.map_or("unreadable".into(), |kib| kib.to_string()),
-            kib.map_or(format!("{target}: not measured"), |kib| {
-                report::verdict(&target, kib < memory::TARGET_KIB)
-            }),
-        ]);
+        memory::record(yard.bench, &format!("Memory of each of {count} idle"), kib)?;
+        let list = Contender::new(format!("`list` of {count}"), yard.job(&["list"]));
+        yard.bench.record(Figure::of(&race(&[list], yard.bench.rounds_or(LIST_ROUNDS).min(30))?[0]));
     }
-    let columns = ["Sandboxes", "`list` ms", "PSS of supervisor and pid 1, KiB each", "Target"];
-    report::table("Idle named sandboxes", yard.bench.account, &columns, &rows)
+    Ok(())
 }
 
 fn mean_kib(supervisors: &[u32]) -> Result<Option<u64>> {

@@ -11,10 +11,11 @@ use rustix::net::{Shutdown, listen, shutdown};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 use crate::bench::Bench;
+use crate::figure::Figure;
+use crate::fixtures;
 use crate::job::Job;
 use crate::race::{Contender, race};
 use crate::tools::compile;
-use crate::{fixtures, report};
 
 const BYTES: u64 = 1 << 30;
 const CONNECTIONS: u64 = 1000;
@@ -66,7 +67,7 @@ fn serve(listener: &TcpListener) {
 fn traffic(bench: &Bench, client: &Path, port: u16) -> Result<()> {
     let (home, port) = (bench.account.home(), port.to_string());
     // The medians in milliseconds, direct and through the gateway, by the client's own clock.
-    let compare = |job: &str, count: u64| -> Result<(f64, f64)> {
+    let compare = |job: &str, count: u64| -> Result<[f64; 2]> {
         let contender = |way: &str, start: Job| {
             let job = start.args([job, &count.to_string(), &port, way]);
             Contender::timed_by(way, move || Ok(Duration::from_nanos(job.output()?.trim().parse()?)))
@@ -76,46 +77,31 @@ fn traffic(bench: &Bench, client: &Path, port: u16) -> Result<()> {
         let contenders =
             [contender("direct", bench.account.job(client, &home)), contender("gateway", sandboxed)];
         let timings = race(&contenders, bench.rounds_or(TRAFFIC_ROUNDS))?;
-        Ok((timings[0].samples.median(), timings[1].samples.median()))
+        Ok([timings[0].samples.median(), timings[1].samples.median()])
     };
-    let mut rows = Vec::new();
-    for (name, job) in [("Download, GB/s", "download"), ("Upload, GB/s", "upload")] {
-        let (direct, gateway) = compare(job, BYTES)?;
-        let [one, other] = [direct, gateway].map(|ms| format!("{:.2}", BYTES as f64 / ms / 1e6));
-        let verdict =
-            report::verdict(&format!("at least {THROUGHPUT_TARGET}x"), direct / gateway >= THROUGHPUT_TARGET);
-        rows.push(vec![name.into(), one, other, format!("{:.2}x", direct / gateway), verdict]);
+    for (name, job) in [("A download of 1 GiB", "download"), ("An upload", "upload")] {
+        let [direct, gateway] = compare(job, BYTES)?.map(|ms| BYTES as f64 / ms / 1e6);
+        bench.record(
+            Figure::new(name, gateway, "GB/s").beside("loopback", direct).at_least(THROUGHPUT_TARGET),
+        );
     }
-    let (direct, gateway) = compare("connections", CONNECTIONS)?;
-    let [direct, gateway] = [direct, gateway].map(|ms| ms / CONNECTIONS as f64);
-    rows.push(vec![
-        "One connection and exchange, ms".into(),
-        format!("{direct:.3}"),
-        format!("{gateway:.3}"),
-        format!("{:+.3} ms", gateway - direct),
-        report::verdict(&format!("under {ADDED_MS_TARGET} ms"), gateway - direct < ADDED_MS_TARGET),
-    ]);
-    let (direct, gateway) = compare("crowd", CONNECTIONS)?;
-    rows.push(vec![
-        "1,000 connections at once, ms".into(),
-        format!("{direct:.0}"),
-        format!("{gateway:.0}"),
-        format!("{:+.0} ms", gateway - direct),
-        // The client fails unless each is answered.
-        report::verdict("all answered", true),
-    ]);
-    report::table("The gateway", bench.account, &["", "Direct", "Gateway", "Difference", "Target"], &rows)?;
-    report::paragraph("Figures are medians. Through the gateway, each single connection includes a lookup.")
+    let [direct, gateway] = compare("connections", CONNECTIONS)?;
+    let added = (gateway - direct) / CONNECTIONS as f64;
+    bench.record(Figure::new("Added to a lookup and a connection", added, "ms").at_most(ADDED_MS_TARGET));
+    // The client fails unless each is answered.
+    let [direct, gateway] = compare("crowd", CONNECTIONS)?;
+    bench.record(Figure::new("1,000 connections at once", gateway, "ms").beside("loopback", direct));
+    Ok(())
 }
 
 fn launch(bench: &Bench) -> Result<()> {
     let project = fixtures::small_project(bench, 0)?;
     let contender = |flags: &str| {
         let job = bench.aio_run(&project).args(flags.split_whitespace()).args(["--", "true"]);
-        Contender::new(format!("`aio-run {flags} -- true`").replace("  ", " "), job)
+        Contender::new(format!("A launch with `{flags}`"), job)
     };
     let contenders = ["", "--allow example.test", "--allow @github"].map(contender);
     let timings = race(&contenders, bench.rounds_or(LAUNCH_ROUNDS))?;
-    let limits = [None, Some(LAUNCH_TARGET), Some(LAUNCH_TARGET)];
-    report::against_first("Launch with an allow-list", bench.account, &timings, &limits)
+    bench.compare("no network", &timings, &[Some(LAUNCH_TARGET); 2]);
+    Ok(())
 }

@@ -55,12 +55,7 @@ pub fn run(bench: &Bench) -> Result<()> {
         ),
     ];
     let timings = race(&contenders.map(|one| one.undone_by(clear.clone())), bench.rounds_or(ROUNDS))?;
-    report::against_first(
-        "Installing python3 on the host's disk",
-        bench.account,
-        &timings,
-        &[None, Some(ARCHIVE_TARGET)],
-    )?;
+    bench.compare("`tar`", &timings, &[Some(ARCHIVE_TARGET)]);
     scratch::remove_tree(&folder)
 }
 
@@ -83,10 +78,10 @@ fn inside(bench: &Bench, folder: &Path) -> Result<()> {
         sandbox("`dpkg -i`", "--user 0", dpkg),
         sandbox("`aio-pkg install --copy`", "", "aio-pkg install --copy python3"),
         sandbox("`aio-pkg install`", "", "aio-pkg install python3"),
-        sandbox("`--with`", "--with python3", "true"),
+        sandbox("`aio-run --with`", "--with python3", "true"),
         sandbox("The launch alone", "", "true"),
     ];
     let timings = race(&contenders, bench.rounds_or(ROUNDS))?;
-    let targets = [None, None, Some(ARCHIVE_TARGET), Some(LINK_TARGET), None, None];
-    report::against_first("Installing python3 in a sandbox", bench.account, &timings, &targets)
+    bench.compare("`tar`", &timings, &[None, Some(ARCHIVE_TARGET), Some(LINK_TARGET), None, None]);
+    Ok(())
 }

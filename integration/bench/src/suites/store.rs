@@ -6,6 +6,7 @@ use std::path::Path;
 use anyhow::Result;
 
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::race::{Contender, race};
 use crate::tools::system_program;
 use crate::{fixtures, report, scratch};
@@ -57,35 +58,37 @@ fn import(bench: &Bench, folder: &Path, debian: &Path) -> Result<()> {
     let contenders = [
         Contender::new("`umoci unpack`", umoci.args(["--image", "layout:debian", "bundle"])),
         Contender::new(
-            "`aio-image import`",
+            "Importing Debian",
             with_own_store(&bench.tools.aio_image).args(["import", "layout", "debian"]),
         ),
     ];
     clear.run()?;
     let rounds = bench.rounds_or(IMPORT_ROUNDS).min(IMPORT_ROUNDS * 3);
     let timings = race(&contenders.map(|one| one.undone_by(clear.clone())), rounds)?;
-    report::against_first("Importing a Debian root", bench.account, &timings, &[None, Some(IMPORT_TARGET)])?;
+    bench.compare("`umoci unpack`", &timings, &[Some(IMPORT_TARGET)]);
 
     let peak = |name: &str, source: &str| {
         let timed = with_own_store(&system_program("time")?).args(["-f", "%M", "-o", "peak"]);
         timed.args([&bench.tools.aio_image]).args(["import", source, "debian"]).run()?;
         let mib = fs::read_to_string(folder.join("peak"))?.trim().parse::<f64>()? / 1024.0;
-        let verdict = report::verdict(&format!("under {MEMORY_TARGET_MIB}"), mib < MEMORY_TARGET_MIB);
-        anyhow::Ok(vec![name.into(), format!("{mib:.1}"), verdict])
+        bench.record(Figure::new(name, mib, "MiB").at_most(MEMORY_TARGET_MIB));
+        anyhow::Ok(())
     };
     let size = fs::metadata(folder.join("layer.tar"))?.len() >> 20;
-    let usual = peak(&format!("{size} MiB, gzip"), "layout")?;
+    peak(&format!("Its peak memory, for {size} MiB in gzip"), "layout")?;
     bench.shell(folder, TENFOLD)?.run()?;
-    let rows = [usual, peak("Ten times that, zstd", "tenfold.tar.zst")?];
-    report::table("Memory of an import", bench.account, &["Layer", "Peak RSS, MiB", "Target"], &rows)
+    peak("For ten times that in zstd", "tenfold.tar.zst")
 }
 
 fn launch(bench: &Bench, folder: &Path) -> Result<()> {
     bench.shell(folder, TWENTY_LAYERS)?.args([fixtures::image(bench)?]).run()?;
     bench.account.job(&bench.tools.aio_image, folder).args(["import", "layout", "twenty"]).run()?;
     let on = |image| bench.aio_run(folder).args(["--image", image, "--workspace", "none", "--", "/bin/true"]);
-    let contenders =
-        [Contender::new("`--image DIR`", on("./flat")), Contender::new("20 stored layers", on("twenty"))];
+    let contenders = [
+        Contender::new("`--image DIR`", on("./flat")),
+        Contender::new("A launch on 20 layers", on("twenty")),
+    ];
     let timings = race(&contenders, bench.rounds_or(LAUNCH_ROUNDS))?;
-    report::against_first("Launch on a stored image", bench.account, &timings, &[None, Some(LAUNCH_TARGET)])
+    bench.compare("one folder", &timings, &[Some(LAUNCH_TARGET)]);
+    Ok(())
 }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::bench::Bench;
+use crate::figure::Figure;
+use crate::fixtures;
 use crate::race::{Contender, race};
 use crate::tools::system_program;
-use crate::{fixtures, report};
 
 const CPU_TARGET: f64 = 1.02;
 /// A launch of 5 ms is then a quarter of the margin that the target allows.
@@ -25,13 +26,7 @@ struct Task {
 
 pub fn run(bench: &Bench) -> Result<()> {
     let tasks = [compute(bench)?, build(bench)?, git_status(bench)?];
-    let rows = tasks.into_iter().map(|task| measure(bench, task)).collect::<Result<Vec<_>>>()?;
-    let columns =
-        ["Job", "Rounds", "Native ms", "p95", "Sandbox ms", "p95", "95% interval", "To native", "Target"];
-    report::table("Work inside a sandbox", bench.account, &columns, &rows)?;
-    report::paragraph(
-        "Times are medians and include the launch. The ratio is the median of each round's own.",
-    )
+    tasks.into_iter().try_for_each(|task| measure(bench, task))
 }
 
 fn compute(bench: &Bench) -> Result<Task> {
@@ -76,21 +71,10 @@ fn both_ways(
     (Contender::new("native", native), Contender::new("sandbox", sandboxed))
 }
 
-fn measure(bench: &Bench, task: Task) -> Result<Vec<String>> {
-    eprintln!("aio-bench: timing {} as {}", task.name, bench.account.label);
-    let rounds = bench.rounds_or(task.rounds);
-    let timings = race(&[task.native, task.sandboxed], rounds)?;
-    let (native, sandboxed) = (&timings[0].samples, &timings[1].samples);
-    let ratios = sandboxed.relative_to(native);
-
-    let mut row = vec![task.name, rounds.to_string()];
-    row.extend(
-        [native.median(), native.p95(), sandboxed.median(), sandboxed.p95()].map(|ms| format!("{ms:.0}")),
-    );
-    row.push(
-        ratios.median_interval().map_or_else(String::new, |(low, high)| format!("{low:.3} to {high:.3}")),
-    );
-    row.push(format!("{:.3}x", ratios.median()));
-    row.push(report::ratio_target(ratios.median(), task.target));
-    Ok(row)
+/// The ratio is the median of each round's own.
+fn measure(bench: &Bench, task: Task) -> Result<()> {
+    let timings = race(&[task.native, task.sandboxed], bench.rounds_or(task.rounds))?;
+    let peer = Some(("native".into(), timings[1].samples.relative_to(&timings[0].samples).median()));
+    bench.record(Figure { peer, ..Figure::of(&timings[1]) }.named(task.name).at_most(task.target));
+    Ok(())
 }

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 use super::Stage;
 use crate::job::Job;
 use crate::race::{Contender, race};
-use crate::report;
 
 const TARGET: f64 = 1.0;
 /// Each with its title and its rounds.
@@ -105,21 +104,17 @@ pub fn run(stage: &Stage, playwright: &Job) -> Result<()> {
 }
 
 fn compare(stage: &Stage, (page, title, rounds): (&str, &str, usize), sides: [Side; 2]) -> Result<()> {
-    let (url, mut rows) = (&stage.url(page), Vec::new());
+    let url = &stage.url(page);
     for (at, action) in actions(url, 0).iter().enumerate() {
         let contenders = sides.map(|side| {
             let turn = Cell::new(0);
-            Contender::timed_by(action.name, move || {
+            Contender::timed_by(format!("{}, {title}", action.name), move || {
                 turn.set(turn.get() + 1);
                 actions(url, turn.get())[at].time(side)
             })
         });
         let timings = race(&contenders, stage.bench.rounds_or(rounds))?;
-        let peer = &timings[0].samples;
-        let mut row = report::timing_row(&timings[1], &[peer.median()], Some(TARGET));
-        row.splice(1..1, [peer.median(), peer.p95()].map(|ms| format!("{ms:.2}")));
-        rows.push(row);
+        stage.bench.compare("Playwright", &timings, &[Some(TARGET)]);
     }
-    let columns = ["", "Playwright ms", "p95 ms", "aio-mcp ms", "p95 ms", "To Playwright", "Target"];
-    report::table(&format!("Actions on {title}"), stage.bench.account, &columns, &rows)
+    Ok(())
 }

@@ -7,18 +7,16 @@ use anyhow::{Context, Result};
 use serde_json::json;
 
 use crate::bench::Bench;
-use crate::report;
+use crate::figure::Figure;
 use crate::suites::mcp::Client;
 use crate::suites::memory::{processes, pss_kib};
 
-pub const COLUMNS: [&str; 5] = ["", "Their processes", "Their PSS MiB", "The server's PSS MiB", "Target"];
 /// One of them is in the command line of each.
 const MARKS: [&str; 2] = ["chrom", "code-server"];
 
 pub struct Census {
     /// Each one's command line, and its PSS in KiB.
     components: Vec<(Vec<String>, u64)>,
-    server_kib: u64,
 }
 
 impl Census {
@@ -34,15 +32,16 @@ impl Census {
         };
         bench.account.observe(|| {
             let components = processes()?.iter().filter_map(|process| component(process.pid)).collect();
-            Ok(Self { components, server_kib: pss_kib(client.server.child.id())?.unwrap_or_default() })
+            Ok(Self { components })
         })?
     }
 
-    pub fn row(&self, name: &str, wanted: Option<usize>) -> Vec<String> {
-        let (count, kib) = (self.components.len(), self.components.iter().map(|(_, kib)| kib).sum());
-        let [theirs, own] = [kib, self.server_kib].map(|kib: u64| format!("{:.1}", kib as f64 / 1024.0));
-        let verdict = wanted.map(|wanted| report::verdict(&format!("{wanted} processes"), count == wanted));
-        vec![name.into(), count.to_string(), theirs, own, verdict.unwrap_or_default()]
+    pub fn count(&self, name: &str) -> Figure {
+        Figure::new(name, self.components.len() as f64, "processes")
+    }
+
+    pub fn memory(&self, name: &str) -> Figure {
+        Figure::new(name, self.components.iter().map(|(_, kib)| *kib as f64 / 1024.0).sum(), "MiB")
     }
 
     /// The arguments of the first process, which has the fewest, without its profile.

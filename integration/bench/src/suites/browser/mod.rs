@@ -16,6 +16,7 @@ use serde_json::json;
 
 use super::mcp::Client;
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::job::Job;
 use crate::race::{Contender, race};
 use crate::tools::{SYSTEM_PATH, system_program};
@@ -24,7 +25,6 @@ use crate::{fixtures, report, scratch};
 const LAUNCH_ROUNDS: usize = 20;
 const EDITOR_ROUNDS: usize = 3;
 const LAUNCH_TARGET: f64 = 1.2;
-const LAUNCH_TARGET_MS: f64 = 800.0;
 /// In the order that aio-mcp looks for them.
 const BROWSERS: [&str; 3] = ["chromium-headless-shell", "chromium", "chromium-browser"];
 /// For the kernel to finish with the last contender's processes.
@@ -105,15 +105,16 @@ impl Stage<'_> {
         client.call("file_read", &json!({"path": "notes.txt"}))?;
         client.call("sandbox_context", &json!({}))?;
         let unused = Census::take(self.bench, &mut client)?;
-        let mut rows = vec![unused.row("Shell and file calls only", Some(0))];
+        self.bench.record(unused.count("With shell and file calls only").at_most(0.0));
         let mut flags = None;
-        for (name, page) in [("The browser, on a form", "form.html"), ("On 10,000 rows", "rows.html")] {
+        for (name, page) in
+            [("The browser's memory, on a form", "form.html"), ("On 10,000 rows", "rows.html")]
+        {
             self.visit(&mut client, page)?;
             let census = Census::take(self.bench, &mut client)?;
-            rows.push(census.row(name, None));
+            self.bench.record(census.memory(name));
             flags = census.browser_flags();
         }
-        report::table("The browser's memory", self.bench.account, &census::COLUMNS, &rows)?;
         flags.context("cannot find the browser among the sandbox's processes")
     }
 
@@ -130,13 +131,8 @@ impl Stage<'_> {
             }),
         ];
         let timings = race(&contenders, self.bench.rounds_or(LAUNCH_ROUNDS))?;
-        let baseline = [timings[0].samples.median()];
-        let mut rows = [(0, None), (1, Some(LAUNCH_TARGET))]
-            .map(|(at, limit)| report::timing_row(&timings[at], &baseline, limit));
-        let is_met = timings[1].samples.median() < LAUNCH_TARGET_MS;
-        rows[1][4] += &format!("; {}", report::verdict(&format!("under {LAUNCH_TARGET_MS} ms"), is_met));
-        let columns = ["", "Median ms", "p95 ms", "To the first", "Target"];
-        report::table("The first page", self.bench.account, &columns, &rows)
+        self.bench.compare("a bare launch", &timings, &[Some(LAUNCH_TARGET)]);
+        Ok(())
     }
 
     fn playwright(&self) -> Result<Option<Job>> {
@@ -169,12 +165,13 @@ impl Stage<'_> {
         let first =
             Contender::timed_by("The first `vscode_open_file`", || open(&mut Client::connect(&serve)?));
         let timings = race(&[first], self.bench.rounds_or(EDITOR_ROUNDS).min(10))?;
-        let row = report::timing_row(&timings[0], &[], None)[..3].to_vec();
-        report::table("The editor's start", self.bench.account, &["", "Median ms", "p95 ms"], &[row])?;
+        self.bench.record(Figure::of(&timings[0]));
+
         let mut client = Client::connect(&serve)?;
         open(&mut client)?;
-        let row = Census::take(self.bench, &mut client)?.row("One file open, and nobody attached", None);
-        report::table("The editor's memory", self.bench.account, &census::COLUMNS, &[row])
+        self.bench
+            .record(Census::take(self.bench, &mut client)?.memory("The editor's memory, with one file open"));
+        Ok(())
     }
 
     /// The folder itself, or a copy where the way to it is closed to the account.

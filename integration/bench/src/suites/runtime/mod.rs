@@ -1,7 +1,7 @@
 //! aio-runtime beside crun and runc, on the configuration that an engine writes.
 
 mod containerd;
-mod driver;
+pub mod driver;
 pub mod host;
 
 use std::time::{Duration, Instant};
@@ -12,17 +12,19 @@ use nix::unistd::Uid;
 
 use super::memory::descendants_kib;
 use crate::bench::Bench;
+use crate::figure::Figure;
 use crate::race::{Contender, Timing, race};
 use crate::{fixtures, report};
 
 /// Positions among the runtimes.
 const OWN: usize = 0;
 const CRUN: usize = 1;
+const RUNC: usize = 2;
 
-const RUN_TARGET: f64 = 0.33;
+const RUN_TARGET: f64 = 0.2;
 const LIFE_CYCLE_TARGET: f64 = 0.4;
 const EXEC_TARGET: f64 = 0.5;
-const PSS_TARGET_KIB: u64 = 1024;
+const PSS_TARGET_KIB: f64 = 1024.0;
 const SMALL_LIMIT: u64 = 1 << 20;
 const CROWD: usize = 1000;
 /// The first and the last cannot be interleaved, hence the margin.
@@ -35,7 +37,7 @@ const SLEEP: &[&str] = &["/bin/sleep", "3600"];
 
 pub fn run(bench: &Bench) -> Result<()> {
     if !Uid::effective().is_root() {
-        return report::paragraph(&format!("OCI runtimes are not measured as {}.", bench.account.label));
+        return Ok(());
     }
     let tools = bench.tools;
     let crun = tools.crun.as_ref().context("no crun is on PATH; name its folder with --runtimes")?;
@@ -45,6 +47,8 @@ pub fn run(bench: &Bench) -> Result<()> {
         let found = programs.iter().filter_map(|(label, program)| Some((label, (*program)?)));
         let runtimes = found.map(|(label, program)| Runtime::new(label, program, group, &image));
         let runtimes = runtimes.collect::<Result<Vec<_>>>()?;
+        let names = Vec::from_iter(runtimes.iter().map(|runtime| runtime.name.as_str())).join(", ");
+        report::paragraph(&format!("On cgroup {}: {names}.", host::cgroup_version()))?;
         times(bench, &runtimes)?;
         memory(bench, &runtimes)?;
         crowd(bench, &runtimes)
@@ -63,79 +67,52 @@ fn times(bench: &Bench, runtimes: &[Runtime]) -> Result<()> {
         race(&runtimes.iter().enumerate().map(contender).collect::<Vec<_>>(), bench.rounds_or(rounds))
     };
     let (short, long) = (bundles(runtimes, "short", TRUE)?, bundles(runtimes, "long", SLEEP)?);
-    let mut rows = Vec::new();
+    let record = |name: &str, timings: Vec<Timing>, target: Option<f64>| {
+        let figure = Figure::of(&timings[OWN]).named(name);
+        bench.record(figure.beside("crun", timings[CRUN].samples.median()).at_most(target));
+        timings
+    };
 
     let run = |at: usize| short[at].job(&["run"]).run();
-    rows.extend(time_rows("`run`", &compare(300, &run)?, Some(RUN_TARGET), true));
+    let timings = record("`aio-runtime run`", compare(300, &run)?, Some(RUN_TARGET));
+    if let Some(runc) = timings.get(RUNC) {
+        bench.record(Figure::of(runc).named("`runc run`").beside("crun", timings[CRUN].samples.median()));
+    }
     let cold = compare(50, &|at| runtimes[at].forget().and_then(|()| run(at)))?;
-    rows.extend(time_rows("`run`, no cached filter", &cold, None, false));
-    let life_cycle = compare(200, &|at| short[at].life_cycle())?;
-    rows.extend(time_rows("`create`, `start`, `delete`", &life_cycle, Some(LIFE_CYCLE_TARGET), false));
+    record("`run` with no cached filter", cold, None);
+    record(
+        "`create`, `start`, `delete`",
+        compare(200, &|at| short[at].life_cycle())?,
+        Some(LIFE_CYCLE_TARGET),
+    );
 
     let running = long.iter().map(Bundle::launch).collect::<Result<Vec<_>>>()?;
-    let exec = compare(200, &|at| long[at].job(&["exec"]).args(TRUE).run())?;
-    rows.extend(time_rows("`exec`", &exec, Some(EXEC_TARGET), false));
+    record(
+        "`aio-runtime exec`",
+        compare(200, &|at| long[at].job(&["exec"]).args(TRUE).run())?,
+        Some(EXEC_TARGET),
+    );
     drop(running);
 
-    let measure = |program| containerd::measure(program, runtimes, bench.rounds_or(50));
-    let through_containerd = bench.tools.containerd.as_deref().map(measure).transpose()?;
-    rows.extend(through_containerd.iter().flat_map(|timings| time_rows("`ctr run`", timings, None, false)));
-    let columns =
-        ["Command", "Runtime", "Rounds", "Median ms", "p95 ms", "Median to crun", "p95 to crun", "Target"];
-    report::table(
-        &format!("OCI runtimes on cgroup {}", host::cgroup_version()),
-        bench.account,
-        &columns,
-        &rows,
-    )?;
-    if through_containerd.is_none() {
-        report::paragraph("`ctr run` is left out: containerd is not installed.")?;
-    }
+    let Some(containerd) = &bench.tools.containerd else {
+        return report::paragraph("`ctr run` is left out: containerd is not installed.");
+    };
+    record("`ctr run`", containerd::measure(containerd, runtimes, bench.rounds_or(50))?, None);
     Ok(())
 }
 
-fn time_rows(command: &str, timings: &[Timing], limit: Option<f64>, limits_p95: bool) -> Vec<Vec<String>> {
-    let crun = &timings[CRUN].samples;
-    let row = |(at, Timing { name, samples }): (usize, &Timing)| {
-        let (median, p95) = (samples.median() / crun.median(), samples.p95() / crun.p95());
-        vec![
-            command.into(),
-            name.clone(),
-            samples.count().to_string(),
-            format!("{:.2}", samples.median()),
-            format!("{:.2}", samples.p95()),
-            format!("{median:.2}x"),
-            format!("{p95:.2}x"),
-            report::ratio_target(
-                if limits_p95 { median.max(p95) } else { median },
-                limit.filter(|_| at == OWN),
-            ),
-        ]
-    };
-    timings.iter().enumerate().map(row).collect()
-}
-
 fn memory(bench: &Bench, runtimes: &[Runtime]) -> Result<()> {
-    let (mut rows, attempts) = (Vec::new(), bench.rounds_or(20));
-    for (at, runtime) in runtimes.iter().enumerate() {
-        let (alone, among_20) = (created_kib(runtime, 1)?, created_kib(runtime, 20)?);
-        let small = runtime.bundle("small", TRUE, Some(SMALL_LIMIT))?;
-        let succeeds = |_: &usize| {
-            small.job(&["run"]).run().inspect_err(|_| drop(small.job(&["delete", "--force"]).run())).is_ok()
-        };
-        let successes = (0..attempts).filter(succeeds).count();
-        let target = |text: &str, met| if at == OWN { report::verdict(text, met) } else { String::new() };
-        rows.push(vec![
-            runtime.name.clone(),
-            alone.to_string(),
-            among_20.to_string(),
-            target(&format!("under {PSS_TARGET_KIB} KiB"), alone.max(among_20) < PSS_TARGET_KIB),
-            format!("{successes} of {attempts}"),
-            target("all", successes == attempts),
-        ]);
+    for (name, count) in [("Memory of a created container", 1), ("Of each of 20", 20)] {
+        let kib = created_kib(&runtimes[OWN], count)?;
+        bench.record(Figure::new(name, kib as f64, "KiB").at_most(PSS_TARGET_KIB));
     }
-    let columns = ["Runtime", "PSS of one, KiB", "Of each of 20", "Target", "`run` works in 1 MiB", "Target"];
-    report::table("Memory of a created container", bench.account, &columns, &rows)
+    let (small, attempts) = (runtimes[OWN].bundle("small", TRUE, Some(SMALL_LIMIT))?, bench.rounds_or(20));
+    let succeeds = |_: &usize| {
+        small.job(&["run"]).run().inspect_err(|_| drop(small.job(&["delete", "--force"]).run())).is_ok()
+    };
+    let share = 100.0 * (0..attempts).filter(succeeds).count() as f64 / attempts as f64;
+    bench.record(Figure::new("Runs that succeed in 1 MiB", share, "%").at_least(100.0));
+    Ok(())
 }
 
 fn numbered(runtime: &Runtime, count: usize) -> Result<Vec<Bundle<'_>>> {
@@ -155,31 +132,16 @@ fn created_kib(runtime: &Runtime, count: usize) -> Result<u64> {
 /// Each timed container is deleted again. One that stayed would take memory that the machine has never used,
 /// which in a virtual machine costs more than all the rest.
 fn crowd(bench: &Bench, runtimes: &[Runtime]) -> Result<()> {
-    let probes = bundles(&runtimes[..=CRUN], "probe", SLEEP)?;
-    let start = |probe: &Bundle<'_>| {
+    let probe = runtimes[OWN].bundle("probe", SLEEP, None)?;
+    let start = [Contender::timed_by("Starting the 1,000th container", || {
         std::thread::sleep(CLEAN_UP);
         let began = Instant::now();
         probe.launch().map(|_running| began.elapsed())
-    };
-    let contenders: Vec<_> = (runtimes.iter().zip(&probes))
-        .map(|(runtime, probe)| Contender::timed_by(&runtime.name, move || start(probe)))
-        .collect();
-    let first = race(&contenders, bench.rounds_or(50))?;
+    })];
+    let mut timings = race(&start, bench.rounds_or(50))?;
     let others = numbered(&runtimes[OWN], CROWD - 1)?;
     let _running = others.iter().map(Bundle::launch).collect::<Result<Vec<_>>>()?;
-    let last = race(&contenders, bench.rounds_or(50))?;
-    let row = |(at, (first, last)): (usize, (&Timing, &Timing))| {
-        let (name, first, last) = (first.name.clone(), first.samples.median(), last.samples.median());
-        vec![
-            name,
-            format!("{first:.2}"),
-            format!("{last:.2}"),
-            format!("{:.2}x", last / first),
-            report::ratio_target(last / first, (at == OWN).then_some(CROWD_TARGET)),
-        ]
-    };
-    let rows: Vec<_> = first.iter().zip(&last).enumerate().map(row).collect();
-    let columns =
-        ["Runtime", "The first, median ms", &format!("The {CROWD}th, median ms"), "Ratio", "Target"];
-    report::table("`create` and `start` among running containers", bench.account, &columns, &rows)
+    timings.extend(race(&start, bench.rounds_or(50))?);
+    bench.compare("the first", &timings, &[Some(CROWD_TARGET)]);
+    Ok(())
 }
