@@ -18,13 +18,13 @@ use aio_sys::{Context, Errno, Result, seccomp};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use rustix::event::{PollFd, PollFlags};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, open, openat2};
 use rustix::process::{Pid, WaitOptions, wait};
 
 pub use self::guards::Guards;
 use crate::channel::{Event, Findings, Outcome, Report, Request, SandboxEnd, Status};
 use crate::command::Command;
-use crate::plan::{self, Plan, Source, Upper};
+use crate::plan::{self, Mount, Namespace, Overlay, Plan, Source, Upper};
 
 /// Pid 1 installs its own filter before it takes anything from the workload, or else after this long. A short
 /// command ends first, and is spared the time.
@@ -184,6 +184,14 @@ fn wait_for<'a, const N: usize>(
 /// The caller waits for pid 1's exit, which unmounts everything. It need not wait for these, since nothing
 /// outside depends on them, and a tmpfs can take long to empty.
 fn hold_private_mounts(plan: &Plan) -> Vec<OwnedFd> {
+    let writes_to_disk =
+        |mount: &Mount| matches!(&mount.source, Source::Overlay(Overlay { upper: Upper::Disk(_), .. }));
+    if !plan.mounts().any(writes_to_disk)
+        && plan.makes(Namespace::Mount)
+        && let Ok(all) = open("/proc/self/ns/mnt", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+    {
+        return vec![all];
+    }
     let paths = plan.mounts().filter_map(|mount| match &mount.source {
         Source::Tmpfs { .. } | Source::Proc | Source::Devpts => Some(mount.target.clone()),
         Source::Overlay(overlay) if !matches!(overlay.upper, Upper::Disk(_)) => {
