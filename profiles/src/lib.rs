@@ -1,6 +1,7 @@
 //! What a sandbox may do: the policy model, the built-in profiles and the seccomp compiler.
 
 mod backend;
+mod document;
 mod network;
 mod policy;
 mod profile;
@@ -9,9 +10,10 @@ pub mod seccomp;
 mod setting;
 
 pub use backend::Backend;
+pub use document::{MAX_FILE_BYTES, list, parse_toml, read_text};
 pub use network::{HostName, Hosts, Pattern, Port, Ports, Publish, Rule};
 pub use policy::Policy;
-pub use profile::{HostImage, MAX_FILE_BYTES, Profile, list, parse_toml, read_text};
+pub use profile::{HostImage, Profile};
 pub use quantity::{Count, Cpus, Size, Timeout};
 pub use setting::{Capability, EnvVar, Image, Network, Share, Tmpfs, TmpfsSize, User, WorkspaceMode};
 

@@ -140,13 +140,17 @@ impl<S, R> From<Channel<S, R>> for OwnedFd {
     }
 }
 
+pub fn out_of_turn() -> Error {
+    Error::new("the sandbox sent a report out of turn")
+}
+
 impl CallerEnd {
     /// The next report on a command that runs. `None` means that the sandbox's end has gone.
     pub fn next_event(&self) -> Result<Option<Event>> {
         match self.receive()? {
             Some((Report::Event(event), _)) => Ok(Some(event)),
             Some((Report::Failed(error), _)) => Err(error),
-            Some(_) => fail!("the sandbox sent a report out of turn"),
+            Some(_) => Err(out_of_turn()),
             None => Ok(None),
         }
     }

@@ -15,7 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::stdio;
 use serde::{Deserialize, Serialize};
 
-use crate::channel::{self, CallerEnd, Event, Report, Request};
+use crate::channel::{self, CallerEnd, Event, Report, Request, out_of_turn};
 use crate::terminal::Terminal;
 
 #[derive(Default, Serialize, Deserialize)]
@@ -81,9 +81,7 @@ impl Job {
         })?;
         let mut running = RunningJob { channel, terminal: None };
         if let Some(terminal) = terminal {
-            let (Report::Terminal, Some(master)) = running.expect()? else {
-                fail!("the sandbox sent a report out of turn")
-            };
+            let (Report::Terminal, Some(master)) = running.expect()? else { return Err(out_of_turn()) };
             terminal.adjust(master.as_fd()).context(|| "cannot set up the terminal")?;
             running.channel.send(&Request::Done, None)?;
             running.terminal = Some(master);
@@ -96,9 +94,7 @@ impl RunningJob {
     /// The command of a [`serve_here`](crate::serve_here), once it has been executed.
     pub fn adopt(socket: OwnedFd) -> Result<Self> {
         let running = Self { channel: socket.into(), terminal: None };
-        let (Report::Started, terminal) = running.expect()? else {
-            fail!("the sandbox sent a report out of turn")
-        };
+        let (Report::Started, terminal) = running.expect()? else { return Err(out_of_turn()) };
         Ok(Self { terminal, ..running })
     }
 
@@ -112,12 +108,12 @@ impl RunningJob {
 
     /// Returns once the command has been executed.
     pub fn await_start(&self) -> Result<Option<OwnedFd>> {
-        let (Report::Starting, _) = self.expect()? else { fail!("the sandbox sent a report out of turn") };
+        let (Report::Starting, _) = self.expect()? else { return Err(out_of_turn()) };
         match self.channel.receive()? {
             Some((Report::Started, keeper)) => Ok(keeper),
             None => Ok(None),
             Some((Report::Failed(error), _)) => Err(error),
-            Some(_) => fail!("the sandbox sent a report out of turn"),
+            Some(_) => Err(out_of_turn()),
         }
     }
 

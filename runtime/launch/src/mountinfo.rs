@@ -5,12 +5,10 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
+use aio_sys::stat::read_generated;
 use aio_sys::{Context, Result};
-use rustix::buffer::spare_capacity;
-use rustix::fs::{Mode, OFlags};
 
 const SOURCE: &str = "/proc/self/mountinfo";
-const READ_BYTES: usize = 16 << 10;
 
 /// The mounts in the kernel's order. One that a later mount covers is still listed.
 pub struct MountTable {
@@ -45,16 +43,7 @@ struct Line {
 
 impl MountTable {
     pub fn read() -> Result<Self> {
-        let read = || -> rustix::io::Result<_> {
-            let file = rustix::fs::open(SOURCE, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?;
-            let mut text = Vec::with_capacity(2 * READ_BYTES);
-            // The kernel hands over about a page at a time, so a short read is not the end.
-            while rustix::io::read(&file, spare_capacity(&mut text))? > 0 {
-                text.reserve(READ_BYTES);
-            }
-            Ok(text)
-        };
-        read().map(Self::parse).context(|| format!("cannot read {SOURCE}"))
+        read_generated(SOURCE).map(Self::parse).context(|| format!("cannot read {SOURCE}"))
     }
 
     pub fn parse(mut text: Vec<u8>) -> Self {

@@ -9,7 +9,7 @@ use rustix::net::SocketAddrUnix;
 use rustix::process::Pid;
 
 use crate::cgroup::{Cgroup, Entrance, Usage};
-use crate::channel::{self, CallerEnd, Event, Report, Request};
+use crate::channel::{self, CallerEnd, Event, Report, Request, out_of_turn};
 use crate::mounts::{self, Sources};
 use crate::namespaces::Others;
 use crate::plan::{MapWriter, Plan};
@@ -138,7 +138,7 @@ impl Running {
                 Some((Report::Listening, Some(listener))) => {
                     handles.attend(Moment::Listening(pid, listener.as_fd())).map(|()| None)?
                 }
-                Some(_) => fail!("the sandbox sent a report out of turn"),
+                Some(_) => return Err(out_of_turn()),
                 // It was killed, perhaps for memory. The caller learns that as it would later on.
                 None if plan.init.is_some() => return Ok(()),
                 None => return Err(self.explain_early_end()),

@@ -8,11 +8,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
 use aio_sys::text::escaped;
-use aio_sys::{Context, Result, Root, fail};
+use aio_sys::{Context, Result, Root};
 use rustix::fs::OFlags;
 use rustix::mount::{FsPickFlags, fsconfig_reconfigure, fsconfig_set_flag, fspick};
 
-use crate::channel::{CallerEnd, Report, SandboxEnd};
+use crate::channel::{CallerEnd, Report, SandboxEnd, out_of_turn};
 use crate::plan::{Plan, Source};
 
 pub struct View {
@@ -63,9 +63,7 @@ impl View {
         read_only: bool,
         settings: OwnedFd,
     ) -> Result<Self> {
-        let Some((Report::Folder, Some(folder))) = channel.receive()? else {
-            fail!("the sandbox sent a report out of turn")
-        };
+        let Some((Report::Folder, Some(folder))) = channel.receive()? else { return Err(out_of_turn()) };
         Ok(Self { target, folder, settings, read_only })
     }
 

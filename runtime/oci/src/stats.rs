@@ -5,6 +5,7 @@
 use std::collections::BTreeMap;
 
 use aio_launch::cgroup::{Group, Groups};
+use aio_sys::attributes::{MOST_CPUS, number_list};
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -177,13 +178,7 @@ fn numbers<'a>(words: impl Iterator<Item = &'a str>) -> Vec<u64> {
 }
 
 fn cpuset(source: &Source) -> Value {
-    let list = |file| {
-        let range = |text: &str| {
-            let (first, last) = text.split_once('-').unwrap_or((text, text));
-            Some(first.parse::<u16>().ok()?..=last.parse().ok()?)
-        };
-        source.text(file).trim().split(',').filter_map(range).flatten().collect::<Vec<_>>()
-    };
+    let list = |file| number_list(&source.text(file), MOST_CPUS).unwrap_or_default();
     let mut all = sparse(json!({"cpus": list("cpuset.cpus"), "mems": list("cpuset.mems")}), &[]);
     for name in CPUSET_SWITCHES {
         all[name] = source.text(&format!("cpuset.{name}")).trim().parse::<i64>().unwrap_or(0).into();

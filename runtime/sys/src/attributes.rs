@@ -7,6 +7,9 @@ use serde::Serialize;
 
 use crate::check;
 
+/// The kernel's largest `NR_CPUS`.
+pub const MOST_CPUS: usize = 8192;
+
 /// The kernel's `struct sched_attr`.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 #[repr(C)]
@@ -61,4 +64,16 @@ pub fn join_session_keyring(name: &CStr) -> Result<()> {
         check(libc::syscall(libc::SYS_keyctl, libc::KEYCTL_SETPERM, keyring as libc::c_long, PERMISSIONS))
             .map(drop)
     }
+}
+
+/// Reads a list of CPUs or nodes such as `0-3,7`, each below `end`. The error is the piece that is wrong.
+pub fn number_list(list: &str, end: usize) -> std::result::Result<Vec<usize>, &str> {
+    let mut is_listed = vec![false; end];
+    for piece in list.split(',').filter(|piece| !piece.trim().is_empty()) {
+        let (first, last) = piece.split_once('-').unwrap_or((piece, piece));
+        let bounds = first.trim().parse::<usize>().ok().zip(last.trim().parse().ok());
+        let ordered = bounds.filter(|(first, last)| first <= last);
+        ordered.and_then(|(first, last)| is_listed.get_mut(first..=last)).ok_or(piece)?.fill(true);
+    }
+    Ok((0..end).filter(|number| is_listed[*number]).collect())
 }

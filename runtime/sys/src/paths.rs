@@ -36,6 +36,11 @@ pub fn normalize(path: &Path) -> PathBuf {
     normal
 }
 
+/// The same for a path that starts at a root, where `..` stops.
+pub fn normalize_in_root(path: &Path) -> PathBuf {
+    normalize(&Path::new("/").join(path))
+}
+
 /// `Ok(None)` in place of "no such file".
 pub fn if_exists<T>(result: Result<T, impl Into<io::Error>>) -> io::Result<Option<T>> {
     match result.map_err(Into::into) {

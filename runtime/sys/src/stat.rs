@@ -1,8 +1,15 @@
-//! The numbers in a process's `/proc/PID/stat`.
+//! Reading the files that the kernel generates, such as a process's `/proc/PID/stat`.
 
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, Read};
+use std::path::Path;
+
+/// Such a file claims to be empty, so `fs::read` would start with tiny reads.
+pub fn read_generated(path: impl AsRef<Path>) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(16 << 10);
+    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes).map(|_| bytes)
+}
 
 /// The fields after the process's name, which may hold anything.
 pub struct Stat(String);
@@ -10,9 +17,7 @@ pub struct Stat(String);
 impl Stat {
     /// `process` is a pid, or `self`.
     pub fn of(process: impl Display) -> io::Result<Self> {
-        // The file claims to be empty, so `fs::read` would start with tiny reads.
-        let mut text = Vec::with_capacity(2048);
-        File::open(format!("/proc/{process}/stat"))?.take(u64::MAX).read_to_end(&mut text)?;
+        let text = read_generated(format!("/proc/{process}/stat"))?;
         let rest = text.rsplit(|byte| *byte == b')').next().unwrap_or_default();
         Ok(Self(String::from_utf8_lossy(rest).into()))
     }

@@ -3,12 +3,13 @@
 use std::ffi::OsStr;
 use std::fmt::{self, Display};
 use std::fs::{self, File};
-use std::io::{Read, Write};
+use std::io::Write;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use aio_sys::stat::read_generated;
 use aio_sys::{Context, Errno, Result, text};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{Access, AtFlags, CWD, Dir, Mode, OFlags, StatVfsMountFlags, statvfs};
@@ -23,7 +24,6 @@ const EXIT_PATIENCE: Duration = Duration::from_secs(2);
 pub const PIN_BATCH: usize = 128;
 /// Leaves room for a file's name within `PATH_MAX`.
 const LONGEST_PATH: usize = 3072;
-const USUAL_FILE_BYTES: usize = 2048;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Group(#[serde(with = "text::exact")] PathBuf);
@@ -165,7 +165,7 @@ impl Group {
     }
 
     pub fn read(&self, file: &str) -> Option<String> {
-        String::from_utf8(read_generated(&self.0.join(file)).ok()?).ok()
+        String::from_utf8(read_generated(self.0.join(file)).ok()?).ok()
     }
 
     pub fn open_to_write(&self, file: &str) -> Result<File> {
@@ -264,12 +264,6 @@ impl Group {
         let members = self.processes();
         opened.into_iter().filter(|(pid, _)| members.contains(pid)).map(|(_, pidfd)| pidfd).collect()
     }
-}
-
-/// Such a file claims to be empty, so `fs::read` would start with tiny reads.
-pub(super) fn read_generated(path: &Path) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(USUAL_FILE_BYTES);
-    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes).map(|_| bytes)
 }
 
 /// Waits for `event`, and returns whether there is time left.

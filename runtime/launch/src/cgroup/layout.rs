@@ -4,9 +4,10 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
 
+use aio_sys::stat::read_generated;
 use aio_sys::{Context, Error, Result};
 
-use super::group::{Group, read_generated};
+use super::group::Group;
 use super::systemd;
 use crate::mountinfo::{Entry, MountTable};
 
@@ -164,7 +165,7 @@ impl Layout {
 }
 
 pub fn read_membership() -> Result<Vec<u8>> {
-    read_generated(Path::new(MEMBERSHIP)).context(|| format!("cannot read {MEMBERSHIP}"))
+    read_generated(MEMBERSHIP).context(|| format!("cannot read {MEMBERSHIP}"))
 }
 
 fn shows(mount: &Entry<'_>, controller: &str) -> bool {

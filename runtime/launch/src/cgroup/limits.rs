@@ -10,7 +10,7 @@ use super::layout::{Controller, Version, cannot_limit};
 
 /// The kernel's `PID_MAX_LIMIT`.
 const MOST_TASKS: u64 = if cfg!(target_pointer_width = "64") { 1 << 22 } else { 1 << 15 };
-const USUAL_PERIOD_US: u64 = 100_000;
+pub const USUAL_PERIOD_US: u64 = 100_000;
 const LONGEST_PERIOD_US: u64 = 1_000_000;
 const LEAST_QUOTA_US: u64 = 1_000;
 

@@ -1,18 +1,13 @@
 //! After the command: looks for traces of what the sandbox refused it.
 
-use std::fs::File;
-use std::io::Read;
-
+use aio_sys::stat::read_generated;
 use rustix::process::Pid;
 
 use crate::channel::Findings;
 use crate::plan::{Namespace, Overlay, Plan, Source, Upper};
 
 fn read(path: &str) -> String {
-    // These files have no size, and a small buffer would take many reads.
-    let mut text = String::with_capacity(8 << 10);
-    let _ = File::open(path).and_then(|mut file| file.read_to_string(&mut text));
-    text
+    String::from_utf8_lossy(&read_generated(path).unwrap_or_default()).into()
 }
 
 /// How often anything has tried an address, or a name server, beyond the network namespace.

@@ -170,22 +170,7 @@ fn memory_policy(named: &LinuxMemoryPolicy) -> Result<(u32, Vec<usize>)> {
 
 /// Reads a list of CPUs or nodes, such as `0-3,7`.
 pub fn number_list(path: &str, list: &str) -> Result<Vec<usize>> {
-    let mut is_listed = [false; CpuSet::MAX_CPU];
-    for piece in list.split(',').filter(|piece| !piece.trim().is_empty()) {
-        let (first, last) = piece.split_once('-').unwrap_or((piece, piece));
-        let bounds = first
-            .trim()
-            .parse::<usize>()
-            .ok()
-            .zip(last.trim().parse().ok())
-            .filter(|(first, last)| first <= last);
-        let Some(range) = bounds.and_then(|(first, last)| is_listed.get_mut(first..=last)) else {
-            return Err(invalid(
-                path,
-                format!("{piece:?} is not a number or a range below {}", CpuSet::MAX_CPU),
-            ));
-        };
-        range.fill(true);
-    }
-    Ok((0..is_listed.len()).filter(|number| is_listed[*number]).collect())
+    aio_sys::attributes::number_list(list, CpuSet::MAX_CPU).map_err(|piece| {
+        invalid(path, format!("{piece:?} is not a number or a range below {}", CpuSet::MAX_CPU))
+    })
 }

@@ -5,10 +5,11 @@ use std::path::Path;
 use aio_launch::cgroup::Resources;
 use aio_launch::plan::{Entry, Mode, Node, Step};
 use aio_sys::Result;
+use aio_sys::paths::normalize_in_root;
 use aio_sys::text::escaped;
 use oci_spec::runtime::{LinuxDevice, LinuxDeviceType};
 
-use super::mounts::{bound_dev, cleaned};
+use super::mounts::bound_dev;
 use super::process::id;
 use crate::config::{Config, invalid};
 use crate::log;
@@ -83,7 +84,7 @@ fn node(at: usize, device: &LinuxDevice) -> Result<Node> {
         LinuxDeviceType::P => libc::S_IFIFO,
         LinuxDeviceType::A => return Err(invalid(field("type"), "it must be c, u, b or p")),
     };
-    let path = cleaned(device.path());
+    let path = normalize_in_root(device.path());
     if path.file_name().is_none() {
         return Err(invalid(field("path"), "it must name a file"));
     }

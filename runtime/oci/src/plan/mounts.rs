@@ -1,10 +1,11 @@
 //! The `mounts` list.
 
-use std::path::{Component, Path, PathBuf};
+use std::path::Path;
 
 use aio_launch::Plan;
 use aio_launch::plan::{BindIds, Bits, Entry, MountIds, Namespace, Origin, Step, Verbatim};
 use aio_sys::Result;
+use aio_sys::paths::normalize_in_root;
 use aio_sys::text::escaped;
 use oci_spec::runtime::Mount;
 
@@ -59,21 +60,10 @@ fn options_of(mount: &Mount) -> Options<'_> {
     options
 }
 
-/// Without `.` and `..`, which would otherwise be resolved through the image's links.
-pub fn cleaned(path: &Path) -> PathBuf {
-    path.components().fold(PathBuf::from("/"), |mut clean, component| {
-        match component {
-            Component::Normal(name) => clean.push(name),
-            Component::ParentDir => drop(clean.pop()),
-            _ => {}
-        }
-        clean
-    })
-}
-
 /// The host folder that the container has as its `/dev`, if any.
 pub fn bound_dev(config: &Config) -> Option<&Path> {
-    let last = config.mounts.iter().rfind(|mount| cleaned(mount.destination()) == Path::new("/dev"))?;
+    let last =
+        config.mounts.iter().rfind(|mount| normalize_in_root(mount.destination()) == Path::new("/dev"))?;
     options_of(last).bind.and(last.source().as_deref())
 }
 
@@ -81,7 +71,7 @@ pub fn bound_dev(config: &Config) -> Option<&Path> {
 pub fn has_writable_cgroup(config: &Config) -> bool {
     config.mounts.iter().any(|mount| {
         mount.source().as_deref() == Some("cgroup".as_ref())
-            && cleaned(mount.destination()) == Path::new(CGROUPS)
+            && normalize_in_root(mount.destination()) == Path::new(CGROUPS)
             && options_of(mount).flags.set & READ_ONLY == 0
     })
 }
@@ -103,7 +93,8 @@ impl Item<'_> {
         if mount.destination().as_os_str().is_empty() {
             return self.refuse("destination", "it is empty");
         }
-        let target = cleaned(mount.destination());
+        // A `..` would otherwise be resolved through the image's links.
+        let target = normalize_in_root(mount.destination());
         if mount.destination().is_relative() {
             log::warn(&format!(
                 "a relative mount destination is deprecated: taking it as {}",

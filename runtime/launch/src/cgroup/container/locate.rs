@@ -1,8 +1,9 @@
 //! Working out where a container's groups go, without changing anything.
 
 use std::cell::LazyCell;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
+use aio_sys::paths::normalize_in_root;
 use aio_sys::{Error, Result, fail};
 use rustix::fs::{Access, AtFlags, CWD};
 
@@ -155,15 +156,7 @@ fn first(controllers: &str) -> &str {
 
 /// `path` as a relative path, in which `..` stops at the start.
 fn confined(path: &Path) -> PathBuf {
-    let mut inner = PathBuf::new();
-    for part in path.components() {
-        match part {
-            Component::Normal(name) => inner.push(name),
-            Component::ParentDir => drop(inner.pop()),
-            _ => {}
-        }
-    }
-    inner
+    normalize_in_root(path).iter().skip(1).collect()
 }
 
 #[cfg(test)]

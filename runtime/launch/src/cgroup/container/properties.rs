@@ -1,18 +1,17 @@
 //! Telling systemd a container's limits. At each reload it rewrites the files that it knows.
 
+use aio_sys::attributes::{MOST_CPUS, number_list};
 use zbus::Variant;
 
 use super::Warn;
 use super::devices::Policy;
 use super::settings::Setting;
 use crate::cgroup::layout::Version;
+use crate::cgroup::limits::USUAL_PERIOD_US;
 use crate::cgroup::systemd::Property;
 
-const USUAL_PERIOD_US: u64 = 100_000;
 /// systemd stores a quota as a whole percentage of a CPU.
 const QUOTA_STEP_US: u64 = 10_000;
-/// The kernel's largest `NR_CPUS`.
-const MOST_CPUS: usize = 8192;
 /// `CPUWeight=idle`.
 const IDLE_WEIGHT: u64 = 0;
 
@@ -127,14 +126,9 @@ fn io_weight_for_bfq(weight: u64) -> u64 {
 
 /// Turns a list such as `0-3,7` into bits, the lowest byte first.
 fn mask(list: &str) -> Option<Vec<u8>> {
-    let mut mask = Vec::new();
-    for range in list.split(',').map(str::trim) {
-        let (first, last) = range.split_once('-').unwrap_or((range, range));
-        for bit in first.parse().ok()?..=last.parse().ok().filter(|&last: &usize| last < MOST_CPUS)? {
-            mask.resize(mask.len().max(bit / 8 + 1), 0);
-            mask[bit / 8] |= 1 << (bit % 8);
-        }
-    }
+    let bits = number_list(list, MOST_CPUS).ok()?;
+    let mut mask = vec![0; bits.last()? / 8 + 1];
+    bits.iter().for_each(|bit| mask[bit / 8] |= 1 << (bit % 8));
     Some(mask)
 }
 

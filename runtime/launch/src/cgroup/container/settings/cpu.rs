@@ -7,9 +7,9 @@ use oci_spec::runtime::LinuxCpu;
 
 use super::{Plan, nonzero};
 use crate::cgroup::layout::Version;
+use crate::cgroup::limits::USUAL_PERIOD_US;
 
 const SHARES: RangeInclusive<u64> = 2..=262_144;
-const USUAL_PERIOD_US: u64 = 100_000;
 
 impl Plan<'_> {
     pub(super) fn cpu(&mut self, cpu: &LinuxCpu) -> Result<()> {
