@@ -56,9 +56,7 @@ test:
 	@integration/setup.sh build
 	$(BESIDE) 'make -s prepared' $(BUILD_TESTED)
 	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
-	AIO_BIN_DIR="$(TESTED)" $(BESIDE) '$(ALLOWED) integration/setup.sh all-in-one "$(TESTED)" "$(TARGET)/all-in-one"' \
-	  $(ALLOWED) $(TEST) --no-fail-fast -- --test-threads $(THREADS)
-	AIO_BIN_DIR="$(TESTED)" $(GUEST) lane
+	AIO_BIN_DIR="$(TESTED)" integration/tests/run.sh $(TEST) --no-fail-fast -- --test-threads $(THREADS)
 
 # Runs TESTS or COMMAND in the guest, or with neither its lane. See docs/testing.md.
 LAYOUT := v2
