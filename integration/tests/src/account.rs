@@ -33,13 +33,12 @@ impl Account {
         }
     }
 
-    /// The words that make a command run as this account.
-    pub(crate) fn prefix(self) -> Vec<String> {
+    /// The options of `enter.c` that make a command run as this account.
+    pub(crate) fn options(self) -> Vec<String> {
         if self == Self::Root || !started_by_root() {
             return Vec::new();
         }
-        let id = *UNUSED_ID;
-        format!("setpriv --reuid {id} --regid {id} --groups {GROUP}").split(' ').map(Into::into).collect()
+        vec![format!("-u{}", *UNUSED_ID), format!("-g{GROUP}")]
     }
 }
 

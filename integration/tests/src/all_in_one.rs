@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::account::started_by_root;
 use crate::{World, beside_programs, programs, skip};
 
 /// After a failure, the other tests of this run do not spend the time again.
@@ -19,7 +18,7 @@ static ROOT: LazyLock<Result<PathBuf, String>> = LazyLock::new(|| {
 
 impl World {
     /// The options of `aio-run` for the `all-in-one` image, unless the test must be skipped. It calls
-    /// [`admin`](Self::admin) where root started the tests.
+    /// [`lend`](Self::lend).
     #[track_caller]
     pub fn all_in_one(&self) -> Option<String> {
         let root = ROOT.as_ref().unwrap_or_else(|complaint| panic!("cannot build all-in-one:\n{complaint}"));
@@ -27,13 +26,7 @@ impl World {
             skip("the all-in-one image takes micromamba, and chromium-headless-shell from apt");
             return None;
         }
-        let (root, place) = (root.display(), self.path("all-in-one"));
-        if started_by_root() {
-            // The way to the folder may be closed to the account.
-            self.admin(&format!("mkdir {place}; mount --bind -o ro '{root}' {place}"));
-        } else {
-            self.host(&format!("ln -s '{root}' {place}")).ok();
-        }
+        let place = self.lend(root, "all-in-one");
         // A folder has no settings, and this is the one of the image's that programs notice.
         Some(format!("--image {place} --env LANG=C.UTF-8"))
     }

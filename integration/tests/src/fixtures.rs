@@ -2,20 +2,19 @@
 
 use std::env;
 use std::fmt::Display;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde_json::Value;
 
 use crate::account::started_by_root;
-use crate::{Outcome, World};
-
-const PROBES: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/probes.rs"));
+use crate::{Outcome, World, probes};
 
 impl World {
     /// Writes a file and its folders. The host's shell expands `path`.
     #[track_caller]
     pub fn write(&self, path: &str, content: impl AsRef<[u8]>) {
-        let script = format!(r#"mkdir -p "$(dirname "{path}")"; cat > "{path}""#);
+        let script =
+            format!(r#"file="{path}"; [[ $file != */* ]] || mkdir -p "${{file%/*}}"; cat > "$file""#);
         self.start_host(&script).send(content).finish().ok();
     }
 
@@ -81,9 +80,8 @@ impl World {
     /// Puts the program of `probes/NAME.c` into `~/.local/bin`, where the `host` image finds it.
     #[track_caller]
     pub fn probe(&self, name: &str) {
-        let (_, program) = PROBES.iter().find(|(known, _)| *known == name).expect("the probe exists");
         let script = format!("install -D /dev/stdin ~/.local/bin/{name}");
-        self.start_host(&script).send(program).finish().ok();
+        self.start_host(&script).send(probes::program(name)).finish().ok();
     }
 
     /// Makes `/etc` a private overlay, and runs a set-up script in it as root.
@@ -105,6 +103,20 @@ impl World {
         ));
     }
 
+    /// Shows a folder of whoever started the tests at `name` in the scratch folder, and returns that path. It calls
+    /// [`admin`](Self::admin) where that is root, since the way to the folder may be closed to the account.
+    #[track_caller]
+    pub fn lend(&self, folder: &Path, name: &str) -> String {
+        let (folder, place) = (folder.display(), self.path(name));
+        if started_by_root() {
+            self.host(&format!("mkdir -p {place}")).ok();
+            self.admin(&format!("mount --bind -o ro '{folder}' {place}"));
+        } else {
+            self.host(&format!("mkdir -p $(dirname {place}); ln -s '{folder}' {place}")).ok();
+        }
+        place
+    }
+
     /// Gives the account the toolchains of whoever started the tests.
     #[track_caller]
     pub fn lend_toolchains(&self) {
@@ -118,14 +130,9 @@ impl World {
             (folder("NVM_DIR", ".nvm"), ".nvm"),
             (pyenv.clone(), ".pyenv"),
         ] {
-            let Some(real) = real.to_str().filter(|_| real.is_dir()) else { continue };
-            if started_by_root() {
-                self.host(&format!("mkdir -p ~/{name}")).ok();
-                self.admin(&format!("mount --bind -o ro '{real}' ~/{name}"));
-            } else {
-                self.host(&format!("mkdir -p $(dirname ~/{name}); ln -s '{real}' ~/{name}")).ok();
+            if real.is_dir() {
+                path = path.replace(real.to_str().unwrap(), &self.lend(&real, &format!("home/{name}")));
             }
-            path = path.replace(real, &self.path(&format!("home/{name}")));
         }
         self.set_env("PATH", &format!("{}:{path}", self.path("bin")));
         if let Ok(toolchain) = env::var("RUSTUP_TOOLCHAIN") {

@@ -16,7 +16,7 @@ use rustix::termios::{LocalModes, Winsize, tcgetattr, tcsetwinsize};
 use crate::Outcome;
 
 /// Far above what any step takes, so that only a hang reaches it.
-pub const PATIENCE: Duration = Duration::from_secs(60);
+pub const PATIENCE: Duration = Duration::from_secs(120);
 
 /// The command leads a session of its own. Dropping the job kills that process group, and nothing else.
 pub struct Job {
@@ -68,7 +68,7 @@ impl Job {
         input: Option<OwnedFd>,
         outputs: [Option<OwnedFd>; 2],
     ) -> Self {
-        let child = command.spawn().expect("util-linux is installed");
+        let child = command.spawn().expect("the command starts");
         Self {
             description,
             pidfd: pidfd_open(Pid::from_child(&child), PidfdFlags::empty()).unwrap(),

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
+use crate::World;
 use crate::job::PATIENCE;
 
 /// Waits for a state that no event announces.
@@ -19,6 +20,18 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 /// The processes whose command line contains `word`.
 pub fn processes_naming(word: &str) -> Vec<u32> {
     pids().filter(|&pid| mentions(pid, "cmdline", word)).collect()
+}
+
+/// A command that sleeps, and that [`is_sleeping`] finds by `label`.
+pub fn sleeper(w: &World, label: &str) -> String {
+    format!("sh -c 'sleep 600; : {}-{label}.'", w.marker())
+}
+
+pub fn is_sleeping(w: &World, label: &str) -> bool {
+    let is_sleeper = |pid: &u32| {
+        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line.starts_with(b"sh\0-c\0sleep 600; :"))
+    };
+    processes_naming(&format!("{}-{label}.", w.marker())).iter().any(is_sleeper)
 }
 
 pub(crate) fn pids() -> impl Iterator<Item = u32> {

@@ -11,7 +11,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::account::started_by_root;
-use crate::{Account, Job, Outcome, programs};
+use crate::{Account, Job, Outcome, probes, programs};
 
 /// On disk even where `/tmp` is in memory, and open to every user.
 pub(crate) const PARENT: &str = "/var/tmp";
@@ -27,16 +27,15 @@ const BASH: [&str; 6] = ["bash", "--norc", "-eu", "-o", "pipefail", "-c"];
 
 const SET_UP: &str = r#"
     mkdir -m 700 "$HOME"
-    mkdir project outside project/src
+    mkdir -p outside project/src project/.git/hooks
     printf '[user]\nname = Tess Ter\nemail = tess@example.invalid\n' > "$HOME/.gitconfig"
     echo canary > outside/canary
     cd project
     echo hello > README
     echo code > src/main.txt
     git init -q -b main --template=
-    mkdir .git/hooks
     git add .
-    git commit -qm first"#;
+    git -c maintenance.auto=false commit -qm first"#;
 
 /// Host scripts start in `$PROJECT`, a git repository with `README` and `src/main.txt` committed. Beside it
 /// in `$SCRATCH` are `$HOME`, `$AIO_HOME`, `$IMAGE`, and `$OUTSIDE`, which holds the file `canary`.
@@ -154,7 +153,7 @@ impl World {
 
     /// Starts a host script with a new terminal as its controlling one.
     pub fn terminal(&self, script: &str) -> Job {
-        Job::on_terminal(self.command(&["--ctty"], self.account, "$PROJECT", script), self.uid, script.into())
+        Job::on_terminal(self.command(&["-c"], self.account, "$PROJECT", script), self.uid, script.into())
     }
 
     /// Runs a set-up script as root in a private mount namespace, which all later commands share.
@@ -180,7 +179,7 @@ impl World {
     fn isolate(&self, more: &[&str]) -> &Job {
         assert!(started_by_root(), "declare this test with both_with_admin, user_with_admin or root_only");
         self.namespace.get_or_init(|| {
-            let mut holder = Command::new("setsid");
+            let mut holder = probes::enter();
             holder.arg("unshare").args(more).args([
                 "--mount",
                 "--propagation",
@@ -200,13 +199,12 @@ impl World {
     }
 
     /// Each program in the chain becomes the next, so the script keeps the child's pid.
-    fn command(&self, setsid_flags: &[&str], account: Account, folder: &str, script: &str) -> Command {
-        let mut command = Command::new("setsid");
-        command.args(setsid_flags).env_clear().envs(&*self.env.borrow()).current_dir("/");
-        if let Some(holder) = self.namespace.get() {
-            command.args(["nsenter", "--mount", "--net", "--target", &holder.pid().to_string()]);
-        }
-        command.args(account.prefix()).args(BASH).arg(format!("umask 022; cd \"{folder}\"; {script}"));
+    fn command(&self, options: &[&str], account: Account, folder: &str, script: &str) -> Command {
+        let mut command = probes::enter();
+        command.env_clear().envs(&*self.env.borrow()).current_dir("/");
+        command.args(self.namespace.get().map(|holder| format!("-t{}", holder.pid())));
+        command.args(options).args(account.options());
+        command.args(BASH).arg(format!("umask 022; cd \"{folder}\"; {script}"));
         command
     }
 }

@@ -1,53 +1,26 @@
 //! SIGKILL at any instant loses no saved change, and the next run cleans up.
 
-use std::time::{Duration, Instant};
-use std::{env, thread};
-
 use aio_tests::*;
 use rustix::process::Signal;
 
 use crate::cgroups::lacks_cgroups;
 
-const ROUNDS: usize = 50;
-
-/// Set `AIO_TEST_SEED` to try other instants.
-fn random() -> fastrand::Rng {
-    fastrand::Rng::with_seed(env::var("AIO_TEST_SEED").map_or(1, |seed| seed.parse().unwrap()))
-}
-
-/// Starts the clock only once the harness's own programs are out of the way.
-fn launch(w: &World, flags: &str, name: &str) -> Job {
-    let script = format!("echo {name} > {name}; echo saved # {}", w.marker());
-    let mut job = w.start_host(&format!("echo launching; exec aio-run {flags} -- sh -ec '{script}'"));
-    job.awaits("launching");
-    job
+fn saving(w: &World, flags: &str, name: &str) -> String {
+    format!("aio-run {flags} -- sh -ec 'echo {name} > {name}; echo saved # {}'", w.marker())
 }
 
 fn kill_at_random(w: &World, flags: &str) {
     let entries = || w.host("find $AIO_HOME 2> /dev/null | wc -l || true").text().parse::<usize>().unwrap();
-    let (mut random, mut saved, mut runs) = (random(), Vec::new(), Vec::new());
-    let mut span = Duration::ZERO;
+    let (mut random, mut killer, mut saved) = (seeded(), Killer::default(), Vec::new());
     w.keeps("$PROJECT", || {
-        for round in 0..ROUNDS {
+        for round in 0..rounds(50) {
             let name = format!("file{round}");
-            let mut job = launch(w, flags, &name);
-            let started = Instant::now();
             // A whole run now and then shows that one still works, and how long its phases take by now.
-            let is_whole = round % 10 == 0;
-            if !is_whole {
-                thread::sleep(span.mul_f64(random.f64()));
-                job.signal(Signal::KILL);
-            }
-            let run = job.finish();
-            if is_whole {
-                span = started.elapsed();
-                run.ok();
-            }
-            run.check([0, 137].contains(&run.code), "success or the kill");
+            let run = killer.run(w, &saving(w, flags, &name), (round % 10 != 0).then(|| random.f64()));
             saved.extend(run.stdout.contains("saved").then_some(name));
-            runs.push(job.pid());
         }
     });
+    let runs = killer.pids;
     eventually("no process is left", || processes_naming(w.marker()).is_empty());
     w.inside("", &format!("cat {}", saved.join(" "))).prints(&saved.join("\n"));
     // A scope is systemd's to remove, in its own time.
@@ -58,7 +31,7 @@ fn kill_at_random(w: &World, flags: &str) {
     w.host("aio-run discard; aio-run -- true").ok();
     let after_kills = entries();
     w.set_env("AIO_HOME", &w.path("calm"));
-    launch(w, flags, "file").finish().ok();
+    w.host(&saving(w, flags, "file")).ok();
     w.host("aio-run discard; aio-run -- true").ok();
     let left = w.host("find $SCRATCH/state 2> /dev/null || true");
     left.check(after_kills <= entries(), "no more stored than without kills");

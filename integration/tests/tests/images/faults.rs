@@ -1,7 +1,7 @@
 //! Faulty and hostile registries, kills and full disks.
 
+use std::fs;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use aio_tests::*;
 use rustix::process::Signal;
@@ -238,21 +238,11 @@ fn a_kill_at_any_instant_leaves_the_image_whole_or_absent(w: &World) {
     let _mock = Mock::registry(w, &layout, |_, reply| reply);
     w.host("cd $SCRATCH; tar -C sample -cz . > sample.tgz; aio-image import second kept; aio-image prune")
         .ok();
-    let (before, mut random, mut span) = (stored_files(w), seeded(), Duration::ZERO);
+    let (before, mut random, mut killer) = (stored_files(w), seeded(), Killer::default());
     let scripts = ["aio-image import - $REGISTRY/app:v1 < $SCRATCH/sample.tgz", PULL];
     for round in 0..rounds(24) {
         let script = scripts[round / 12 % 2];
-        let mut job = w.start_host(&format!("echo starting; exec {script}"));
-        job.awaits("starting");
-        let started = Instant::now();
-        if round % 12 == 0 {
-            job.finish().ok();
-            span = started.elapsed();
-        } else {
-            thread::sleep(span.mul_f64(random.f64()));
-            let outcome = job.signal(Signal::KILL).finish();
-            outcome.check([0, 137].contains(&outcome.code), "success or the kill");
-        }
+        killer.run(w, script, (round % 12 != 0).then(|| random.f64()));
         // What the kill left must serve the next run as well as a prune.
         if random.bool() {
             w.host(script).ok();

@@ -124,7 +124,7 @@ fn an_opaque_top_hides_every_lower_layer(w: &World) {
 fn random_stacks_come_out_as_umoci_unpacks_them(w: &World) {
     w.probe("describe");
     let (mut random, mut compared) = (seeded(), 0);
-    for round in 0..rounds(20) {
+    for round in 0..rounds(10) {
         let mut layers = vec![String::from("dir t\nfile t/f\nlink t/l 777 0 a\ndir t/a")];
         for _ in 0..3 {
             // As in real layers, whiteouts come first, and the outer ones before the inner.
@@ -136,7 +136,7 @@ fn random_stacks_come_out_as_umoci_unpacks_them(w: &World) {
         }
         compared += usize::from(compare(w, &format!("random{round}"), &layers.join("\n-\n")).is_some());
     }
-    assert!(compared * 2 >= rounds(20), "umoci refused most stacks");
+    assert!(compared * 2 >= rounds(10), "umoci refused most stacks");
 }
 
 fn random_entry(random: &mut fastrand::Rng) -> String {

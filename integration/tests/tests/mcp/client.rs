@@ -157,16 +157,3 @@ pub fn says(value: &Value, text: &str) {
     let whole = value.as_str().map_or_else(|| value.to_string(), Into::into);
     assert!(whole.contains(text), "expected {text:?} in {whole}");
 }
-
-/// A command that sleeps, and that [`is_sleeping`] finds.
-pub fn sleeper(w: &World, label: &str) -> String {
-    format!("sh -c 'sleep 600; : {}-{label}.'", w.marker())
-}
-
-pub fn is_sleeping(w: &World, label: &str) -> bool {
-    let is_sleeper = |pid: &u32| {
-        std::fs::read(format!("/proc/{pid}/cmdline"))
-            .is_ok_and(|line| line.starts_with(b"sh\0-c\0sleep 600; :"))
-    };
-    processes_naming(&format!("{}-{label}.", w.marker())).iter().any(is_sleeper)
-}

@@ -3,7 +3,7 @@
 use aio_tests::*;
 use rustix::process::Signal;
 
-use crate::client::{Client, Desk, is_sleeping, says, sleeper};
+use crate::client::{Client, Desk, says};
 
 const STATES: &str = "aio-run list --json | jq -r '.[].state'";
 

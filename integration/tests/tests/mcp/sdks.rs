@@ -19,13 +19,7 @@ const PICTURE: &str =
 pub fn lend_sdks(w: &Desk) {
     let folder = beside_programs("sdks");
     assert!(folder.is_dir(), "run \"integration/setup.sh sdks {}\"", folder.display());
-    let folder = folder.display();
-    if rustix::process::geteuid().is_root() {
-        // The way to the folder may be closed to the account.
-        w.admin(&format!("mkdir ../sdks; mount --bind -o ro '{folder}' ../sdks"));
-    } else {
-        w.host(&format!("ln -s '{folder}' ../sdks")).ok();
-    }
+    w.lend(&folder, "sdks");
     w.host("ln -s sdks/node_modules sdks/package.json ..").ok();
     w.set_env("PATH", w.host("echo $SCRATCH/sdks/python/bin:$SCRATCH/sdks/node/bin:$PATH").text());
 }

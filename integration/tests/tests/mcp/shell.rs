@@ -2,7 +2,7 @@
 
 use aio_tests::*;
 
-use crate::client::{Desk, is_sleeping, says, sleeper};
+use crate::client::{Desk, says};
 
 #[apply(both)]
 fn a_command_runs_inside_and_returns_its_streams(w: &Desk) {

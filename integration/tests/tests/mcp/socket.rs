@@ -3,7 +3,7 @@
 use aio_tests::*;
 use serde_json::Value;
 
-use crate::client::{Client, Desk, is_sleeping, says, sleeper};
+use crate::client::{Client, Desk, says};
 
 /// Sends its input to the socket, ends that, and prints all that comes back.
 const TALK: &str = r#"python3 -c '

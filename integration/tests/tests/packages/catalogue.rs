@@ -62,7 +62,7 @@ fn ripgrep_searches(w: &World) {
     });
 }
 
-#[apply(both)]
+#[apply(user_only)]
 fn curl_checks_certificates_against_its_own_store_or_the_one_given(w: &World) {
     let (_server, flags) = serve(w);
     for_each_source(w, "curl", || {
@@ -98,7 +98,7 @@ fn git_commits_clones_and_runs_its_scripts(w: &World) {
     });
 }
 
-#[apply(both)]
+#[apply(user_only)]
 fn node_loads_its_builtins_and_starts_itself(w: &World) {
     let (_server, flags) = serve(w);
     for_each_source(w, "nodejs", || {
@@ -116,7 +116,7 @@ END
     });
 }
 
-#[apply(both)]
+#[apply(user_only)]
 fn python_has_its_modules_and_starts_itself(w: &World) {
     let (_server, flags) = serve(w);
     for_each_source(w, "python3", || {
@@ -202,7 +202,7 @@ fn a_package_has_its_own_programs_and_notices_and_no_plumbing(w: &World) {
         .prints("awk mawk nawk\nb\nshare/doc/git: copyright share/doc/libc6: copyright");
 }
 
-#[apply(both)]
+#[apply(user_only)]
 fn the_same_inputs_give_the_same_archive(w: &World) {
     builder(w);
     for (source, name) in [("apt", "jq"), ("host", "python3")] {

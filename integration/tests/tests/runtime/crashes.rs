@@ -1,8 +1,5 @@
 //! Kills and races leave nothing behind, and harm no one else.
 
-use std::thread;
-use std::time::{Duration, Instant};
-
 use aio_tests::*;
 use rustix::process::Signal;
 
@@ -12,23 +9,13 @@ fn kill_at_random(b: &Bundle, command: &str, prepare: impl Fn()) {
     if b.is_root() {
         b.set("/linux/resources", json!({"memory": {"limit": 64 << 20}, "pids": {"limit": 64}}));
     }
-    let (mut random, mut span, mut kills) = (seeded(), Duration::ZERO, 0);
+    let (mut random, mut killer, mut kills) = (seeded(), Killer::default(), 0);
     for round in 0..rounds(30) {
         prepare();
-        // The clock starts only once the harness's own programs are out of the way.
-        let mut job = b.start_host(&format!("echo ready; read; exec $RT {command} $ID &> $SCRATCH/errors"));
-        job.awaits("ready").send("\n");
-        let started = Instant::now();
         // A whole command now and then shows that one still works, and how long it takes by now.
-        if round % 10 == 0 {
-            job.finish().ok();
-            span = started.elapsed();
-        } else {
-            thread::sleep(span.mul_f64(random.f64()));
-            let killed = job.signal(Signal::KILL).finish();
-            kills +=
-                usize::from(killed.check([0, 137].contains(&killed.code), "success or the kill").code != 0);
-        }
+        let fraction = (round % 10 != 0).then(|| random.f64());
+        kills +=
+            usize::from(killer.run(b, &format!("$RT {command} $ID &> $SCRATCH/errors"), fraction).code != 0);
         b.runtime("delete --force $ID").ok();
         b.is_clean();
     }

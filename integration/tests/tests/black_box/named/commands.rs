@@ -3,7 +3,7 @@
 use aio_tests::*;
 use rustix::process::Signal;
 
-use super::{is_sleeping, sleeper, start};
+use super::start;
 use crate::cgroups::lacks_cgroups;
 use crate::limits::USE_1_GB;
 

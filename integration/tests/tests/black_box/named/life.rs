@@ -2,7 +2,7 @@
 
 use aio_tests::*;
 
-use super::{is_sleeping, listing, sleeper, start};
+use super::{listing, start};
 
 const WRITE: &str = "for place in ~ /var /usr/local/bin . /tmp; do echo kept > $place/note; done; rm README";
 const READ: &str =

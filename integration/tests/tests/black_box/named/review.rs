@@ -2,7 +2,7 @@
 
 use aio_tests::*;
 
-use super::{is_sleeping, listing, sleeper, start};
+use super::{listing, start};
 
 #[apply(both)]
 fn diff_and_apply_work_while_it_runs_and_writes_on(w: &World) {

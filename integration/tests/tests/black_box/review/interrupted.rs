@@ -1,9 +1,6 @@
 //! `apply` on a full disk and under SIGKILL: each file stays whole, and a second `apply` finishes the job.
 
-use std::time::{Duration, Instant};
-use std::{env, thread};
-
-use rustix::process::Signal;
+use std::env;
 
 use super::*;
 
@@ -53,20 +50,11 @@ fn repeat(w: &World, mut interrupt: impl FnMut() -> bool) {
 
 #[apply(both)]
 fn random_kills_of_apply_leave_files_whole_and_a_rerun_finishes(w: &World) {
-    let number = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
-    let mut random = fastrand::Rng::with_seed(number("AIO_TEST_SEED", 1));
-    let (mut rounds, mut span) = (0..number("AIO_TEST_SEEDS", 12), None::<Duration>);
+    let (mut random, mut killer, mut round) = (seeded(), Killer::default(), 0);
     repeat(w, || {
-        let mut job = w.start_host("echo launching; exec aio-run apply");
-        job.awaits("launching");
-        let started = Instant::now();
-        if let Some(span) = span {
-            thread::sleep(span.mul_f64(random.f64()));
-            job.signal(Signal::KILL);
-        }
-        let _ = job.finish();
-        span.get_or_insert(started.elapsed());
-        rounds.next().is_some()
+        killer.run(w, "aio-run apply", (round > 0).then(|| random.f64()));
+        round += 1;
+        round <= rounds(12)
     });
 }
 

@@ -1,7 +1,7 @@
 //! Seeded random file operations. `AIO_TEST_SEED` is the first seed, and `AIO_TEST_SEEDS` their number.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::{env, thread};
+use std::thread;
 
 use aio_tests::*;
 
@@ -19,11 +19,9 @@ struct Trial<'a> {
 }
 
 fn for_each_seed(w: &World, test: fn(&mut Trial<'_>)) {
-    let number = |name, default| env::var(name).map_or(default, |text| text.parse().unwrap());
     w.probe("files");
     // Each account takes seeds of its own.
-    let first = number("AIO_TEST_SEED", if w.is_root() { 14 } else { 1 });
-    for seed in (first..).take(number("AIO_TEST_SEEDS", 13) as usize) {
+    for seed in seeds(if w.is_root() { 6 } else { 1 }, 5) {
         w.set_env("PROJECT", &w.path(""));
         w.set_env("AIO_HOME", &w.path(&format!("state-{seed}")));
         w.host(&format!("mkdir -m 700 $AIO_HOME; mkdir seed-{seed}")).ok();

@@ -4,7 +4,7 @@ use aio_tests::*;
 use rustix::process::Signal;
 
 use super::{never_runs, prepare};
-use crate::client::{Desk, is_sleeping, says, sleeper};
+use crate::client::{Desk, says};
 
 #[apply(both)]
 fn a_run_is_throw_away_offline_and_audited(w: &Desk) {

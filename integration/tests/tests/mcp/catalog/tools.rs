@@ -5,7 +5,7 @@ use rustix::process::Signal;
 use serde_json::Value;
 
 use super::prepare;
-use crate::client::{Client, Desk, is_sleeping, says, sleeper};
+use crate::client::{Client, Desk, says};
 use crate::sdks::clients::Sdk;
 use crate::sdks::lend_sdks;
 

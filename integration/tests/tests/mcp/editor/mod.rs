@@ -28,12 +28,8 @@ pub fn lend_editor(w: &Desk) -> Option<String> {
         skip("it needs chromium-headless-shell");
         return None;
     }
-    let (mut source, inside) = (folder.display().to_string(), w.path("editor"));
-    if rustix::process::geteuid().is_root() {
-        // The way to the folder may be closed to the account.
-        w.admin(&format!("mkdir '{inside}'; mount --bind -o ro '{source}' '{inside}'"));
-        source = inside.clone();
-    }
+    let inside = w.lend(&folder, "editor");
+    let source = std::fs::canonicalize(&inside).unwrap().display().to_string();
     Some(format!("-v '{source}:{inside}' -e PATH=/usr/local/bin:/usr/bin:/bin:/sandbox/bin:{inside}/bin"))
 }
 

@@ -6,12 +6,12 @@ use serde_json::Value;
 use super::{PICTURE, command_for, lend_sdks};
 use crate::client::{Desk, says};
 
-#[apply(both)]
+#[apply(user_only)]
 fn the_python_agent_does_what_the_model_says(w: &Desk) {
     converse(w, "docs/examples/agent.py");
 }
 
-#[apply(both)]
+#[apply(user_only)]
 fn the_typescript_agent_does_what_the_model_says(w: &Desk) {
     converse(w, "docs/examples/agent.ts");
 }

@@ -11,19 +11,19 @@ use aio_tests::*;
 use serde_json::Value;
 
 use super::{PICTURE, command_for, lend_sdks, serve_http};
-use crate::client::{Desk, is_sleeping, says, sleeper};
+use crate::client::{Desk, says};
 
 macro_rules! tours {
-    ($($name:ident: $script:literal $mode:literal $version:literal,)*) => {$(
+    ($($name:ident: $accounts:ident $script:literal $mode:literal $version:literal,)*) => {$(
         mod $name {
             use super::*;
 
-            #[apply(both)]
+            #[apply($accounts)]
             fn over_stdio(w: &Desk) {
                 tour(w, $script, $mode, $version, "");
             }
 
-            #[apply(both)]
+            #[apply($accounts)]
             fn over_http(w: &Desk) {
                 let (_server, url) = serve_http(w);
                 tour(w, $script, $mode, $version, &url);
@@ -32,12 +32,13 @@ macro_rules! tours {
     )*};
 }
 
+// The account matters only to the server, so one tour as root is enough.
 tours! {
-    python_2026_07: "client.py" "auto" "2026-07-28",
-    python_2025_11: "client.py" "legacy" "2025-11-25",
-    typescript_2026_07: "client.ts" "auto" "2026-07-28",
-    typescript_2025_06: "client.ts" "2025-06-18" "2025-06-18",
-    typescript_v1_2025_11: "client.ts" "v1" "2025-11-25",
+    python_2026_07: user_only "client.py" "auto" "2026-07-28",
+    python_2025_11: user_only "client.py" "legacy" "2025-11-25",
+    typescript_2026_07: both "client.ts" "auto" "2026-07-28",
+    typescript_2025_06: user_only "client.ts" "2025-06-18" "2025-06-18",
+    typescript_v1_2025_11: user_only "client.ts" "v1" "2025-11-25",
 }
 
 pub struct Sdk {

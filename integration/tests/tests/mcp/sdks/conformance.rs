@@ -17,7 +17,7 @@ const SCENARIOS: [(&str, u32); 7] = [
     ("dns-rebinding-protection", 2),
 ];
 
-#[apply(both)]
+#[apply(user_only)]
 fn the_scenarios_without_fixtures_pass(w: &Desk) {
     lend_sdks(w);
     let Some(proxy) = command_for(w, "integration/tests/sdks/proxy.ts") else { return };

@@ -32,7 +32,8 @@ pub fn builder(w: &World) {
 /// Runs `check` with a BusyBox image and the package from each source that this machine has.
 pub fn for_each_source(w: &World, name: &str, check: impl Fn()) {
     w.busybox_image();
-    for source in ["apt", "conda", "host"] {
+    // Other tests start with apt, so two shelves fill at once.
+    for source in ["conda", "host", "apt"] {
         if source == "conda" && !has(w, "micromamba") {
             skip("the part with conda-forge needs micromamba");
         } else if source != "host" || is_installed(w, name) {
