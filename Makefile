@@ -70,14 +70,14 @@ unexport COMMAND
 # tsc looks for packages in the folders above a source, so it checks copies.
 SCRIPTS := git ls-files -z '*.ts' '*.js' '*.mjs'
 MYPY := "$(SDKS)/python/bin/mypy" --strict --cache-dir "$(SDKS)/python/mypy-cache"
-# .ci/run has clippy compile all else.
+# .ci/run has clippy compile all else. Compiling the fuzz targets too costs less than checking their dependencies.
 CLIPPY_TARGETS := all
-CLIPPY_all := --all-targets
-CLIPPY_fuzz := $(patsubst integration/fuzz/src/bin/%.rs,--bin %,$(wildcard integration/fuzz/src/bin/*.rs))
+CLIPPY_all := cargo clippy --profile tested --workspace --all-targets --locked -- -D warnings
+CLIPPY_fuzz := cargo build --profile tested --workspace --lib --locked
 lint:
 	@integration/setup.sh lint
 	cargo fmt --all --check
-	cargo clippy --profile tested --workspace $(CLIPPY_$(CLIPPY_TARGETS)) --locked -- -D warnings
+	$(CLIPPY_$(CLIPPY_TARGETS))
 	@integration/setup.sh sdks "$(SDKS)"
 	git ls-files -z .ci '*.sh' '*/postinst' '*/prerm' | xargs -0 shellcheck
 	git ls-files -z '*.c' | xargs -0 cc -fsyntax-only -Wall -Wextra -Werror
@@ -89,11 +89,16 @@ lint:
 	$(SCRIPTS) | env -C "$(SDKS)/checked" xargs -0 ../node_modules/.bin/tsc --strict --noEmit --allowJs --checkJs \
 	  --module nodenext --types node --erasableSyntaxOnly --allowImportingTsExtensions --skipLibCheck
 
-FUZZ_SECONDS := 60
-fuzz: build
+# FUZZ_TARGETS names some of the targets.
+FUZZ_SECONDS := 600
+fuzz: tested
 	@integration/setup.sh fuzz
-	@$(ALLOW)
-	integration/fuzz/run.sh "$(BIN)" $(FUZZ_SECONDS)
+	@integration/setup.sh allow aio-run-build "$(TESTED)/aio-run"
+	RUSTC_WORKSPACE_WRAPPER="$(CURDIR)/integration/fuzz/instrument.sh" \
+	  cargo build --profile tested --workspace --bin aio-fuzz --features aio-fuzz/link --locked
+	install -D -t "$(TARGET)/fuzz" "$(TARGET)/tested/aio-fuzz"
+	integration/fuzz/seed.sh "$(TESTED)" "$(TARGET)/fuzz/seeds"
+	integration/fuzz/run.sh "$(TESTED)" "$(TARGET)/fuzz" $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
 # LAUNCHES is for root and a user together. The others are for each. See docs/testing.md.
 LAUNCHES := 100000

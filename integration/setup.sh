@@ -277,7 +277,7 @@ bench)
   ;;
 dist) packages python3 ;;
 installed) packages binutils busybox-static jq man-db python3 ;;
-fuzz) packages g++ ;;
+fuzz) packages g++ git python3 ;;
 allow) allow "$2" "$3" ;;
 under)
   # Copies of the program, and the peers, inherit the profile.

@@ -110,7 +110,7 @@ impl FromStr for Hosts {
             Some((address, bits)) => {
                 let range = address.parse().ok().zip(bits.parse().ok());
                 match range.and_then(|(address, bits)| IpNet::new(address, bits).ok()) {
-                    Some(range) if range == range.trunc() => Ok(Self::Range(range)),
+                    Some(range) if range == range.trunc() => Ok(Self::Range(canonical(range))),
                     Some(range) => {
                         Err(format!("the range has bits set past its length; write {}", range.trunc()))
                     }
@@ -126,6 +126,14 @@ impl FromStr for Hosts {
                 None => text.parse().map(Self::Name),
             },
         }
+    }
+}
+
+/// The gateway sees a mapped IPv4 address as that address, so a range of those is an IPv4 range too.
+fn canonical(range: IpNet) -> IpNet {
+    match (range.addr().to_canonical(), range.prefix_len().checked_sub(96)) {
+        (address @ IpAddr::V4(_), Some(bits)) => IpNet::new_assert(address, bits),
+        _ => range,
     }
 }
 
@@ -320,6 +328,8 @@ mod tests {
             ("10.0.0.0/8:1-65535", "10.0.0.0/8:*"),
             ("192.0.2.1/32:80-80", "192.0.2.1:80"),
             ("::ffff:192.0.2.1", "192.0.2.1"),
+            ("::ffff:192.0.2.1/128", "192.0.2.1"),
+            ("[::ffff:10.0.0.0/104]:22", "10.0.0.0/8:22"),
             ("[2001:DB8::1]", "2001:db8::1"),
             ("[2001:db8::/32]:22", "[2001:db8::/32]:22"),
         ] {

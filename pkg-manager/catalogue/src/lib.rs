@@ -27,6 +27,14 @@ use aio_sys::{Context, Error, Result, fail};
 use crate::bundle::Bundle;
 use crate::offer::{Answer, Offer};
 
+/// The private parsers that `aio-fuzz` calls.
+#[doc(hidden)]
+pub mod fuzzed {
+    pub use crate::elf::{Changes, Elf, rewrite, without_debugging};
+    pub use crate::script::{Shebang, anchored, commands};
+    pub use crate::sources::debian::{Packages, Record};
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Host,

@@ -28,7 +28,7 @@ mod terminal;
 mod view;
 
 pub use attributes::set_affinity;
-pub use channel::{Channel, Event, Findings, Outcome, Status};
+pub use channel::{Channel, Event, Findings, Outcome, Report, Request, Status};
 pub use command::Program;
 pub use credentials::drop_privileges;
 pub use job::{Job, Keeper, RunningJob};

@@ -66,7 +66,7 @@ struct Upstream {
 }
 
 impl Target {
-    pub fn of(shared: &Shared, destination: SocketAddr) -> (Self, Option<Arc<Name>>) {
+    pub(crate) fn of(shared: &Shared, destination: SocketAddr) -> (Self, Option<Arc<Name>>) {
         let address = destination.ip().to_canonical();
         let name = lock(&shared.names).at(address);
         let host = name.as_ref().map_or(Host::Address(address), |name| Host::Name(name.text.clone()));

@@ -30,19 +30,11 @@ struct Query {
 }
 
 pub fn serve(shared: &Arc<Shared>, socket: &Arc<UdpSocket>, bytes: &[u8], client: SocketAddr) {
-    let Ok(packet) = Packet::parse(bytes) else { return };
-    let [question] = packet.questions.as_slice() else { return };
-    if packet.has_flags(PacketFlag::RESPONSE) || packet.opcode() != OPCODE::StandardQuery {
-        return;
-    }
-    let query =
-        Query { socket: socket.clone(), client, id: packet.id(), question: question.clone().into_owned() };
-    let labels: Vec<&[u8]> = question.qname.as_bytes().collect();
-    let text = labels.join(&b'.');
-    let name = str::from_utf8(&text).ok().filter(|_| labels.iter().all(|label| !label.contains(&b'.')));
-    let Some(name) = name.and_then(|name| name.parse::<HostName>().ok()) else {
-        let text = escaped(OsStr::from_bytes(&text)).to_string();
-        return query.deny(shared, Denial::new(text, "it is not a valid name", None));
+    let Some((id, question)) = read_query(bytes) else { return };
+    let query = Query { socket: socket.clone(), client, id, question };
+    let name = match name_in(&query.question) {
+        Ok(name) => name,
+        Err(text) => return query.deny(shared, Denial::new(text, "it is not a valid name", None)),
     };
     let rules = shared.rules();
     let Some(entry) = rules.for_lookup(&name) else {
@@ -97,20 +89,43 @@ impl Query {
     }
 
     fn reply(&self, code: RCODE, address: Option<IpAddr>) {
-        let mut reply = Packet::new_reply(self.id);
-        reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
-        *reply.rcode_mut() = code;
-        reply.questions.push(self.question.clone());
-        let data = address.map(|address| match address {
-            IpAddr::V4(address) => RData::A(address.into()),
-            IpAddr::V6(address) => RData::AAAA(address.into()),
-        });
-        let name = &self.question.qname;
-        reply
-            .answers
-            .extend(data.map(|data| ResourceRecord::new(name.clone(), CLASS::IN, TTL_SECONDS, data)));
-        if let Ok(bytes) = reply.build_bytes_vec_compressed() {
+        if let Some(bytes) = write_reply(self.id, &self.question, code, address) {
             let _ = self.socket.send_to(&bytes, self.client);
         }
     }
+}
+
+/// The id and the question of a standard query that has only one.
+pub fn read_query(bytes: &[u8]) -> Option<(u16, Question<'static>)> {
+    let packet = Packet::parse(bytes).ok()?;
+    let [question] = packet.questions.as_slice() else { return None };
+    let is_query = !packet.has_flags(PacketFlag::RESPONSE) && packet.opcode() == OPCODE::StandardQuery;
+    is_query.then(|| (packet.id(), question.clone().into_owned()))
+}
+
+/// The error is what stands in the name's place, safe to print.
+pub fn name_in(question: &Question<'_>) -> Result<HostName, String> {
+    let labels: Vec<&[u8]> = question.qname.as_bytes().collect();
+    let text = labels.join(&b'.');
+    let name = str::from_utf8(&text).ok().filter(|_| labels.iter().all(|label| !label.contains(&b'.')));
+    name.and_then(|name| name.parse().ok()).ok_or_else(|| escaped(OsStr::from_bytes(&text)).to_string())
+}
+
+pub fn write_reply(
+    id: u16,
+    question: &Question<'_>,
+    code: RCODE,
+    address: Option<IpAddr>,
+) -> Option<Vec<u8>> {
+    let mut reply = Packet::new_reply(id);
+    reply.set_flags(PacketFlag::RECURSION_DESIRED | PacketFlag::RECURSION_AVAILABLE);
+    *reply.rcode_mut() = code;
+    reply.questions.push(question.clone());
+    let data = address.map(|address| match address {
+        IpAddr::V4(address) => RData::A(address.into()),
+        IpAddr::V6(address) => RData::AAAA(address.into()),
+    });
+    let name = &question.qname;
+    reply.answers.extend(data.map(|data| ResourceRecord::new(name.clone(), CLASS::IN, TTL_SECONDS, data)));
+    reply.build_bytes_vec_compressed().ok()
 }

@@ -34,6 +34,17 @@ pub use gateway::{Gateway, Settings};
 pub use journal::{Cursor, Denial, Journal};
 pub use rules::{AllowList, Entry};
 
+/// The private parsers that `aio-fuzz` calls.
+#[doc(hidden)]
+pub mod fuzzed {
+    pub use crate::connection::{Host, Target};
+    pub use crate::dns::{name_in, read_query, write_reply};
+    pub use crate::forward::{Censor, Requests};
+    pub use crate::hello::{Gate, Opening};
+    pub use crate::proxy::Proxies;
+    pub use crate::relay::{Filter, Passage};
+}
+
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

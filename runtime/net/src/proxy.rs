@@ -157,7 +157,7 @@ impl Proxy {
         stream.set_nonblocking(true).map(|()| Tunnel { socket: stream.into(), proxy, forwards: false })
     }
 
-    fn ask_http(&self, stream: &mut TcpStream, target: &Target) -> io::Result<u16> {
+    pub fn ask_http(&self, stream: &mut (impl Read + Write), target: &Target) -> io::Result<u16> {
         let login =
             self.token().map(|token| format!("Proxy-Authorization: Basic {token}\r\n")).unwrap_or_default();
         stream.write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{login}\r\n").as_bytes())?;
@@ -173,7 +173,7 @@ impl Proxy {
     }
 
     /// RFC 1928, with the login of RFC 1929.
-    fn ask_socks(&self, stream: &mut TcpStream, target: &Target) -> io::Result<()> {
+    pub fn ask_socks(&self, stream: &mut (impl Read + Write), target: &Target) -> io::Result<()> {
         let counted = |bytes: &[u8]| {
             u8::try_from(bytes.len()).map(|length| [&[length], bytes].concat()).map_err(io::Error::other)
         };
@@ -203,7 +203,7 @@ impl Proxy {
     }
 }
 
-fn read<const N: usize>(stream: &mut TcpStream) -> io::Result<[u8; N]> {
+fn read<const N: usize>(stream: &mut impl Read) -> io::Result<[u8; N]> {
     let mut bytes = [0; N];
     stream.read_exact(&mut bytes).map(|()| bytes)
 }

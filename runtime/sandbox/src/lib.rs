@@ -30,3 +30,13 @@ mod supervisor;
 pub mod trust;
 
 pub use paths::shell_word;
+
+/// The private parsers that `aio-fuzz` calls.
+#[doc(hidden)]
+pub mod fuzzed {
+    pub use crate::git::{config, ignore, index, packed_refs, safe_config};
+    pub use crate::named::control::{Answer, Ask};
+    pub use crate::network::clients::apt::sources;
+    pub use crate::network::clients::pip::read_ini;
+    pub use crate::pending::state::{encode, read_all, read_head};
+}

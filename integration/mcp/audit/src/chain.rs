@@ -14,6 +14,8 @@ pub const HEAD: &str = "head";
 const HEAD_BYTES: usize = 256;
 const HASH_KEY: &[u8] = b",\"hash\":\"";
 const HASH_DIGITS: usize = 64;
+/// No log gets this far, and counting on from it cannot overflow.
+const MAX_SEQ: u64 = 1 << 62;
 
 /// Without it, nothing would show that records are missing at either end.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -53,7 +55,7 @@ impl Head {
         let length = file.read_at(&mut bytes, 0)?;
         match serde_json::from_slice::<Self>(&bytes[..length]) {
             Ok(head) if head.format != FORMAT => Err(io::Error::other("a newer aio-mcp has written it")),
-            head => Ok(head.ok()),
+            head => Ok(head.ok().filter(|head| (1..MAX_SEQ).contains(&head.first) && head.seq < MAX_SEQ)),
         }
     }
 
@@ -77,7 +79,7 @@ impl Link {
     pub fn of(line: &[u8]) -> Option<Self> {
         let mut sealed = line[..line.len().checked_sub(HASH_KEY.len() + HASH_DIGITS + 3)?].to_vec();
         seal(&mut sealed);
-        serde_json::from_slice(line).ok().filter(|_| sealed == line)
+        serde_json::from_slice(line).ok().filter(|link: &Self| sealed == line && link.seq < MAX_SEQ)
     }
 }
 

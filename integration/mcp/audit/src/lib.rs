@@ -18,4 +18,11 @@ pub use read::{Reader, find};
 pub use show::{AuditArgs, TraceArgs, audit, trace};
 pub use write::Log;
 
+/// The private parsers that `aio-fuzz` calls.
+#[doc(hidden)]
+pub mod fuzzed {
+    pub use crate::chain::seal;
+    pub use crate::verify::verify;
+}
+
 const FOLDER: &str = "audit";

@@ -133,6 +133,17 @@ mod tests {
     }
 
     #[test]
+    fn a_head_with_impossible_numbers_is_damaged() {
+        for (first, seq) in [(0, 0), (1, u64::MAX)] {
+            let (folder, _) = filled(0, 1 << 20);
+            let file = File::create(folder.path().join(HEAD)).unwrap();
+            Head { first, seq, ..Head::default() }.write(&file).unwrap();
+            File::create(chain::path_of(folder.path(), 1)).unwrap();
+            assert!(verify(folder.path()).unwrap_err().to_string().contains("head is missing or damaged"));
+        }
+    }
+
+    #[test]
     fn a_writer_that_was_killed_leaves_a_sound_log() {
         for cut in [0, 30] {
             let (folder, log) = filled(2, 1 << 20);

@@ -143,7 +143,7 @@ pub fn time(limit: Timeout) -> String {
 
 impl Definition {
     /// Reads a stored definition.
-    pub(crate) fn parse(text: &str, origin: &str) -> Result<Self> {
+    pub fn parse(text: &str, origin: &str) -> Result<Self> {
         let mut draft = Draft::parse(text, origin)?;
         let Checked { name, version, entrypoint, policy } = complete(&mut draft)?;
         Ok(Self {

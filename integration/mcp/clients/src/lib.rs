@@ -20,6 +20,12 @@ use aio_sys::{Result, output};
 pub use args::{InstallArgs, UninstallArgs};
 use host::Host;
 
+/// The private parsers that `aio-fuzz` calls.
+#[doc(hidden)]
+pub mod fuzzed {
+    pub use crate::format::{Syntax, json, markdown};
+}
+
 /// Registers this program with a client, and prints what changed.
 pub fn install(args: InstallArgs) -> Result<()> {
     output::print_line(plan::install(&Host::current()?, &args)?)

@@ -17,3 +17,10 @@ pub use config::{ConfigArgs, config};
 pub use policy::{Call, Policy, Verdict};
 pub use source::Source;
 pub use tools::TOOLS;
+
+/// The private parsers that `aio-fuzz` calls.
+#[doc(hidden)]
+pub mod fuzzed {
+    pub use crate::glob::matches;
+    pub use crate::shell::{Budget, parse};
+}

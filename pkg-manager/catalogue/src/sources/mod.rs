@@ -2,7 +2,7 @@
 
 mod apt;
 mod conda;
-mod debian;
+pub mod debian;
 mod dir;
 pub mod dpkg;
 mod host;

@@ -12,7 +12,7 @@
 //!     changes/                 the project's pending changes
 //! ```
 
-mod control;
+pub(crate) mod control;
 mod description;
 mod exec;
 mod history;

@@ -23,8 +23,8 @@ pub struct Mirrors {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-struct Source<'a> {
-    uri: &'a str,
+pub struct Source<'a> {
+    pub uri: &'a str,
     suites: Vec<&'a str>,
     has_main: bool,
 }
@@ -34,7 +34,7 @@ fn is_source_file(path: &Path) -> bool {
 }
 
 /// Reads both the one-line format and deb822.
-fn sources(text: &str) -> Vec<Source<'_>> {
+pub fn sources(text: &str) -> Vec<Source<'_>> {
     let mut found = Vec::new();
     let lines: Vec<&str> = text.lines().filter(|line| !line.trim_start().starts_with('#')).collect();
     for line in lines.iter().filter(|line| matches!(line.split_whitespace().next(), Some("deb" | "deb-src")))

@@ -1,9 +1,9 @@
 //! Where the host's own package managers get their packages, and how to tell those in the sandbox.
 
-mod apt;
+pub(crate) mod apt;
 mod cargo;
 mod npm;
-mod pip;
+pub(crate) mod pip;
 
 use std::path::{Path, PathBuf};
 

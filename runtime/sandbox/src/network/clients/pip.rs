@@ -17,7 +17,7 @@ const FILES: [&str; 6] = [
 const CERTIFICATES: &str = "/run/aio-pip-ca.pem";
 
 /// pip's settings by section and key. An indented line continues a value.
-fn read_ini(text: &str, settings: &mut BTreeMap<(String, String), String>) {
+pub fn read_ini(text: &str, settings: &mut BTreeMap<(String, String), String>) {
     let (mut section, mut last) = (String::new(), None);
     for line in
         text.lines().filter(|line| !line.trim().is_empty() && !line.trim_start().starts_with(['#', ';']))
