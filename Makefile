@@ -129,7 +129,7 @@ bench: build
 	cargo build --release --locked -p aio-bench
 	install -D -t "$(MEASURED)" $(foreach name,$(PROGRAMS) aio-bench,"$(BIN)/$(name)")
 	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
-	$(ALLOWED) "$(MEASURED)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" --debian "$(DEBIAN)" \
+	$(ALLOWED) "$(MEASURED)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" --debian "$(DEBIAN)" --charts "$(MEASURED)" \
 	  --runtimes "$(PEERS)/bin" --runtimes "$(TARGET)/engines/usr/bin" --sdks "$(SDKS)" --editor "$(TARGET)/editor"
 
 install: build
