@@ -13,6 +13,7 @@ mod events;
 mod exec;
 mod features;
 mod foreground;
+mod go_flags;
 mod hooks;
 mod host;
 mod identity;
