@@ -8,7 +8,6 @@ use std::process::Command;
 use std::time::Duration;
 
 use aio_profiles::{Policy, WorkspaceMode};
-use aio_sys::descendants::Process;
 use aio_sys::state::{claim_leftovers, claim_new_folder, move_aside};
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Error, Result, fail};
@@ -93,14 +92,9 @@ impl<'a> Sandbox<'a> {
 
     /// A killed supervisor's lock is free a moment before the sandbox's processes and mounts are gone.
     pub(super) fn await_last_init(&self) {
-        let Some((pid, started)) =
-            self.status().and_then(|last| Some((Pid::from_raw(last.init)?, last.init_started)))
-        else {
-            return;
-        };
-        let init = pidfd_open(pid, PidfdFlags::empty());
-        if let Some(init) = init.ok().filter(|_| Process::of(pid).is_ok_and(|found| found.started == started))
-        {
+        let Some(last) = self.status() else { return };
+        let init = Pid::from_raw(last.init).and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
+        if let Some(init) = init.filter(|_| last.visible_init().is_some()) {
             let _ = poll(&mut [PollFd::new(&init, PollFlags::IN)], Some(&TEARDOWN));
         }
     }
@@ -228,7 +222,8 @@ impl Locked<'_> {
 
     /// It keeps the time itself, unless it is stuck.
     fn kill_supervisor_after(&self, patience: Duration) {
-        let pid = self.status().and_then(|status| Pid::from_raw(status.supervisor));
+        let status = self.status().filter(|status| status.visible_init().is_some());
+        let pid = status.and_then(|status| Pid::from_raw(status.supervisor));
         let supervisor = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         // While it has its lock, the number is its own.
         let Some(supervisor) = supervisor.filter(|_| self.is_running().unwrap_or(false)) else { return };

@@ -92,6 +92,14 @@ struct Status {
     parts: Vec<Mounted>,
 }
 
+impl Status {
+    /// `None` if it has ended, or if this process is in another pid namespace, where the numbers are others'.
+    fn visible_init(&self) -> Option<Pid> {
+        let is_init = |pid: &Pid| Process::of(*pid).is_ok_and(|found| found.started == self.init_started);
+        Pid::from_raw(self.init).filter(is_init)
+    }
+}
+
 /// A folder of the project. The mount stays on it, whatever the host puts at its path.
 #[derive(PartialEq, Serialize, Deserialize)]
 struct Mounted {
@@ -231,11 +239,7 @@ impl Locked<'_> {
         if self.is_running()? {
             let control = self.connect()?;
             let mounts = control.project_mounts()?;
-            // In another pid namespace, the number is some other process's.
-            let is_init = |pid: &Pid, started| Process::of(*pid).is_ok_and(|found| found.started == started);
-            let init = self
-                .status()
-                .and_then(|last| Pid::from_raw(last.init).filter(|pid| is_init(pid, last.init_started)));
+            let init = self.status().and_then(|last| last.visible_init());
             let pause = Pause::of(init.ok_or_else(|| {
                 Error::new(self.cannot("find the processes of")).with_remedy(
                     "if it runs in another container, give the command there, as \"docker exec\" does",
