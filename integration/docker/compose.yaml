@@ -38,7 +38,7 @@ services:
       # Docker's own filter refuses namespaces and mounts.
       - seccomp=./seccomp.json
       # Docker's own profile refuses mounts. A host without AppArmor ignores this.
-      - apparmor=aio-sandbox
+      - apparmor=aio-container
       # The kernel gives a sandbox its own /proc and /sys only where no part of the container's is covered.
       - systempaths=unconfined
 
@@ -47,7 +47,7 @@ services:
     # The sandbox has 4096, and the rest is for the server.
     pids_limit: 6144
     healthcheck:
-      test: [CMD, curl, --silent, --show-error, --fail, --noproxy, "*", "http://127.0.0.1:8080/readyz"]
+      test: [CMD, curl, --silent, --show-error, --fail, --noproxy, "*", "http://127.0.0.1:8080/healthz"]
       interval: 5s
       timeout: 30s
       start_period: 30s

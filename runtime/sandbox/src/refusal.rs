@@ -13,7 +13,7 @@ use crate::paths::read_small;
 /// Container engines mount over these, and the kernel then refuses a fresh `/proc` or `/sys`.
 const MASKED: [&str; 5] = ["/proc/sys", "/proc/kcore", "/proc/keys", "/proc/acpi", "/sys/firmware"];
 
-const DOCKER_FLAGS: &str = "--security-opt seccomp=seccomp.json --security-opt apparmor=aio-sandbox \
+const DOCKER_FLAGS: &str = "--security-opt seccomp=seccomp.json --security-opt apparmor=aio-container \
     --security-opt systempaths=unconfined, whose profiles come with this program's compose.yaml";
 
 /// What root needs in order to give a sandbox other ids than its own.

@@ -16,11 +16,13 @@ fn the_shipped_profile_allows_a_sandbox_and_one_without_mounts_is_named(w: &Worl
         w.host(&format!("aa-exec -p {profile} setpriv --no-new-privs sh -ec '{script}'"))
     };
     under(
-        "aio-sandbox",
+        "aio-container",
         "aio-run start box --net restricted; aio-run exec box -- cp /proc/self/attr/apparmor/current label
         test ! -e label; aio-run apply box; aio-run stop box",
     )
     .ok();
-    w.host("cat label").prints("aio-sandbox (enforce)");
-    under("no-mounts", "aio-run -- echo ran").refused(125, "profile no-mounts").says("apparmor=aio-sandbox");
+    w.host("cat label").prints("aio-container (enforce)");
+    under("no-mounts", "aio-run -- echo ran")
+        .refused(125, "profile no-mounts")
+        .says("apparmor=aio-container");
 }

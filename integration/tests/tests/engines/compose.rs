@@ -53,7 +53,7 @@ impl Host {
         )
         .ok();
         // Where there is AppArmor, loading the profile would change the whole machine.
-        self.run("! grep -qs Y /sys/module/apparmor/parameters/enabled || sed -i s/apparmor=aio-sandbox/apparmor=unconfined/ $SCRATCH/docker/compose.yaml").ok();
+        self.run("! grep -qs Y /sys/module/apparmor/parameters/enabled || sed -i s/apparmor=aio-container/apparmor=unconfined/ $SCRATCH/docker/compose.yaml").ok();
         self.serve(DOCKERD, "test -S /run/docker.sock; docker version");
         true
     }
@@ -209,7 +209,8 @@ fn changes_outlast_the_container_and_wait_for_the_console(host: &Host) {
     host.in_project("compose run --rm --no-tty aio aio-run apply").fails().says("another container");
 
     let link = host.in_project("compose logs | grep -o 'console: .*'");
-    let key = link.ok().text().strip_prefix(&format!("console: {ORIGIN}/#key=")).expect(link.text());
+    let link = link.ok().text();
+    let key = link.strip_prefix(&format!("console: {ORIGIN}/#key=")).expect(link);
     let flags = format!("{} -H 'Origin: {ORIGIN}'", bearer(key));
     let shown = host.post("/console/api/changes", &flags, &json!({})).ok().json();
     let seen = Vec::from_iter(shown["files"].as_array().unwrap().iter().map(|file| &file["digest"]));
