@@ -52,9 +52,9 @@ unpack() {
   fi
   echo "Unpacking ${*:2} into $folder" >&2
   mkdir -p "$folder.new/archives/partial"
-  "${in_turn[@]}" apt-get update -qq
-  "${in_turn[@]}" apt-get install -y -qq --download-only --reinstall --no-install-recommends \
-    -o APT::Sandbox::User=root -o Dir::Cache::archives="$folder.new/archives" "${@:2}"
+  update
+  "${in_turn[@]}" apt-get install -y -qq --download-only --reinstall --no-install-recommends -o Debug::NoLocking=1 \
+    -o APT::Sandbox::User="$(id -un)" -o Dir::Cache::archives="$folder.new/archives" "${@:2}"
   for archive in "$folder.new"/archives/*.deb; do dpkg-deb --extract "$archive" "$folder.new"; done
   rm -r "$folder.new/archives"
   mv "$folder.new" "$folder"
