@@ -42,6 +42,8 @@ revoke() {
 allow() {
   # A profile that the parser refuses would make AppArmor's service fail at each boot.
   if ! is_understood; then
+    [ "$(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null)" != 1 ] ||
+      echo "apparmor.sh: apparmor_parser is missing or refuses the profile, so only root can make sandboxes" >&2
     revoke
     return
   fi

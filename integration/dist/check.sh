@@ -121,6 +121,17 @@ tarball() {
   gives '^bin/foreign$' find "$prefix" '(' -type f -o -name 'aio*' ')' -printf '%P\n'
 }
 
+# Usage: gets_the_profile_only_where_it_parses ROOT   true and false stand in for AppArmor 4's and 3's parsers.
+gets_the_profile_only_where_it_parses() {
+  mkdir -p "$1/etc/apparmor.d"
+  ln -sf /bin/false links/apparmor_parser
+  DPKG_ROOT=$1 "$1/var/lib/dpkg/info/aio-sandbox.postinst" triggered
+  gives '^$' ls "$1/etc/apparmor.d"
+  ln -sf /bin/true links/apparmor_parser
+  DPKG_ROOT=$1 "$1/var/lib/dpkg/info/aio-sandbox.postinst" triggered
+  gives 'profile aio-sandbox "/usr/bin/aio-\{run,.*userns,' cat "$1/etc/apparmor.d/aio-sandbox"
+}
+
 deb() {
   local root=$scratch/root
   # A small container's settings may leave out the manuals.
@@ -128,9 +139,11 @@ deb() {
   mkdir -p "$root"/var/lib/dpkg/{info,updates}
   touch "$root/var/lib/dpkg/status"
   "${dpkg[@]}" --install "$given"
+  gets_the_profile_only_where_it_parses "$root"
   main_job "$root/usr/bin"
   is_documented "$root/usr"
   "${dpkg[@]}" --remove aio-sandbox
+  rmdir "$root/etc/apparmor.d" "$root/etc"
   gives '^var$' ls "$root"
 }
 

@@ -101,11 +101,13 @@ pub fn read_only_layer(plan: &Plan) -> Option<Error> {
         let Step::Mount(mount) = step else { return None };
         let Source::Overlay(overlay) = &mount.source else { return None };
         let (Upper::Disk(folder) | Upper::Lasting { folder, .. }) = &overlay.upper else { return None };
-        lstat(folder.path.join("work/work")).is_err_and(|errno| errno == Errno::NOENT).then(|| {
-            let (target, layer) = (escaped(&mount.target), escaped(&folder.path));
-            Error::new(format!("cannot make {target} writable: no space left on device for {layer}"))
-                .with_remedy("free some space, or set AIO_HOME to a larger disk")
-        })
+        rustix::fs::lstat(folder.path.join("work/work")).is_err_and(|errno| errno == Errno::NOENT).then(
+            || {
+                let (target, layer) = (escaped(&mount.target), escaped(&folder.path));
+                Error::new(format!("cannot make {target} writable: no space left on device for {layer}"))
+                    .with_remedy("free some space, or set AIO_HOME to a larger disk")
+            },
+        )
     })
 }
 

@@ -39,7 +39,9 @@ pub fn answer_for_part(name: &'static str, about: &'static str, notes: &str) {
     match first_flag().as_str() {
         "-V" | "--version" => drop(command().get_matches()),
         flag if is_help(flag) || is_own(flag) => {
-            respond(command(), notes).into_iter().for_each(|error| error.exit())
+            if let Some(error) = respond(command(), notes) {
+                error.exit()
+            }
         }
         _ => {}
     }

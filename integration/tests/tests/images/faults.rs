@@ -242,7 +242,7 @@ fn a_kill_at_any_instant_leaves_the_image_whole_or_absent(w: &World) {
     let scripts = ["aio-image import - $REGISTRY/app:v1 < $SCRATCH/sample.tgz", PULL];
     for round in 0..rounds(24) {
         let script = scripts[round / 12 % 2];
-        killer.run(w, script, (round % 12 != 0).then(|| random.f64()));
+        let _ = killer.run(w, script, (round % 12 != 0).then(|| random.f64()));
         // What the kill left must serve the next run as well as a prune.
         if random.bool() {
             w.host(script).ok();

@@ -21,7 +21,7 @@ fn a_killed_snapshot_is_whole_or_absent(w: &Yard) {
     let mut echo = w.start_host("exec aio-run exec box -- cat");
     for round in 0..rounds(24) {
         write(w, &round.to_string());
-        killer.run(
+        let _ = killer.run(
             w,
             &format!("aio-run snapshot box {round}"),
             (round % 6 != 0).then(|| random.f64().powi(2)),
@@ -47,7 +47,7 @@ fn a_killed_restore_leaves_the_old_files_or_the_snapshots(w: &Yard) {
     for round in 0..rounds(18) {
         write(w, "later");
         let fraction = (round % 6 != 0).then(|| random.f64());
-        killer.run(w, "aio-run restore box one", fraction);
+        let _ = killer.run(w, "aio-run restore box one", fraction);
         w.run(&["stop box", "start box"]);
         let read = w.exec("box", READ);
         read.check(

@@ -52,7 +52,7 @@ fn repeat(w: &World, mut interrupt: impl FnMut() -> bool) {
 fn random_kills_of_apply_leave_files_whole_and_a_rerun_finishes(w: &World) {
     let (mut random, mut killer, mut round) = (seeded(), Killer::default(), 0);
     repeat(w, || {
-        killer.run(w, "aio-run apply", (round > 0).then(|| random.f64()));
+        let _ = killer.run(w, "aio-run apply", (round > 0).then(|| random.f64()));
         round += 1;
         round <= rounds(12)
     });

@@ -58,7 +58,7 @@ impl<'a> Cluster<'a> {
         world.host("ln -s \"$KUBERNETES\"/control/* $SCRATCH/bin").ok();
         let mut cluster = Self { world, daemons: Vec::new() };
         cluster.daemon(&format!("$HERE/control.sh {options}"));
-        cluster.awaits("test -e ready");
+        cluster.awaits("test -e ready").ok();
         Some(cluster)
     }
 
