@@ -41,7 +41,10 @@ pub fn after_failure(run: &Run<'_>, plan: &Plan, outcome: &Outcome, usage: &Usag
     if outcome.status == Status::Exited(0) {
         return hints;
     }
-    hints.extend(read_only_layer(plan).filter(|_| run.runner.is_none()).map(|error| error.to_string()));
+    // A run that was killed may not have got as far as its mounts.
+    if run.runner.is_none() && matches!(outcome.status, Status::Exited(_)) {
+        hints.extend(read_only_layer(plan).map(|error| error.to_string()));
+    }
     if findings.tried_network && policy.net == Network::None {
         hints.push(
             "the command tried to reach the network, which is off; --allow HOST opens it to one host, \
