@@ -21,6 +21,9 @@ int main(int argc, char **argv) {
     int option, id = -1;
     gid_t group = -1;
     check(setsid(), "setsid");
+    // glibc's posix_spawn leaves its own two signals ignored, and its sigaction refuses them.
+    for (int number = 32; number <= 33; number++)
+        check(syscall(SYS_rt_sigaction, number, (long[4]){0}, NULL, 8), "rt_sigaction");
     while ((option = getopt(argc, argv, "+ct:u:g:")) != -1) {
         if (option == 'c')
             check(ioctl(0, TIOCSCTTY, 1), "TIOCSCTTY");
