@@ -21,8 +21,12 @@ pub enum Compression {
 }
 
 impl Compression {
-    /// Tells from the first ten bytes or more.
-    pub fn of(start: &[u8]) -> io::Result<Self> {
+    /// Tells from the start of `source`.
+    pub fn read(source: impl Read) -> io::Result<Self> {
+        Self::of(&start_of(source)?)
+    }
+
+    fn of(start: &[u8]) -> io::Result<Self> {
         let other = |name| Err(invalid(format!("it is compressed with {name}, and not with gzip or zstd")));
         match start {
             [0x1f, 0x8b, 8, ..] => Ok(Self::Gzip),
@@ -34,11 +38,15 @@ impl Compression {
     }
 }
 
+fn start_of(source: impl Read) -> io::Result<Vec<u8>> {
+    let mut start = Vec::new();
+    source.take(10).read_to_end(&mut start).map(|_| start)
+}
+
 pub fn decompress<'a>(
     mut source: impl Read + Send + 'a,
 ) -> io::Result<(Compression, Box<dyn Read + Send + 'a>)> {
-    let mut start = Vec::new();
-    source.by_ref().take(10).read_to_end(&mut start)?;
+    let start = start_of(&mut source)?;
     let kind = Compression::of(&start)?;
     let whole = BufReader::with_capacity(INPUT_BUFFER, Cursor::new(start).chain(source));
     let plain: Box<dyn Read + Send> = match kind {

@@ -196,7 +196,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// Enters a folder that an earlier entry made.
-    pub fn enter(&mut self, name: &OsStr, stat: &Stat) -> io::Result<()> {
+    fn enter(&mut self, name: &OsStr, stat: &Stat) -> io::Result<()> {
         // A setgid folder would hand down its group.
         if stat.st_mode & 0o2700 != 0o700 {
             fs::chmodat(self.folder(), name, Mode::RWXU, AtFlags::empty())?;
@@ -218,7 +218,7 @@ impl<'a> Cursor<'a> {
         Ok(())
     }
 
-    pub fn leave_to(&mut self, depth: usize) -> io::Result<()> {
+    fn leave_to(&mut self, depth: usize) -> io::Result<()> {
         while let Some(folder) = (self.chain.len() > depth).then(|| self.chain.pop()).flatten() {
             folder.metadata.apply(folder.fd.as_fd(), false)?;
             self.path.pop();

@@ -1,7 +1,7 @@
 //! SHA-256, as images and packages spell it.
 
 use std::fmt;
-use std::io::{self, Read, Write};
+use std::io::{self, BufReader, Read, Write};
 use std::str::FromStr;
 
 use aio_sys::Error;
@@ -14,6 +14,14 @@ pub struct Digest(pub(crate) [u8; 32]);
 impl Digest {
     pub fn of(bytes: &[u8]) -> Self {
         Self(Sha256::digest(bytes).into())
+    }
+
+    /// Of all that `source` holds, with its size.
+    pub fn read(source: impl Read) -> io::Result<(Self, u64)> {
+        let mut hashing = Hashing::new(io::sink());
+        io::copy(&mut BufReader::with_capacity(64 << 10, source), &mut hashing)?;
+        let (digest, size, _) = hashing.finish();
+        Ok((digest, size))
     }
 
     pub fn hex(&self) -> String {

@@ -13,7 +13,6 @@ use aio_sys::text::escaped;
 use aio_sys::tree::{open_dir, remove_tree};
 use aio_sys::{Context, Errno, Result};
 use rustix::fs::{self, AtFlags, CWD, FileType, Mode, OFlags};
-use rustix::process::{getegid, geteuid};
 
 use crate::cursor::Cursor;
 use crate::metadata::Metadata;
@@ -129,7 +128,7 @@ impl<'a> Writer<'a> {
             cursor: Cursor::new(top, lower, keeps_owners, limits.entries),
             is_layer: lower.is_some(),
             limits,
-            own_ids: (geteuid().as_raw(), getegid().as_raw()),
+            own_ids: owner::own_ids(),
             settable: probe.map_or(0, |stat| stat.st_mode & 0o777),
         })
     }

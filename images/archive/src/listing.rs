@@ -1,6 +1,6 @@
 //! A list of plain files, with their checksums.
 
-use std::io::{self, BufReader};
+use std::io;
 use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 
@@ -9,7 +9,7 @@ use aio_sys::{Context, Result};
 use rustix::fs::FileType;
 
 use crate::walk::{Node, open_top, walk};
-use crate::{Digest, Hashing, invalid};
+use crate::{Digest, invalid};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Item {
@@ -45,9 +45,7 @@ fn describe(node: &Node<'_>) -> io::Result<ItemKind> {
         FileType::Directory => Ok(ItemKind::Folder),
         FileType::Symlink => node.target().map(ItemKind::Link),
         FileType::RegularFile => {
-            let mut hashing = Hashing::new(io::sink());
-            io::copy(&mut BufReader::with_capacity(64 << 10, node.open()?), &mut hashing)?;
-            let (digest, size, _) = hashing.finish();
+            let (digest, size) = Digest::read(node.open()?)?;
             Ok(ItemKind::File { size, digest, executable: node.is_executable() })
         }
         _ => Err(not_plain()),

@@ -11,8 +11,10 @@ use aio_sys::text::escaped;
 use aio_sys::{Context, Result, fail, paths};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use serde_json::json;
+use tar::EntryType;
 
 use crate::names::{blobs_of, stored};
+use crate::tar_header::header;
 
 /// The whole name, by which containerd, Docker and Podman load an image.
 pub const NAME_ANNOTATION: &str = "io.containerd.image.name";
@@ -54,18 +56,9 @@ fn write_archive(store: &Store, image: &Image, name: Option<&Reference>, out: &F
     let write = || {
         let mut archive = tar::Builder::new(BufWriter::with_capacity(BUFFER, out));
         let mut add = |path: &str, size, content: &mut dyn Read| {
-            let mut header = tar::Header::new_ustar();
-            let is_folder = path.ends_with('/');
-            header.set_entry_type(if is_folder {
-                tar::EntryType::Directory
-            } else {
-                tar::EntryType::Regular
-            });
-            header.set_mode(if is_folder { 0o755 } else { 0o644 });
-            header.set_uid(0);
-            header.set_gid(0);
-            header.set_size(size);
-            archive.append_data(&mut header, path, content)
+            let (kind, mode) =
+                if path.ends_with('/') { (EntryType::Directory, 0o755) } else { (EntryType::Regular, 0o644) };
+            archive.append_data(&mut header(kind, mode, size), path, content)
         };
         for (path, document) in documents.map(|(path, document)| (path, document.to_string())) {
             add(path, document.len() as u64, &mut document.as_bytes())?;

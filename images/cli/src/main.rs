@@ -11,6 +11,7 @@ mod pull;
 mod push;
 mod registry;
 mod resolve;
+mod tar_header;
 
 use std::process::ExitCode;
 

@@ -6,12 +6,11 @@ use std::thread;
 use aio_archive::Digest;
 use aio_http::http::header::CONTENT_TYPE;
 use aio_http::http::{Method, StatusCode};
-use aio_http::{Client, Payload};
+use aio_http::{Client, Payload, ResponseExt};
 use aio_store::oci::{self, Descriptor};
 use aio_store::{Image, Reference, Store};
 use aio_sys::output::print_line;
 use aio_sys::{Context, Error, Result, fail};
-use ureq::ResponseExt;
 
 use crate::args::{PushArgs, TransferArgs};
 use crate::names::{blobs_of, stored};

@@ -12,5 +12,5 @@ mod url;
 
 pub use client::{Client, Payload, Response, read_body, retry_after};
 pub use failure::Failure;
-pub use ureq::http;
+pub use ureq::{ResponseExt, http};
 pub use url::{is_loopback, parse_url, resolve, same_origin, shown};

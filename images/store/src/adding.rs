@@ -79,10 +79,6 @@ impl Adding<'_> {
         self.store.path.join("downloads")
     }
 
-    pub fn has_blob(&self, digest: &Digest) -> bool {
-        self.locate("blobs", &digest.hex()).is_some()
-    }
-
     /// Returns its digest and its size.
     pub fn add_blob(&mut self, source: impl Read, expected: Option<Digest>) -> Result<(Digest, u64)> {
         let copy = self.start_copy(source)?;
@@ -91,7 +87,7 @@ impl Adding<'_> {
 
     /// Takes a file on the store's filesystem, whose digest the caller has checked.
     pub fn adopt_blob(&mut self, file: &Path, digest: Digest) -> Result<()> {
-        if self.has_blob(&digest) {
+        if self.locate("blobs", &digest.hex()).is_some() {
             return Ok(());
         }
         fs::hard_link(file, self.staged("blobs", &digest.hex())).context(|| format!("cannot store {digest}"))
@@ -337,9 +333,7 @@ fn keeps_owners() -> bool {
 
 fn digest_of_stream(source: impl Read + Send, limits: Limits) -> io::Result<(Compression, Digest)> {
     let (compression, plain) = decompress(source)?;
-    let mut hashing = Hashing::new(io::sink());
-    io::copy(&mut BufReader::with_capacity(128 << 10, plain.take(limits.bytes)), &mut hashing)?;
-    Ok((compression, hashing.finish().0))
+    Ok((compression, Digest::read(plain.take(limits.bytes))?.0))
 }
 
 fn check(what: &str, found: Digest, expected: Option<Digest>) -> Result<()> {

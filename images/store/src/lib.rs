@@ -40,7 +40,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// An overlay takes 500, and a sandbox adds its own.
-pub const MAX_LAYERS: usize = 400;
+const MAX_LAYERS: usize = 400;
 const FORMAT: u32 = 1;
 const FOLDERS: [&str; 9] =
     ["blobs", "diffs", "layers", "records", "names", "steps", "adding", "claims", "downloads"];
@@ -55,14 +55,8 @@ struct Name {
     format: u32,
     name: String,
     image: Digest,
-}
-
-/// A name that a pull has given. A launch reads it as a [`Name`].
-#[derive(Serialize, Deserialize)]
-struct PulledName {
-    format: u32,
-    name: String,
-    image: Digest,
+    /// For a name that a pull has given, the digest of the index or the manifest that the registry had under it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     source: Option<Digest>,
 }
 
@@ -84,10 +78,8 @@ impl Store {
 
     /// A layer's descriptor with OCI's media type, in place of Docker's.
     pub fn with_oci_type(&self, layer: &Descriptor) -> Result<Descriptor> {
-        let mut start = Vec::new();
         let kind = File::open(self.blob(&layer.digest))
-            .and_then(|file| file.take(16).read_to_end(&mut start))
-            .and_then(|_| Compression::of(&start))
+            .and_then(Compression::read)
             .context(|| format!("cannot read the blob {}", layer.digest))?;
         Ok(Descriptor { media_type: oci::layer_type(kind).into(), ..layer.clone() })
     }
@@ -139,23 +131,17 @@ impl Store {
     }
 
     pub fn tag(&self, image: &Image, reference: &Reference) -> Result<()> {
-        let _lock = self.lock(File::lock_shared)?;
-        write_name(&self.name_file(reference), key(reference), image)
+        self.write_name(&self.name_file(reference), key(reference), image, None)
     }
 
     /// `source` is the digest of the index or the manifest that the registry has under the name.
     pub fn tag_as_pulled(&self, image: &Image, reference: &Reference, source: Digest) -> Result<()> {
-        let _lock = self.lock(File::lock_shared)?;
-        let name =
-            PulledName { format: FORMAT, name: key(reference), image: image.digest, source: Some(source) };
-        replace_file(&self.name_file(reference), &oci::to_json(&name))
+        self.write_name(&self.name_file(reference), key(reference), image, Some(source))
     }
 
     /// What [`tag_as_pulled`](Self::tag_as_pulled) was told, unless the name has been given anew since.
     pub fn source_of(&self, image: &Image, reference: &Reference) -> Result<Option<Digest>> {
-        let path = self.name_file(reference);
-        let bytes = if_exists(fs::read(&path)).context(|| format!("cannot read {}", escaped(&path)))?;
-        let name = bytes.map(|bytes| parse_own::<PulledName>(&bytes, &path)).transpose()?;
+        let name = read_name(&self.name_file(reference))?;
         Ok(name.filter(|name| name.image == image.digest).and_then(|name| name.source))
     }
 
@@ -171,8 +157,7 @@ impl Store {
     }
 
     pub fn remember(&self, step: &Digest, image: &Image) -> Result<()> {
-        let _lock = self.lock(File::lock_shared)?;
-        write_name(&self.file("steps", step), String::new(), image)
+        self.write_name(&self.file("steps", step), String::new(), image, None)
     }
 
     pub fn manifest(&self, image: &Image) -> Result<(Vec<u8>, Manifest)> {
@@ -192,6 +177,11 @@ impl Store {
 
     fn name_file(&self, reference: &Reference) -> PathBuf {
         self.file("names", &Digest::of(key(reference).as_bytes()))
+    }
+
+    fn write_name(&self, path: &Path, name: String, image: &Image, source: Option<Digest>) -> Result<()> {
+        let _lock = self.lock(File::lock_shared)?;
+        replace_file(path, &oci::to_json(&Name { format: FORMAT, name, image: image.digest, source }))
     }
 
     fn follow(&self, path: &Path) -> Result<Option<Image>> {
@@ -225,10 +215,6 @@ impl Store {
 fn key(reference: &Reference) -> String {
     Reference { tag: reference.tag.clone().filter(|_| reference.digest.is_none()), ..reference.clone() }
         .full()
-}
-
-fn write_name(path: &Path, name: String, image: &Image) -> Result<()> {
-    replace_file(path, &oci::to_json(&Name { format: FORMAT, name, image: image.digest }))
 }
 
 fn read_name(path: &Path) -> Result<Option<Name>> {

@@ -11,7 +11,7 @@ use aio_sys::{Context, Result, fail};
 use rustix::fs::FileType;
 use tar::{Builder, EntryType};
 
-use super::skeleton::header;
+use crate::tar_header::header;
 
 /// Each is static, so it runs in any image.
 const NAMES: [&str; 4] = ["aio-image", "aio-mcp", "aio-pkg", "aio-run"];

@@ -2,7 +2,9 @@
 
 use std::io;
 
-use tar::{Builder, EntryType, Header};
+use tar::{Builder, EntryType};
+
+use crate::tar_header::header;
 
 const FOLDERS: [&str; 14] = [
     "dev",
@@ -26,17 +28,6 @@ const FILES: [(&str, &str); 2] = [
     ("etc/passwd", "root:x:0:0:root:/root:/bin/sh\nnobody:x:65534:65534:nobody:/nonexistent:/bin/false\n"),
     ("etc/group", "root:x:0:\nnogroup:x:65534:\n"),
 ];
-
-/// That of an entry which belongs to root, and has no date.
-pub fn header(kind: EntryType, mode: u32, size: u64) -> Header {
-    let mut header = Header::new_ustar();
-    header.set_entry_type(kind);
-    header.set_mode(mode);
-    header.set_size(size);
-    header.set_uid(0);
-    header.set_gid(0);
-    header
-}
 
 pub fn archive() -> io::Result<Vec<u8>> {
     let mut archive = Builder::new(Vec::new());

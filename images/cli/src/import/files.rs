@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use aio_archive::{Digest, Entries, EntryKind};
 use aio_store::oci::MAX_DOCUMENT_BYTES;
-use aio_sys::paths::normalize;
+use aio_sys::paths::normalize_in_root;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Result, Root, fail, tree};
 use rustix::fs::{FileType, OFlags, fstat};
@@ -83,7 +83,7 @@ fn is_short(path: &Path) -> bool {
 }
 
 fn inside(path: &Path) -> PathBuf {
-    normalize(&Path::new("/").join(path)).iter().skip(1).collect()
+    normalize_in_root(path).iter().skip(1).collect()
 }
 
 impl Files {

@@ -62,10 +62,9 @@ impl Source {
     }
 
     fn of_file(mut file: File, size: u64, scratch: &Path) -> io::Result<Self> {
-        let mut start = Vec::new();
-        (&file).take(16).read_to_end(&mut start)?;
+        let compression = Compression::read(&file)?;
         file.rewind()?;
-        let files = if Compression::of(&start)? == Compression::None {
+        let files = if compression == Compression::None {
             let members = scan(BufReader::new(&file), Entries::skip_content)?;
             members.map(|members| file.try_clone().map(|file| Files::Archive(file, members))).transpose()?
         } else {

@@ -218,10 +218,7 @@ fn take_over(whole: &Path, own: &Path, blob: &Descriptor) -> io::Result<bool> {
     if if_exists(fs::hard_link(whole, own))?.is_none() {
         return Ok(false);
     }
-    let mut hash = Hashing::new(io::sink());
-    io::copy(&mut File::open(own)?, &mut hash)?;
-    let (digest, size, _) = hash.finish();
-    let is_right = (digest, size) == (blob.digest, blob.size);
+    let is_right = Digest::read(File::open(own)?)? == (blob.digest, blob.size);
     if !is_right {
         fs::remove_file(own)?;
     }

@@ -8,6 +8,7 @@ use aio_http::{Client, Payload, parse_url, read_body, retry_after, shown};
 use aio_sys::{Error, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 
 use super::Setback;
@@ -178,11 +179,7 @@ pub fn with_query(url: &Uri, pairs: &[(&str, &str)]) -> Result<Uri, Setback> {
 }
 
 fn encoded(pairs: &[(&str, &str)]) -> String {
-    let byte = |byte: u8| match byte {
-        b'-' | b'.' | b'_' | b'0'..=b'9' | b'A'..=b'Z' | b'a'..=b'z' => char::from(byte).to_string(),
-        _ => format!("%{byte:02X}"),
-    };
-    let pair =
-        |(name, value): &(&str, &str)| format!("{name}={}", value.bytes().map(byte).collect::<String>());
+    const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
+    let pair = |(name, value): &(&str, &str)| format!("{name}={}", utf8_percent_encode(value, RESERVED));
     pairs.iter().map(pair).collect::<Vec<_>>().join("&")
 }

@@ -12,12 +12,12 @@ use std::time::Duration;
 use aio_http::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
 use aio_http::http::{HeaderMap, HeaderName, Method, StatusCode, Uri};
 use aio_http::{
-    Client, Payload, Response, is_loopback, parse_url, read_body, retry_after, same_origin, shown,
+    Client, Payload, Response, ResponseExt, is_loopback, parse_url, read_body, retry_after, same_origin,
+    shown,
 };
 use aio_store::Reference;
 use aio_sys::{Error, Result};
 use serde::Deserialize;
-use ureq::ResponseExt;
 
 use crate::args::TransferArgs;
 use crate::progress::Progress;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use aio_archive::{Digest, Hashing, ItemKind, Limits};
+use aio_archive::{Digest, ItemKind, Limits};
 use aio_sys::{Context, Error, Result, fail, text};
 
 use super::debian::{self, Packages, Record};
@@ -298,7 +298,7 @@ fn fresh(folder: PathBuf) -> Result<PathBuf> {
 }
 
 fn checksum(file: &Path) -> Result<String> {
-    let mut reader = Hashing::new(tree::open(file)?);
-    io::copy(&mut reader, &mut io::sink()).context(|| format!("cannot read {}", file.display()))?;
-    Ok(reader.finish().0.hex())
+    let (digest, _) =
+        Digest::read(tree::open(file)?).context(|| format!("cannot read {}", file.display()))?;
+    Ok(digest.hex())
 }
