@@ -23,6 +23,12 @@ pub struct Pruned {
     pub bytes: u64,
 }
 
+/// The names of what the remaining images are made of.
+struct Needed {
+    layers: HashSet<String>,
+    blobs: HashSet<String>,
+}
+
 impl Store {
     /// Keeps each image that has a name, is in use or is held. It calls `waiting` if it has to wait
     /// for images that are being added.
@@ -33,28 +39,8 @@ impl Store {
                 file.lock()
             })
         })?;
-        let images_in =
-            |folder| Result::<HashSet<_>>::Ok(self.names(folder)?.iter().map(|name| name.image).collect());
-        let (named, steps) = (images_in("names")?, images_in("steps")?);
-        let mut records: Vec<_> =
-            self.entries("records")?.iter().filter_map(|name| Digest::from_hex(name)).collect();
-        // A recipe's step stays cached while other images need all of its layers, so those come first.
-        records.sort_by_key(|digest| steps.contains(digest) && !named.contains(digest));
-        let (mut pruned, mut layers, mut blobs) = (Pruned::default(), HashSet::new(), HashSet::new());
-        for digest in records {
-            let record = self.file("records", &digest);
-            let costs_nothing = |image: Image| image.layers.iter().all(|layer| layers.contains(layer));
-            let is_wanted = named.contains(&digest)
-                || steps.contains(&digest) && Image::open(self, digest)?.is_some_and(costs_nothing);
-            if !is_wanted && remove_if_unused(&record).context(|| cannot_remove(&record))? {
-                pruned.images += 1;
-            } else if let Some(image) = Image::open(self, digest)? {
-                let manifest = self.manifest(&image)?.1;
-                let parts = manifest.layers.iter().chain([&manifest.config]).map(|part| part.digest);
-                blobs.extend(parts.chain([digest]).map(|digest| digest.hex()));
-                layers.extend(image.layers);
-            }
-        }
+        let mut pruned = Pruned::default();
+        let Needed { layers, blobs } = self.remove_images(&mut pruned.images)?;
         let mut sweep = |folder: &str, is_needed: &dyn Fn(&str) -> bool| {
             let unneeded: Vec<_> =
                 self.entries(folder)?.into_iter().filter(|name| !is_needed(name)).collect();
@@ -80,6 +66,33 @@ impl Store {
             (sweep("layers", &|name| layers.contains(name))?, sweep("blobs", &|name| blobs.contains(name))?);
         (pruned.layers, pruned.blobs) = counts;
         Ok(pruned)
+    }
+
+    /// Removes and counts the records that nothing keeps.
+    fn remove_images(&self, count: &mut usize) -> Result<Needed> {
+        let images_in =
+            |folder| Result::<HashSet<_>>::Ok(self.names(folder)?.iter().map(|name| name.image).collect());
+        let (named, steps) = (images_in("names")?, images_in("steps")?);
+        let mut records: Vec<_> =
+            self.entries("records")?.iter().filter_map(|name| Digest::from_hex(name)).collect();
+        // A recipe's step stays cached while other images need all of its layers, so those come first.
+        records.sort_by_key(|digest| steps.contains(digest) && !named.contains(digest));
+        let (mut layers, mut blobs) = (HashSet::new(), HashSet::new());
+        for digest in records {
+            let record = self.file("records", &digest);
+            let costs_nothing = |image: Image| image.layers.iter().all(|layer| layers.contains(layer));
+            let is_wanted = named.contains(&digest)
+                || steps.contains(&digest) && Image::open(self, digest)?.is_some_and(costs_nothing);
+            if !is_wanted && remove_if_unused(&record).context(|| cannot_remove(&record))? {
+                *count += 1;
+            } else if let Some(image) = Image::open(self, digest)? {
+                let manifest = self.manifest(&image)?.1;
+                let parts = manifest.layers.iter().chain([&manifest.config]).map(|part| part.digest);
+                blobs.extend(parts.chain([digest]).map(|digest| digest.hex()));
+                layers.extend(image.layers);
+            }
+        }
+        Ok(Needed { layers, blobs })
     }
 }
 

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use aio_http::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use aio_http::http::{HeaderMap, HeaderValue, Method, Uri};
-use aio_http::{Client, Payload, parse_url, read_body, retry_after, shown};
+use aio_http::{Client, Payload, Response, parse_url, read_body, retry_after, shown};
 use aio_sys::{Error, Result};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
@@ -114,30 +114,8 @@ impl Login {
     ) -> Result<(HeaderValue, Duration), Setback> {
         // Whether it may be plain HTTP is for the client to say.
         let realm = Client::refer(&self.origin, realm)?;
-        let mut headers = HeaderMap::new();
-        let response = if let Some(Secret::Identity(token)) = secret {
-            let (scopes, mut form): (Vec<_>, Vec<_>) =
-                form.into_iter().partition(|(name, _)| *name == "scope");
-            let scopes = scopes.iter().map(|(_, scope)| *scope).collect::<Vec<_>>().join(" ");
-            form.extend([("scope", scopes.as_str()), ("client_id", "aio-image")]);
-            form.extend([("grant_type", "refresh_token"), ("refresh_token", token)]);
-            let body = encoded(&form);
-            headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
-            // As a stream, so that no redirect carries it to another host.
-            client.send(
-                &Method::POST,
-                &realm,
-                headers,
-                Payload::Stream(&mut body.as_bytes(), body.len() as u64),
-            )
-        } else {
-            if let Some(Secret::Password { user, password }) = secret {
-                headers.insert(AUTHORIZATION, basic(user, password)?);
-            }
-            client.send(&Method::GET, &with_query(&realm, &form)?, headers, Payload::None)
-        };
         let asking = || format!("cannot get a token from {}", shown(&realm));
-        let response = response.map_err(|failure| Setback::from(failure).during(asking()))?;
+        let response = ask_realm(client, &realm, form, secret).map_err(|setback| setback.during(asking()))?;
         match response.status().as_u16() {
             200 => {}
             400 | 401 | 403 => {
@@ -160,6 +138,35 @@ impl Login {
             Duration::from_secs(seconds.unwrap_or(USUAL_SECONDS).min(MAX_SECONDS)),
         ))
     }
+}
+
+/// An identity token is traded in a form. Any other request for a token is a query.
+fn ask_realm(
+    client: &Client,
+    realm: &Uri,
+    form: Vec<(&str, &str)>,
+    secret: Option<&Secret>,
+) -> Result<Response, Setback> {
+    let mut headers = HeaderMap::new();
+    let Some(Secret::Identity(token)) = secret else {
+        if let Some(Secret::Password { user, password }) = secret {
+            headers.insert(AUTHORIZATION, basic(user, password)?);
+        }
+        return Ok(client.send(&Method::GET, &with_query(realm, &form)?, headers, Payload::None)?);
+    };
+    let (scopes, mut form): (Vec<_>, Vec<_>) = form.into_iter().partition(|(name, _)| *name == "scope");
+    let scopes = scopes.iter().map(|(_, scope)| *scope).collect::<Vec<_>>().join(" ");
+    form.extend([("scope", scopes.as_str()), ("client_id", "aio-image")]);
+    form.extend([("grant_type", "refresh_token"), ("refresh_token", token)]);
+    let body = encoded(&form);
+    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+    // As a stream, so that no redirect carries it to another host.
+    Ok(client.send(
+        &Method::POST,
+        realm,
+        headers,
+        Payload::Stream(&mut body.as_bytes(), body.len() as u64),
+    )?)
 }
 
 fn basic(user: &str, password: &str) -> Result<HeaderValue> {

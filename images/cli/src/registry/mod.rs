@@ -10,7 +10,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use aio_http::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use aio_http::http::{HeaderMap, HeaderName, Method, StatusCode, Uri};
+use aio_http::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, Uri};
 use aio_http::{
     Client, Payload, Response, ResponseExt, is_loopback, parse_url, read_body, retry_after, same_origin,
     shown,
@@ -93,23 +93,7 @@ impl Registry {
         let mut challenges = 0;
         loop {
             let (authorization, round) = self.login.lock().unwrap().current(&self.client)?;
-            let mut map = HeaderMap::new();
-            for (name, value) in headers {
-                map.insert(
-                    name,
-                    value.parse().map_err(|_| Error::new(format!("{value:?} is no valid {name}")))?,
-                );
-            }
-            map.extend(
-                authorization.filter(|_| same_origin(url, &self.base)).map(|value| (AUTHORIZATION, value)),
-            );
-            let lent = match &mut payload {
-                Payload::None => Payload::None,
-                Payload::Bytes(bytes) => Payload::Bytes(bytes),
-                Payload::Stream(reader, length) => Payload::Stream(reader, *length),
-            };
-            let response =
-                self.client.send(method, url, map, lent).map_err(|failure| self.advise(failure))?;
+            let response = self.send_once(method, url, headers, authorization, &mut payload)?;
             let status = response.status();
             if status != StatusCode::UNAUTHORIZED && status != StatusCode::FORBIDDEN {
                 return Ok(response);
@@ -136,6 +120,29 @@ impl Registry {
                 return Err(Setback::transient("the login expired during an upload"));
             }
         }
+    }
+
+    fn send_once(
+        &self,
+        method: &Method,
+        url: &Uri,
+        headers: &[(HeaderName, &str)],
+        authorization: Option<HeaderValue>,
+        payload: &mut Payload<'_>,
+    ) -> Result<Response, Setback> {
+        let mut map = HeaderMap::new();
+        for (name, value) in headers {
+            map.insert(name, value.parse().map_err(|_| Error::new(format!("{value:?} is no valid {name}")))?);
+        }
+        map.extend(
+            authorization.filter(|_| same_origin(url, &self.base)).map(|value| (AUTHORIZATION, value)),
+        );
+        let lent = match payload {
+            Payload::None => Payload::None,
+            Payload::Bytes(bytes) => Payload::Bytes(bytes),
+            Payload::Stream(reader, length) => Payload::Stream(reader, *length),
+        };
+        self.client.send(method, url, map, lent).map_err(|failure| self.advise(failure))
     }
 
     fn advise(&self, mut failure: aio_http::Failure) -> Setback {
