@@ -9,9 +9,10 @@ use std::process::Command;
 use aio_sys::paths::companion;
 use aio_sys::{Context, Error, Result, text};
 
-use crate::relocate::{create, make_folder};
+use crate::disk::{create, make_folder};
+use crate::places::{base_name, joined, parent};
 use crate::rules::matches;
-use crate::tree::{Node, Tree, base_name, joined, parent};
+use crate::tree::{Node, Tree};
 use crate::{Request, tool};
 
 const CACHE: &str = "__pycache__";

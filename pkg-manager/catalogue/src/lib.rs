@@ -5,9 +5,11 @@
 
 mod bundle;
 mod bytecode;
+mod disk;
 mod elf;
 mod machine;
 mod offer;
+mod places;
 mod relocate;
 mod rules;
 mod script;
@@ -18,7 +20,7 @@ mod tree;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::str::FromStr;
 
 use aio_packages::PREFIX;
@@ -90,7 +92,7 @@ pub struct Assembled {
     pub summary: String,
     pub license: String,
     /// Relative to the tree.
-    pub programs: BTreeMap<String, PathBuf>,
+    pub programs: BTreeMap<String, String>,
     /// The names of the shared libraries that were bundled.
     pub libraries: Vec<String>,
     /// Requirements, from a folder's description.
@@ -128,7 +130,7 @@ fn build(source: Source, offer: Offer, request: &Request<'_>) -> Result<Assemble
     bytecode::complete(&bundle.tree, &prefix, request)?;
     Ok(Assembled {
         source,
-        programs: bundle.programs.into_iter().map(|(name, path)| (name, path.into())).collect(),
+        programs: bundle.programs,
         libraries: bundle.libraries.into_iter().collect(),
         summary: offer::one_line(&offer.summary),
         license: offer::one_line(&offer.license),

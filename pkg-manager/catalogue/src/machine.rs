@@ -9,9 +9,11 @@ use std::sync::LazyLock;
 
 use aio_sys::Result;
 
+use crate::disk;
 use crate::elf;
+use crate::places::{base_name, joined, parent};
 use crate::rules::matches;
-use crate::tree::{self, Node, Tree, base_name, joined};
+use crate::tree::{Node, Tree};
 
 const MAX_CONFIGURATION_BYTES: u64 = 1 << 20;
 
@@ -38,14 +40,14 @@ fn configured(file: &Path, seen: &mut BTreeSet<PathBuf>, folders: &mut Vec<PathB
     if !fs::canonicalize(file).is_ok_and(|real| seen.insert(real)) {
         return;
     }
-    let text = tree::read(file, MAX_CONFIGURATION_BYTES).unwrap_or_default();
+    let text = disk::read(file, MAX_CONFIGURATION_BYTES).unwrap_or_default();
     for line in String::from_utf8_lossy(&text).lines() {
         let line = line.split('#').next().unwrap_or_default().trim();
         let Some(pattern) = line.strip_prefix("include").map(str::trim) else {
             folders.extend(line.starts_with('/').then(|| line.into()));
             continue;
         };
-        let folder = file.with_file_name(tree::parent(pattern));
+        let folder = file.with_file_name(parent(pattern));
         for name in names_in(&folder).iter().filter(|name| matches(base_name(pattern), name)) {
             configured(&folder.join(name), seen, folders);
         }
@@ -88,7 +90,7 @@ pub fn data(place: &str) -> Result<Tree> {
     let mut found = Tree::default();
     let mut tops = ["/usr", "/"].into_iter().map(|top| Path::new(top).join(place));
     let Some(top) = tops.find(|top| top.exists()) else { return Ok(found) };
-    let names = if top.is_dir() { tree::walk(&top, |_, metadata| is_public(metadata))? } else { Vec::new() };
+    let names = if top.is_dir() { disk::walk(&top, |_, metadata| is_public(metadata))? } else { Vec::new() };
     for name in names.iter().map(|(name, _)| name.as_str()).chain([""]) {
         let Ok(real) = fs::canonicalize(if name.is_empty() { top.clone() } else { top.join(name) }) else {
             continue;

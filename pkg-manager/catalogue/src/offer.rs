@@ -7,9 +7,10 @@ use aio_sys::{Error, Result, text};
 
 use crate::Source;
 use crate::bundle::PROGRAM_FOLDERS;
+use crate::places::is_shared_library;
 use crate::rules::{RULES, matches};
 use crate::script::Shebang;
-use crate::tree::{Node, Tree, is_shared_library};
+use crate::tree::{Node, Tree};
 
 const MAX_LINE: usize = 200;
 

@@ -1,9 +1,7 @@
 //! Writing a bundle to disk, with each file changed for its new place.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Permissions};
-use std::io::{self, Read};
-use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 
 use aio_archive::Digest;
@@ -12,11 +10,13 @@ use aio_sys::{Context, Result, fail};
 use memchr::memmem;
 
 use crate::bundle::{Bundle, LIBRARY_FOLDER, Linking};
+use crate::disk::{self, create, make_folder};
 use crate::elf::{self, Changes};
+use crate::places::{joined, parent, relative};
 use crate::rules::matches;
 use crate::script::{self, Shebang};
 use crate::shim::{self, Entry, Kind};
-use crate::tree::{self, Node, joined, parent, relative};
+use crate::tree::Node;
 use crate::{Source, bytecode};
 
 const MAX_GROWTH: u64 = 1 << 30;
@@ -26,6 +26,16 @@ struct Relocation<'a> {
     prefix: &'a str,
     entries: Vec<Entry>,
     has_shim: bool,
+}
+
+/// What the files so far have come to. Git is the same program under 140 names, and is written once.
+#[derive(Default)]
+struct Written<'a> {
+    /// The first place of each program, by its inode and its folders of libraries.
+    by_inode: BTreeMap<((u64, u64), &'a [String]), &'a str>,
+    /// The same by its new content, and whether it is executable.
+    by_content: BTreeMap<(Digest, bool), &'a str>,
+    growth: u64,
 }
 
 /// Leaves in the bundle's tree what was written.
@@ -38,82 +48,16 @@ pub fn write(bundle: &mut Bundle<'_>, prefix: &str, top: &Path) -> Result<()> {
     apply_edits(bundle, prefix)?;
     let is_as_shipped = !bundle.trusts_machine();
     bytecode::adopt(&mut bundle.tree, is_as_shipped)?;
-    let relocation = Relocation { bundle, prefix, entries, has_shim };
+    Relocation { bundle, prefix, entries, has_shim }.write_tree(top)
+}
 
-    let (mut links, mut growth) = (Vec::new(), 0);
-    // Git is the same program under 140 names.
-    let (mut by_inode, mut by_content) = (BTreeMap::new(), BTreeMap::new());
-    for (path, node) in bundle.tree.iter() {
-        let (to, failed) = (top.join(path), || format!("cannot write {path}"));
-        make_folder(top, if *node == Node::Folder { path } else { parent(path) }).context(failed)?;
-        match node {
-            Node::Folder => {}
-            Node::Link(_) | Node::Outward(_) if bundle.tree.is_folder(path) => {}
-            Node::Link(target) => links.push((path, relative(path, target))),
-            Node::Outward(target) => links.push((path, target.clone())),
-            Node::File { .. } | Node::Made { .. } => {
-                let linking = bundle.linking.get(path).filter(|linking| linking.loader.is_some());
-                let identity = linking.and_then(|linking| Some((inode(node)?, &linking.folders)));
-                let mut first = identity.map_or(path, |identity| *by_inode.entry(identity).or_insert(path));
-                let changed = if first == path {
-                    relocation.changed(path, node).context(|| format!("cannot relocate {path}"))?
-                } else {
-                    None
-                };
-                let before = if let Node::File { from, .. } = node {
-                    from.metadata().map_or(0, |found| found.len())
-                } else {
-                    u64::MAX
-                };
-                growth += changed.as_ref().map_or(0, |content| (content.len() as u64).saturating_sub(before));
-                if growth > MAX_GROWTH {
-                    fail!(
-                        "relocating its programs would add more than the limit of {}",
-                        byte_size(MAX_GROWTH)
-                    );
-                }
-                if let Some(content) = changed.as_ref().filter(|_| linking.is_some()) {
-                    first = *by_content.entry((Digest::of(content), node.is_executable())).or_insert(path);
-                }
-                match (changed, node) {
-                    _ if first != path => links.push((path, relative(path, first))),
-                    (None, Node::File { from, .. }) => {
-                        create(&to, tree::open(from)?, node.is_executable()).context(failed)?
-                    }
-                    (Some(ref content), _) | (None, &Node::Made { ref content, .. }) => {
-                        create(&to, &content[..], node.is_executable()).context(failed)?;
-                    }
-                    (None, _) => {}
-                }
-            }
-        }
-    }
-    // Last, so that nothing is written through one.
-    links.into_iter().try_for_each(|(path, target)| {
-        symlink(target, top.join(path)).context(|| format!("cannot write {path}"))
-    })
+fn cannot_write(path: &str) -> String {
+    format!("cannot write {path}")
 }
 
 fn inode(node: &Node) -> Option<(u64, u64)> {
     let Node::File { from, .. } = node else { return None };
     from.metadata().ok().map(|metadata| (metadata.dev(), metadata.ino()))
-}
-
-pub fn make_folder(top: &Path, folder: &str) -> io::Result<()> {
-    let path = top.join(folder);
-    if !path.is_dir() {
-        fs::create_dir_all(&path)?;
-        for made in path.ancestors().take_while(|&made| made != top) {
-            fs::set_permissions(made, Permissions::from_mode(0o755))?;
-        }
-    }
-    Ok(())
-}
-
-pub fn create(path: &Path, mut content: impl Read, executable: bool) -> io::Result<()> {
-    let mut file = File::create_new(path)?;
-    io::copy(&mut content, &mut file)?;
-    file.set_permissions(Permissions::from_mode(if executable { 0o755 } else { 0o644 }))
 }
 
 fn apply_edits(bundle: &mut Bundle<'_>, prefix: &str) -> Result<()> {
@@ -146,7 +90,66 @@ pub fn replaced(text: &[u8], from: &[u8], to: &[u8], fits: impl Fn(&[u8], &[u8])
     result
 }
 
-impl Relocation<'_> {
+impl<'a> Relocation<'a> {
+    fn write_tree(&self, top: &Path) -> Result<()> {
+        let (tree, mut links, mut written) = (&self.bundle.tree, Vec::new(), Written::default());
+        for (path, node) in tree.iter() {
+            make_folder(top, if *node == Node::Folder { path } else { parent(path) })
+                .context(|| cannot_write(path))?;
+            match node {
+                Node::Folder => {}
+                Node::Link(_) | Node::Outward(_) if tree.is_folder(path) => {}
+                Node::Link(target) => links.push((path, relative(path, target))),
+                Node::Outward(target) => links.push((path, target.clone())),
+                Node::File { .. } | Node::Made { .. } => {
+                    let twin = self.write_file(top, path, node, &mut written)?;
+                    links.extend(twin.map(|twin| (path, relative(path, twin))));
+                }
+            }
+        }
+        // Last, so that nothing is written through one.
+        links
+            .into_iter()
+            .try_for_each(|(path, target)| symlink(target, top.join(path)).context(|| cannot_write(path)))
+    }
+
+    /// If the same program is at an earlier place, this returns that and writes nothing.
+    fn write_file(
+        &self,
+        top: &Path,
+        path: &'a str,
+        node: &Node,
+        written: &mut Written<'a>,
+    ) -> Result<Option<&'a str>> {
+        let program = self.bundle.linking.get(path).filter(|linking| linking.loader.is_some());
+        let identity = program.and_then(|linking| Some((inode(node)?, linking.folders.as_slice())));
+        let first = identity.map_or(path, |identity| *written.by_inode.entry(identity).or_insert(path));
+        if first != path {
+            return Ok(Some(first));
+        }
+        let changed = self.changed(path, node).context(|| format!("cannot relocate {path}"))?;
+        if let (Some(content), Node::File { from, .. }) = (&changed, node) {
+            let before = from.metadata().map_or(0, |found| found.len());
+            written.growth += (content.len() as u64).saturating_sub(before);
+        }
+        if written.growth > MAX_GROWTH {
+            fail!("relocating its programs would add more than the limit of {}", byte_size(MAX_GROWTH));
+        }
+        let (to, executable) = (top.join(path), node.is_executable());
+        if let Some(content) = changed.as_ref().filter(|_| program.is_some()) {
+            let first = *written.by_content.entry((Digest::of(content), executable)).or_insert(path);
+            if first != path {
+                return Ok(Some(first));
+            }
+        }
+        let created = match (&changed, node) {
+            (Some(content), _) | (None, Node::Made { content, .. }) => create(&to, &content[..], executable),
+            (None, Node::File { from, .. }) => create(&to, disk::open(from)?, executable),
+            (None, _) => Ok(()),
+        };
+        created.map(|()| None).context(|| cannot_write(path))
+    }
+
     /// The new content, if the file is of a kind that changes.
     fn changed(&self, path: &str, node: &Node) -> Result<Option<Vec<u8>>> {
         if let Some(linking) = self.bundle.linking.get(path) {

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use crate::places::{base_name, place};
 use crate::relocate::replaced;
-use crate::tree::{Tree, base_name, place};
+use crate::tree::Tree;
 
 const OWN_PATH: [&str; 5] = ["$0", "${0}", "$BASH_SOURCE", "${BASH_SOURCE}", "${BASH_SOURCE[0]}"];
 

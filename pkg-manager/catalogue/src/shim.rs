@@ -8,8 +8,8 @@ use crate::Source;
 use crate::bundle::{Bundle, CHARSET_FOLDER, LIBRARY_FOLDER, PROGRAM_FOLDERS};
 use crate::elf::{self, Changes, Elf};
 use crate::machine::TRIPLET;
+use crate::places::{is_shared_library, joined};
 use crate::rules::matches;
-use crate::tree::{is_shared_library, joined};
 
 pub const NAME: &str = "libaio-paths.so";
 pub const LIBC: &str = "lib/libc.so.6";

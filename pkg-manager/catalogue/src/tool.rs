@@ -11,7 +11,7 @@ use std::time::Duration;
 use aio_sys::{Context, Error, Result, fail, text};
 use rustix::process::{Pid, PidfdFlags, Signal, pidfd_open, pidfd_send_signal};
 
-use crate::tree;
+use crate::disk;
 
 const PATIENCE: Duration = Duration::from_secs(30 * 60);
 const MAX_OUTPUT_BYTES: u64 = 512 << 20;
@@ -93,7 +93,7 @@ pub fn stream<T>(
     if watchdog.join().unwrap_or_default() {
         return Err(Error::new(format!("{name} did not finish within {} minutes", PATIENCE.as_secs() / 60)));
     }
-    let errors = String::from_utf8_lossy(&tree::read(&log, MAX_OUTPUT_BYTES)?).into_owned();
+    let errors = String::from_utf8_lossy(&disk::read(&log, MAX_OUTPUT_BYTES)?).into_owned();
     Ok(Finished { name, succeeded: status.success(), output: output?, errors })
 }
 

@@ -1,21 +1,19 @@
 //! A list of files by their place in a package. Links are followed in the list, never on disk.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File, Metadata};
-use std::io::Read;
+use std::fs::Metadata;
 use std::ops::Bound;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
-use aio_sys::{Context, Result, fail, text};
-use rustix::fs::OFlags;
+use aio_sys::Result;
+use aio_sys::follow::MAX_LINKS;
 
-use crate::machine::LIBRARY_FOLDERS;
+use crate::disk::{read, read_up_to};
+use crate::places::joined;
 
 /// Of a file that has to be changed, and so is held in memory.
-pub const MAX_FILE_BYTES: u64 = 2 << 30;
-const MAX_ENTRIES: usize = 1_000_000;
-const MAX_LINKS: usize = 40;
+const MAX_FILE_BYTES: u64 = 2 << 30;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Node {
@@ -65,112 +63,6 @@ impl Node {
             _ => Ok(Vec::new()),
         }
     }
-}
-
-/// Opens a regular file. A FIFO in its place does not hang.
-pub fn open(path: &Path) -> Result<File> {
-    let failed = || format!("cannot read {}", path.display());
-    let file =
-        File::options().read(true).custom_flags(OFlags::NONBLOCK.bits() as i32).open(path).context(failed)?;
-    if !file.metadata().context(failed)?.is_file() {
-        fail!("{} is not a regular file", path.display());
-    }
-    Ok(file)
-}
-
-fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let mut content = Vec::new();
-    open(path)?
-        .take(limit)
-        .read_to_end(&mut content)
-        .context(|| format!("cannot read {}", path.display()))?;
-    Ok(content)
-}
-
-pub fn read(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    if fs::metadata(path).is_ok_and(|metadata| metadata.len() > limit) {
-        fail!("{} is larger than {}", path.display(), text::byte_size(limit));
-    }
-    read_up_to(path, limit)
-}
-
-/// What is below `top`, sorted, by relative path. No link is followed, and no folder that `enter` refuses.
-pub fn walk(top: &Path, enter: impl Fn(&str, &Metadata) -> bool) -> Result<Vec<(String, Metadata)>> {
-    let (mut found, mut folders) = (Vec::new(), vec![String::new()]);
-    while let Some(folder) = folders.pop() {
-        let failed = || format!("cannot list {}", top.join(&folder).display());
-        for entry in fs::read_dir(top.join(&folder)).context(failed)? {
-            let entry = entry.context(failed)?;
-            let Ok(name) = entry.file_name().into_string() else {
-                fail!("the name of {} is not UTF-8", text::escaped(&entry.path()));
-            };
-            let (path, metadata) = (joined(&folder, &name), entry.metadata().context(failed)?);
-            if found.len() == MAX_ENTRIES {
-                fail!("{} has more than {MAX_ENTRIES} entries", top.display());
-            }
-            if enter(&path, &metadata) {
-                folders.extend(metadata.is_dir().then(|| path.clone()));
-                found.push((path, metadata));
-            }
-        }
-    }
-    found.sort_by(|one, other| one.0.cmp(&other.0));
-    Ok(found)
-}
-
-pub fn read_link(path: &Path) -> Result<String> {
-    let target = fs::read_link(path).context(|| format!("cannot read the link {}", path.display()))?;
-    let Some(target) = target.to_str() else { fail!("the target of {} is not UTF-8", path.display()) };
-    Ok(target.into())
-}
-
-pub fn joined(folder: &str, name: &str) -> String {
-    if folder.is_empty() || name.is_empty() { format!("{folder}{name}") } else { format!("{folder}/{name}") }
-}
-
-pub fn parent(path: &str) -> &str {
-    path.rsplit_once('/').map_or("", |(parent, _)| parent)
-}
-
-pub fn base_name(path: &str) -> &str {
-    path.rsplit_once('/').map_or(path, |(_, name)| name)
-}
-
-/// Where `target` leads from `folder`, without a leading slash. `None` if that is above the top.
-pub fn follow(folder: &str, target: &str) -> Option<String> {
-    let start = if target.starts_with('/') { "" } else { folder };
-    let mut names = Vec::new();
-    for name in start.split('/').chain(target.split('/')) {
-        match name {
-            "" | "." => {}
-            ".." => drop(names.pop()?),
-            name => names.push(name),
-        }
-    }
-    Some(names.join("/"))
-}
-
-/// The text of a link at `path` that leads to `target`.
-pub fn relative(path: &str, target: &str) -> String {
-    let [from, to] = [parent(path), target].map(|path| path.split_terminator('/').collect::<Vec<_>>());
-    let shared = from.iter().zip(&to).take_while(|(one, other)| one == other).count();
-    let steps = [vec![".."; from.len() - shared], to[shared..].into()].concat();
-    if steps.is_empty() { ".".into() } else { steps.join("/") }
-}
-
-/// The place in a package of a system's path: `/usr/bin/jq` and `/bin/jq` are both `bin/jq`.
-pub fn place(path: &str, origins: &[String]) -> String {
-    let path = path.trim_start_matches('/');
-    let mut tops = origins.iter().map(|origin| origin.trim_start_matches('/')).chain(["usr"]);
-    let below = |top| path.strip_prefix(top).filter(|rest: &&str| rest.is_empty() || rest.starts_with('/'));
-    tops.find_map(below).unwrap_or(path).trim_start_matches('/').into()
-}
-
-/// Whether this is where the loader would find a library by its name.
-pub fn is_shared_library(path: &str) -> bool {
-    let name = base_name(path);
-    (name.ends_with(".so") || name.contains(".so."))
-        && LIBRARY_FOLDERS.iter().any(|folder| folder == parent(path))
 }
 
 #[derive(Clone, Default)]
@@ -256,16 +148,5 @@ mod tests {
         }
         assert_eq!(tree.resolve("lib64/alias/x").as_deref(), Some("lib/real/x"));
         assert_eq!((tree.resolve("a"), tree.resolve("lib/rea")), (None, None));
-    }
-
-    #[test]
-    fn paths_are_placed_and_never_leave_the_top() {
-        assert_eq!(place("/usr/bin/jq", &[]), "bin/jq");
-        assert_eq!(place("/usrx/jq", &[]), "usrx/jq");
-        assert_eq!(place("/usr/local/bin/git", &["/usr/local".into()]), "bin/git");
-        assert_eq!(follow("lib/a", "../../etc/./x").as_deref(), Some("etc/x"));
-        assert_eq!(follow("lib", "../../etc"), None);
-        assert_eq!(relative("lib/ssl/cert.pem", "etc/ca.crt"), "../../etc/ca.crt");
-        assert_eq!((relative("bin/a", "bin/b"), relative("bin/a", "bin")), ("b".into(), ".".into()));
     }
 }

@@ -8,8 +8,9 @@ use aio_sys::{Context, Error, Result, fail};
 use super::{Bundle, Extent};
 use crate::elf::{self, Elf};
 use crate::machine::{self, LIBRARY_FOLDERS};
+use crate::places::{base_name, follow, joined, parent, place};
 use crate::rules::{RULES, matches};
-use crate::tree::{Node, base_name, follow, joined, parent, place};
+use crate::tree::Node;
 use crate::{PREFIX, Source};
 
 /// Where the loader and every bundled library go.
@@ -55,13 +56,7 @@ impl Bundle<'_> {
 
         let places: Vec<_> =
             file.run_path.iter().filter_map(|folder| self.place_of(folder, origin)).collect();
-        let mut on_disk = Vec::new();
-        if let Node::File { from, .. } = node {
-            let home = from.parent().unwrap_or(from).to_string_lossy();
-            on_disk.extend(file.run_path.iter().map(|folder| PathBuf::from(expanded(folder, &home))));
-        }
-        on_disk.retain(|folder| folder.is_absolute());
-
+        let on_disk = folders_on_disk(&file.run_path, node);
         let mut linking = Linking::default();
         if self.source == Source::Dir {
             let own = format!("{PREFIX}/{}", self.offer.name);
@@ -70,13 +65,7 @@ impl Bundle<'_> {
             linking.foreign.extend(foreign.map(|&folder| folder.into()));
         }
         if let Some(loader) = file.interpreter {
-            // A program's libraries inherit its run path.
-            self.inherited.places.extend(places.iter().cloned());
-            self.inherited.on_disk.extend(on_disk.iter().cloned());
-            if self.trusts_machine() && self.inherited.glibc.is_none() {
-                let real = Path::new(loader).canonicalize().ok();
-                self.inherited.glibc = real.as_deref().and_then(Path::parent).map(Into::into);
-            }
+            self.hand_down(loader, &places, &on_disk);
             linking.loader = self.provide(base_name(loader), &[], &[]);
             linking.missing.extend(linking.loader.is_none().then(|| loader.into()));
         }
@@ -97,6 +86,16 @@ impl Bundle<'_> {
         }
         self.linking.insert(path.into(), linking);
         Ok(())
+    }
+
+    /// A program's libraries inherit its run path, and use the C library of its loader.
+    fn hand_down(&mut self, loader: &str, places: &[String], on_disk: &[PathBuf]) {
+        self.inherited.places.extend(places.iter().cloned());
+        self.inherited.on_disk.extend(on_disk.iter().cloned());
+        if self.trusts_machine() && self.inherited.glibc.is_none() {
+            let real = Path::new(loader).canonicalize().ok();
+            self.inherited.glibc = real.as_deref().and_then(Path::parent).map(Into::into);
+        }
     }
 
     /// The place that a folder of the run path of the file at `origin` stands for.
@@ -192,6 +191,14 @@ impl Bundle<'_> {
         }
         Elf::parse(&node.content()?).map(drop)
     }
+}
+
+/// The folders of this machine that the run path of the file `node` names.
+fn folders_on_disk(run_path: &[&str], node: &Node) -> Vec<PathBuf> {
+    let Node::File { from, .. } = node else { return Vec::new() };
+    let home = from.parent().unwrap_or(from).to_string_lossy();
+    let folders = run_path.iter().map(|folder| PathBuf::from(expanded(folder, &home)));
+    folders.filter(|folder| folder.is_absolute()).collect()
 }
 
 fn expanded(folder: &str, origin: &str) -> String {

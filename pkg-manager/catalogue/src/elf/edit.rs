@@ -45,6 +45,20 @@ struct Span {
     size: u64,
 }
 
+/// The new segment's content, and where each table is in it.
+struct Added {
+    bytes: Vec<u8>,
+    strings: Span,
+    dynamic: Span,
+    interpreter: Option<Span>,
+}
+
+impl Site {
+    fn span(&self, at: usize, size: usize) -> Span {
+        Span { offset: self.offset + at as u64, address: self.address + at as u64, size: size as u64 }
+    }
+}
+
 pub fn rewrite(mut data: Vec<u8>, changes: &Changes<'_>) -> Result<Vec<u8>> {
     let Some(file) = Elf::parse(&data)? else { return Ok(data) };
     let endian = file.endian;
@@ -58,28 +72,8 @@ pub fn rewrite(mut data: Vec<u8>, changes: &Changes<'_>) -> Result<Vec<u8>> {
     }
 
     let table_size = (segments.len() + 1) * size_of::<Segment>();
-    let mut added = vec![0; if site.replaces.is_some() { 0 } else { table_size }];
-    let span = |at: usize, size: usize| Span {
-        offset: site.offset + at as u64,
-        address: site.address + at as u64,
-        size: size as u64,
-    };
-    let mut append = |bytes: &[u8]| {
-        let at = added.len().next_multiple_of(8);
-        added.resize(at, 0);
-        added.extend(bytes);
-        span(at, bytes.len())
-    };
-    let (strings, entries) = tables(&file, changes);
-    let strings = append(&strings);
-    let words = entries.into_iter().flat_map(|(tag, value)| match u32::try_from(tag) {
-        Ok(elf::DT_STRTAB) => [tag, strings.address],
-        Ok(elf::DT_STRSZ) => [tag, strings.size],
-        _ => [tag, value],
-    });
-    let dynamic = append(&words.flat_map(|word| endian.write_u64_bytes(word)).collect::<Vec<_>>());
-    let interpreter =
-        file.interpreter.and(changes.interpreter).map(|path| append(format!("{path}\0").as_bytes()));
+    let reserved = if site.replaces.is_some() { 0 } else { table_size };
+    let Added { bytes: added, strings, dynamic, interpreter } = lay_out(&file, changes, &site, reserved);
 
     // Sections are known by their old addresses. Only tools read them.
     let old_strings = file.dynamic.iter().find(|entry| entry.0 == u64::from(elf::DT_STRTAB));
@@ -89,7 +83,7 @@ pub fn rewrite(mut data: Vec<u8>, changes: &Changes<'_>) -> Result<Vec<u8>> {
         let (section, to) = match (segment.p_type(endian), interpreter) {
             (elf::PT_DYNAMIC, _) => (Some(elf::SHT_DYNAMIC), dynamic),
             (elf::PT_INTERP, Some(interpreter)) => (Some(elf::SHT_PROGBITS), interpreter),
-            (elf::PT_PHDR, _) if site.replaces.is_none() => (None, span(0, table_size)),
+            (elf::PT_PHDR, _) if site.replaces.is_none() => (None, site.span(0, table_size)),
             _ => continue,
         };
         moves.extend(section.map(|kind| (kind, segment.p_vaddr(endian), to)));
@@ -99,8 +93,10 @@ pub fn rewrite(mut data: Vec<u8>, changes: &Changes<'_>) -> Result<Vec<u8>> {
     // Loaded segments are listed by address. This one is writable because the loader fills in the dynamic section.
     let last =
         segments.iter().rposition(|segment| segment.p_type(endian) == elf::PT_LOAD).map_or(0, |at| at + 1);
-    segments
-        .insert(last, describe(endian, elf::PT_LOAD, elf::PF_R | elf::PF_W, site.page, span(0, added.len())));
+    segments.insert(
+        last,
+        describe(endian, elf::PT_LOAD, elf::PF_R | elf::PF_W, site.page, site.span(0, added.len())),
+    );
 
     let mut header = *file.header;
     if site.replaces.is_none() {
@@ -145,6 +141,28 @@ fn site(file: &Elf<'_>, length: u64) -> Result<Site> {
         }
         _ => Ok(Site { offset: distance, address: base + distance, page, replaces: None }),
     }
+}
+
+/// The first `reserved` bytes are left for the table of segments.
+fn lay_out(file: &Elf<'_>, changes: &Changes<'_>, site: &Site, reserved: usize) -> Added {
+    let mut bytes = vec![0; reserved];
+    let mut append = |table: &[u8]| {
+        let at = bytes.len().next_multiple_of(8);
+        bytes.resize(at, 0);
+        bytes.extend(table);
+        site.span(at, table.len())
+    };
+    let (strings, entries) = tables(file, changes);
+    let strings = append(&strings);
+    let words = entries.into_iter().flat_map(|(tag, value)| match u32::try_from(tag) {
+        Ok(elf::DT_STRTAB) => [tag, strings.address],
+        Ok(elf::DT_STRSZ) => [tag, strings.size],
+        _ => [tag, value],
+    });
+    let dynamic = append(&words.flat_map(|word| file.endian.write_u64_bytes(word)).collect::<Vec<_>>());
+    let interpreter =
+        file.interpreter.and(changes.interpreter).map(|path| append(format!("{path}\0").as_bytes()));
+    Added { bytes, strings, dynamic, interpreter }
 }
 
 /// The new string table and dynamic entries.

@@ -12,10 +12,11 @@ use aio_sys::{Context, Error, Result, fail, text};
 use super::debian::{self, Packages, Record};
 use crate::bundle::PROGRAM_FOLDERS;
 use crate::offer::{self, Answer, Part};
+use crate::places::place;
 use crate::rules::RULES;
 use crate::tool::{self, Finished};
-use crate::tree::{self, Node, Tree, place};
-use crate::{Request, Source, machine};
+use crate::tree::{Node, Tree};
+use crate::{Request, Source, disk, machine};
 
 /// Lists that are older are fetched again.
 const FRESH: Duration = Duration::from_secs(24 * 60 * 60);
@@ -179,7 +180,7 @@ impl Apt<'_> {
             root.get("Version")
         );
         let others =
-            tree::read(&self.setting("Dir::Etc::preferences/f")?, MAX_PREFERENCES_BYTES).unwrap_or_default();
+            disk::read(&self.setting("Dir::Etc::preferences/f")?, MAX_PREFERENCES_BYTES).unwrap_or_default();
         let file = self.request.scratch.join("preferences");
         fs::write(&file, [pin.into_bytes(), others].concat()).context(|| "cannot write apt's preferences")?;
         self.preferences = Some(file);
@@ -299,6 +300,6 @@ fn fresh(folder: PathBuf) -> Result<PathBuf> {
 
 fn checksum(file: &Path) -> Result<String> {
     let (digest, _) =
-        Digest::read(tree::open(file)?).context(|| format!("cannot read {}", file.display()))?;
+        Digest::read(disk::open(file)?).context(|| format!("cannot read {}", file.display()))?;
     Ok(digest.hex())
 }

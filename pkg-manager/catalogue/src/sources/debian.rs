@@ -6,8 +6,9 @@ use aio_sys::Result;
 
 use crate::bundle::PROGRAM_FOLDERS;
 use crate::offer::{self, Offer, Part, Role};
+use crate::places::{follow, parent, place};
 use crate::rules::{RULES, matches};
-use crate::tree::{Node, Tree, follow, parent, place};
+use crate::tree::{Node, Tree};
 
 const CERTIFICATES: &str = "share/ca-certificates";
 const CERTIFICATE_STORE: &str = "etc/ssl/certs/ca-certificates.crt";

@@ -9,8 +9,9 @@ use serde::Deserialize;
 
 use crate::bundle::LIBRARY_FOLDER;
 use crate::offer::{self, Answer, Offer, Part, Role};
-use crate::tree::{self, Node, Tree, base_name, follow, parent, place};
-use crate::{PREFIX, Request, machine};
+use crate::places::{base_name, follow, joined, parent, place};
+use crate::tree::{Node, Tree};
+use crate::{PREFIX, Request, disk, machine};
 
 const DESCRIPTION: &str = "aio-pkg.toml";
 const MAX_DESCRIPTION_BYTES: u64 = 1 << 20;
@@ -66,7 +67,7 @@ fn describe(file: &Path) -> Result<Description> {
     if file.symlink_metadata().is_err() {
         return Ok(Description::default());
     }
-    let Ok(text) = String::from_utf8(tree::read(file, MAX_DESCRIPTION_BYTES)?) else {
+    let Ok(text) = String::from_utf8(disk::read(file, MAX_DESCRIPTION_BYTES)?) else {
         fail!("{} is not UTF-8", file.display());
     };
     let text = text.trim_start_matches('\u{feff}');
@@ -103,7 +104,7 @@ fn programs(listed: Programs) -> Result<BTreeMap<String, String>> {
 fn list(top: &Path, prefix: &str) -> Result<Tree> {
     let (mut files, is_open) =
         (Tree::default(), top.metadata().is_ok_and(|found| machine::is_public(&found)));
-    for (path, metadata) in tree::walk(top, |path, _| ![DESCRIPTION, ".git"].contains(&path))? {
+    for (path, metadata) in disk::walk(top, |path, _| ![DESCRIPTION, ".git"].contains(&path))? {
         let from = top.join(&path);
         let node = match metadata.file_type() {
             _ if path == Manifest::FILE => fail!("the name {path} is reserved for the package's manifest"),
@@ -114,7 +115,7 @@ fn list(top: &Path, prefix: &str) -> Result<Tree> {
             }
             kind if kind.is_dir() => Node::Folder,
             kind if kind.is_file() => Node::file(from, &metadata),
-            kind if kind.is_symlink() => link(&path, tree::read_link(&from)?, top, prefix)?,
+            kind if kind.is_symlink() => link(&path, disk::read_link(&from)?, top, prefix)?,
             _ => fail!("{} is not a file, a folder or a symbolic link", from.display()),
         };
         files.set(&path, node);
@@ -127,7 +128,7 @@ fn list(top: &Path, prefix: &str) -> Result<Tree> {
             files.iter().map(|(path, _)| path.to_owned()).filter(|path| parent(path) == real).collect();
         files.set(LIBRARY_FOLDER, Node::Folder);
         for path in names {
-            files.set(&tree::joined(LIBRARY_FOLDER, base_name(&path)), Node::Link(path));
+            files.set(&joined(LIBRARY_FOLDER, base_name(&path)), Node::Link(path));
         }
     }
     Ok(files)

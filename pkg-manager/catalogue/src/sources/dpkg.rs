@@ -7,9 +7,11 @@ use std::path::{Path, PathBuf};
 use aio_sys::Result;
 
 use super::debian::{self, Packages, Record};
+use crate::disk;
 use crate::machine;
+use crate::places::{base_name, parent, place};
 use crate::rules::RULES;
-use crate::tree::{self, Node, Tree, base_name, parent, place};
+use crate::tree::{Node, Tree};
 
 const STATUS: &str = "/var/lib/dpkg/status";
 const INFO: &str = "/var/lib/dpkg/info";
@@ -17,7 +19,7 @@ const MAX_DATABASE_BYTES: u64 = 256 << 20;
 
 /// None, on a machine without dpkg.
 pub fn installed() -> Packages {
-    let records = Record::parse_all(&tree::read(Path::new(STATUS), MAX_DATABASE_BYTES).unwrap_or_default());
+    let records = Record::parse_all(&disk::read(Path::new(STATUS), MAX_DATABASE_BYTES).unwrap_or_default());
     let native =
         records.iter().find(|record| record.name() == "dpkg").map(|dpkg| dpkg.get("Architecture").to_owned());
     Packages::new(records.into_iter().filter(|record| {
@@ -32,7 +34,7 @@ fn info(record: &Record, kind: &str) -> String {
         format!("{}:{}.{kind}", record.name(), record.get("Architecture")),
         format!("{}.{kind}", record.name()),
     ];
-    let text = names.iter().find_map(|name| tree::read(&Path::new(INFO).join(name), MAX_DATABASE_BYTES).ok());
+    let text = names.iter().find_map(|name| disk::read(&Path::new(INFO).join(name), MAX_DATABASE_BYTES).ok());
     String::from_utf8_lossy(&text.unwrap_or_default()).into()
 }
 
@@ -72,7 +74,7 @@ pub fn files(record: &Record) -> Result<Tree> {
         .filter(updates_itself)
         .filter(|path| fs::symlink_metadata(path).is_ok_and(|found| found.is_dir()))
     {
-        let found = tree::walk(Path::new(folder), |_, metadata| machine::is_public(metadata))?;
+        let found = disk::walk(Path::new(folder), |_, metadata| machine::is_public(metadata))?;
         paths.extend(found.iter().map(|(name, _)| format!("{folder}/{name}")));
     }
     for path in &paths {
@@ -80,9 +82,9 @@ pub fn files(record: &Record) -> Result<Tree> {
             Ok(metadata) if metadata.is_file() && machine::is_public(&metadata) => {
                 Some(Node::file(path.into(), &metadata))
             }
-            Ok(metadata) if metadata.is_symlink() => match tree::read_link(Path::new(path))? {
+            Ok(metadata) if metadata.is_symlink() => match disk::read_link(Path::new(path))? {
                 chosen if chosen.starts_with("/etc/alternatives/") => {
-                    tree::read_link(Path::new(&chosen)).ok().and_then(|target| debian::link(&chosen, &target))
+                    disk::read_link(Path::new(&chosen)).ok().and_then(|target| debian::link(&chosen, &target))
                 }
                 target => debian::link(path, &target),
             },

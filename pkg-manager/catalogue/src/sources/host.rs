@@ -10,10 +10,11 @@ use aio_sys::{Context, Result, fail};
 use super::{debian, dpkg};
 use crate::bundle::PROGRAM_FOLDERS;
 use crate::offer::{self, Answer, Offer, Part, Role};
+use crate::places::{base_name, follow, joined, parent, place};
 use crate::rules::RULES;
 use crate::script::Shebang;
-use crate::tree::{self, Node, Tree, base_name, follow, joined, parent, place};
-use crate::{Request, Source, machine};
+use crate::tree::{Node, Tree};
+use crate::{Request, Source, disk, machine};
 
 /// Programs that pick another one by the name they are called by, from the user's configuration.
 const DISPATCHERS: [&str; 6] = ["rustup", "mise", "volta-shim", "snap", "ccache", "proto-shim"];
@@ -161,12 +162,12 @@ fn unpackaged(program: &str, path: &str) -> Result<(Tree, Option<String>)> {
         if start.is_symlink() || !start.is_dir() {
             continue;
         }
-        for (name, metadata) in tree::walk(&start, is_wanted)? {
+        for (name, metadata) in disk::walk(&start, is_wanted)? {
             let (from, at) = (start.join(&name), joined(folder, &name));
             if metadata.is_file() {
                 files.add(&at, Node::file(from, &metadata));
             } else if metadata.is_symlink()
-                && let Some(target) = follow(parent(&joined(top, &at)), &tree::read_link(&from)?)
+                && let Some(target) = follow(parent(&joined(top, &at)), &disk::read_link(&from)?)
             {
                 files.add(&at, Node::Link(place(&target, &origins)));
             }

@@ -141,7 +141,6 @@ fn make(repository: &Repository, subject: &Subject<'_>, sources: &[Source]) -> R
 }
 
 fn describe(assembled: Assembled) -> Result<Package> {
-    let programs = assembled.programs.into_iter().map(|(name, path)| (name, path.to_string_lossy().into()));
     Ok(Package {
         format: Format,
         name: parse(&assembled.name)?,
@@ -150,7 +149,7 @@ fn describe(assembled: Assembled) -> Result<Package> {
         summary: assembled.summary,
         source: parse(&assembled.source.to_string())?,
         license: assembled.license,
-        programs: programs.collect(),
+        programs: assembled.programs,
         libraries: assembled.libraries,
         dependencies: assembled.dependencies.iter().map(|text| parse(text)).collect::<Result<_>>()?,
     })
