@@ -62,7 +62,7 @@ fn dispatch(command: Command) -> Result<()> {
         Command::Add { files } => host::add(&host::open("add")?, &files),
         Command::Drop { packages } => host::drop_packages(&host::open("drop")?, &packages),
         Command::Prune => host::prune(&host::open("prune")?),
-        Command::Pull { packages } => team::pull(&host::open("pull")?, &packages),
+        Command::Pull { packages } => team::pull::pull(&host::open("pull")?, &packages),
         Command::Keygen { file } => team::keys::generate(file),
         Command::Publish(args) => team::publish::publish(&args),
         Command::Repo(Repo::Add { name, location, key }) => team::remotes::add(name, &location, &key),

@@ -81,25 +81,9 @@ fn with_dependencies<'a>(local: &'a Index, requirements: &[Requirement]) -> Resu
 
 fn update(args: &Publish, signer: &Signer, local: &Path, added: &[&Listed]) -> Result<Index> {
     let folder = &args.folder;
-    let read = |name: &str, limit| {
-        if_exists(stored::open(&folder.join(name)).and_then(|file| stored::read_within(file, limit)))
-            .context(|| format!("cannot read {name}"))
-    };
-    let (old, old_signature) = match read(Index::FILE, stored::MAX_BYTES)? {
-        Some(bytes) => {
-            let name = signature_file(&bytes);
-            (authentic(&bytes, read(&name, keys::MAX_BYTES)?.as_deref(), &signer.public)?, name)
-        }
-        None => Default::default(),
-    };
+    let (old, old_signature) = present_index(folder, &signer.public)?;
     let mut published = Published::of(folder, &signer.public)?;
-    if old.serial > 0 && old.serial < published.serial {
-        let (found, last) = (old.serial, published.serial);
-        return Err(Error::new(format!(
-            "its index has serial {found}, and {last} was published there, so it was rolled back"
-        ))
-        .with_remedy(format!("restore it, or delete its {} to start afresh", Index::FILE)));
-    }
+    published.check(old.serial)?;
     let mut index = old.clone();
     for unwanted in &args.withdraw {
         if index.packages.extract_if(.., |listed| unwanted.is_met_by(&listed.package)).count() == 0 {
@@ -136,6 +120,17 @@ fn update(args: &Publish, signer: &Signer, local: &Path, added: &[&Listed]) -> R
     Ok(index)
 }
 
+/// The folder's index, which `key` must have signed, and the name of its signature. Both are empty in a new one.
+fn present_index(folder: &Path, key: &str) -> Result<(Index, String)> {
+    let read = |name: &str, limit| {
+        if_exists(stored::open(&folder.join(name)).and_then(|file| stored::read_within(file, limit)))
+            .context(|| format!("cannot read {name}"))
+    };
+    let Some(bytes) = read(Index::FILE, stored::MAX_BYTES)? else { return Ok(Default::default()) };
+    let name = signature_file(&bytes);
+    Ok((authentic(&bytes, read(&name, keys::MAX_BYTES)?.as_deref(), key)?, name))
+}
+
 /// The last serial that this machine gave a folder. Signing an older index again would make clients accept it.
 #[derive(Default, Serialize, Deserialize)]
 struct Published {
@@ -151,6 +146,19 @@ impl Published {
         let name = Digest::of(&[key.as_bytes(), real.as_os_str().as_encoded_bytes()].concat()).hex();
         let path = StateDir::find()?.create("packages/published")?.join(name);
         Ok(Self { path: path.clone(), ..stored::load(&path, stored::parse)? })
+    }
+
+    /// `found` is the serial of the folder's index, or zero if it has none.
+    fn check(&self, found: u64) -> Result<()> {
+        let last = self.serial;
+        if (1..last).contains(&found) {
+            let what = format!(
+                "its index has serial {found}, and {last} was published there, so it was rolled back"
+            );
+            return Err(Error::new(what)
+                .with_remedy(format!("restore it, or delete its {} to start afresh", Index::FILE)));
+        }
+        Ok(())
     }
 
     fn save(&self) -> Result<()> {
