@@ -13,7 +13,7 @@ use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use serde_json::json;
 use tar::EntryType;
 
-use crate::names::{blobs_of, stored};
+use crate::names::{blobs_of, is_digest_of, stored};
 use crate::tar_header::header;
 
 /// The whole name, by which containerd, Docker and Podman load an image.
@@ -25,10 +25,7 @@ const BUFFER: usize = 256 << 10;
 pub fn run(store: &Store, name: &str, path: &Path) -> Result<()> {
     let image = stored(store, name)?;
     // A bare digest is no name, and one after a tag may be an index's, which the archive does not hold.
-    let reference = name
-        .parse::<Reference>()
-        .ok()
-        .filter(|_| !image.digest.hex().starts_with(name.trim_start_matches("sha256:")) || name.len() < 12);
+    let reference = name.parse::<Reference>().ok().filter(|_| !is_digest_of(&image, name));
     let tagged =
         reference.filter(|named| named.tag.is_some()).map(|named| Reference { digest: None, ..named });
     write_to(path, |out| write_archive(store, &image, tagged.as_ref(), out))

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use aio_archive::Digest;
 use aio_store::oci::{Descriptor, Manifest};
-use aio_store::{Image, Reference, Store};
+use aio_store::{Image, MIN_DIGITS, Reference, Store};
 use aio_sys::output::{print, print_json, print_line};
 use aio_sys::text::{byte_size, count};
 use aio_sys::{Error, Result, fail};
@@ -18,6 +18,12 @@ pub fn stored(store: &Store, name: &str) -> Result<Image> {
 
 fn unknown(name: &str) -> Error {
     Error::new(format!("there is no image {name}")).with_remedy("see \"aio-image list\"")
+}
+
+/// Whether `text`, which led to `image`, is its digest or the start of that. Either would parse as a name too.
+pub fn is_digest_of(image: &Image, text: &str) -> bool {
+    let start = text.trim_start_matches("sha256:");
+    start.len() >= MIN_DIGITS && image.digest.hex().starts_with(start)
 }
 
 /// A name that the user gives to an image. Only a pull can vouch for a digest in one.

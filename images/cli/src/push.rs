@@ -13,12 +13,12 @@ use aio_sys::output::print_line;
 use aio_sys::{Context, Error, Result, fail};
 
 use crate::args::{PushArgs, TransferArgs};
-use crate::names::{blobs_of, stored};
+use crate::names::{blobs_of, is_digest_of, stored};
 use crate::registry::{Access, DIGEST_HEADER, Registry, Setback, header, success, with_query};
 
 pub fn run(store: &Store, args: &PushArgs) -> Result<()> {
     let image = stored(store, &args.reference)?;
-    if args.destination.is_none() && args.reference.parse::<Digest>().is_ok() {
+    if args.destination.is_none() && is_digest_of(&image, &args.reference) {
         fail!("a digest names no registry; add a destination");
     }
     let destination: Reference = args.destination.as_ref().unwrap_or(&args.reference).parse()?;

@@ -41,6 +41,8 @@ use serde::{Deserialize, Serialize};
 
 /// An overlay takes 500, and a sandbox adds its own.
 const MAX_LAYERS: usize = 400;
+/// How much of the start of its digest stands for an image.
+pub const MIN_DIGITS: usize = 12;
 const FORMAT: u32 = 1;
 const FOLDERS: [&str; 9] =
     ["blobs", "diffs", "layers", "records", "names", "steps", "adding", "claims", "downloads"];
@@ -115,7 +117,7 @@ impl Store {
     /// The one stored image whose digest starts with `text`.
     pub fn complete(&self, text: &str) -> Result<Option<Digest>> {
         let start = text.strip_prefix("sha256:").unwrap_or(text);
-        let records = if start.len() < 12 { Vec::new() } else { self.entries("records")? };
+        let records = if start.len() < MIN_DIGITS { Vec::new() } else { self.entries("records")? };
         let mut found = records.iter().filter(|name| name.starts_with(start));
         Ok(found.next().filter(|_| found.next().is_none()).and_then(|name| Digest::from_hex(name)))
     }

@@ -27,7 +27,7 @@ use recipe::{Base, Recipe, Step};
 pub use stack::add_layer;
 
 use crate::args::TransferArgs;
-use crate::names::new_name;
+use crate::names::{new_name, stored};
 use crate::progress::say;
 use crate::pull::pull;
 use crate::resolve::Wanted;
@@ -116,6 +116,10 @@ impl Builder<'_> {
                 fail!("the recipes are based on one another in a circle, or more than {MAX_NESTING} deep")
             }
             Base::Recipe(name) => self.follow(&recipe.load_base(name)?, nesting + 1),
+            // A bare digest parses as a tag of Docker Hub's repository "sha256".
+            Base::Image(digest) if digest.to_string().starts_with("sha256:") => {
+                stored(&self.store, &digest.to_string())
+            }
             Base::Image(reference) => match self.store.find(reference)? {
                 Some(image) => Ok(image),
                 None => pull(&self.store, reference, &Wanted::new(None)?, &TransferArgs::default()),

@@ -184,6 +184,22 @@ fn an_image_holds_the_real_files_of_its_packages(w: &World) {
 }
 
 #[apply(user_only)]
+fn a_digest_is_never_taken_for_a_name_on_docker_hub(w: &World) {
+    prepare(w, "");
+    // If it were, the request would end at this closed port.
+    let offline = "export https_proxy=http://127.0.0.1:1 no_proxy= NO_PROXY=";
+    let image = w.host("aio-image inspect busybox").json();
+    let digest = image["digest"].as_str().unwrap();
+    for text in [digest, &digest[..19], &digest[7..19]] {
+        w.host(&format!("{offline}; aio-image push {text}")).refused(1, "add a destination");
+    }
+    w.write("app.toml", format!("base = '{digest}'"));
+    w.host(&format!("{offline}; aio-image build app.toml")).ok();
+    w.write("app.toml", format!("base = 'sha256:{:064}'", 0));
+    w.host(&format!("{offline}; aio-image build app.toml")).refused(1, "there is no image");
+}
+
+#[apply(user_only)]
 fn a_recipe_from_windows_builds_the_same_image(w: &World) {
     prepare(w, RECIPE);
     let digest = w.host("aio-image build app.toml");
