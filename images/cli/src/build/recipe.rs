@@ -178,7 +178,7 @@ impl Recipe {
                 user: written.user.map(Scalar::into_text),
                 entrypoint: written
                     .entrypoint
-                    .map(|words| words.into_list(|line| format!("{line} \"$@\""), ["sh"])),
+                    .map(|words| words.into_list(|line| format!("{} \"$@\"", line.trim_end()), ["sh"])),
                 command: written.command.map(|words| words.into_list(|line| line, [])),
             })
         };

@@ -200,6 +200,13 @@ fn a_digest_is_never_taken_for_a_name_on_docker_hub(w: &World) {
 }
 
 #[apply(user_only)]
+fn an_entrypoint_of_several_lines_is_given_the_command(w: &World) {
+    prepare(w, "base = 'busybox'\ncommand = ['false']\nentrypoint = '''\necho first\necho got\n'''");
+    w.host("aio-image build app.toml").ok();
+    w.host("aio-run --image app").prints("first\ngot false");
+}
+
+#[apply(user_only)]
 fn a_recipe_from_windows_builds_the_same_image(w: &World) {
     prepare(w, RECIPE);
     let digest = w.host("aio-image build app.toml");
