@@ -221,6 +221,7 @@ fn keys_are_never_overwritten_published_or_mixed(w: &World) {
 #[apply(user_only)]
 fn a_key_with_a_password_signs_only_with_it(w: &World) {
     packages(w, &["lib 1"]);
+    w.host(r"AIO_PKG_PASSWORD=$'caf\xe9' aio-pkg keygen").refused(1, "is not UTF-8");
     w.host("AIO_PKG_PASSWORD=open aio-pkg keygen").ok();
     w.host("aio-pkg publish site").refused(1, "a password goes in AIO_PKG_PASSWORD");
     w.host("AIO_PKG_PASSWORD=open aio-pkg publish site").ok();

@@ -31,8 +31,9 @@ pub fn is_within(path: &Path, folder: &Path) -> bool {
     real(path).starts_with(real(folder))
 }
 
-fn password() -> String {
-    std::env::var(PASSWORD).unwrap_or_default()
+fn password() -> Result<String> {
+    let given = std::env::var_os(PASSWORD).unwrap_or_default();
+    given.into_string().map_err(|_| Error::new(format!("{PASSWORD} is not UTF-8")))
 }
 
 pub fn generate(file: Option<PathBuf>) -> Result<()> {
@@ -43,7 +44,7 @@ pub fn generate(file: Option<PathBuf>) -> Result<()> {
     if StateDir::find().is_ok_and(|state| is_within(&secret, &Local::new(&state).shared_folder())) {
         fail!("cannot put a secret key in the local repository, which every sandbox reads");
     }
-    let key = aio_keys::generate(&secret, "aio-pkg secret key", password())?;
+    let key = aio_keys::generate(&secret, "aio-pkg secret key", password()?)?;
     let public = aio_keys::public_file(&secret);
     say(format_args!("the secret key is {}, and the public key is {}", escaped(&secret), escaped(&public)));
     print_line(key)
@@ -66,7 +67,7 @@ impl Signer {
     pub fn open(path: &Path) -> Result<Self> {
         let line = aio_keys::read_key_line(path);
         let line = line.map_err(|error| error.with_remedy("\"aio-pkg keygen\" makes one"))?;
-        let key = aio_keys::Signer::unlock(&line, password()).ok_or_else(|| {
+        let key = aio_keys::Signer::unlock(&line, password()?).ok_or_else(|| {
             Error::new(format!("{} is not a secret key, or its password is another", escaped(path)))
                 .with_remedy(format!("a password goes in {PASSWORD}"))
         })?;
