@@ -203,6 +203,11 @@ impl Settings {
     }
 }
 
+/// Whether `text` is `NAME=VALUE`. In `A = b` and `export A=b`, the blank would become part of the name.
+pub fn is_assignment(text: &str) -> bool {
+    text.split_once('=').is_some_and(|(name, _)| !name.is_empty() && !name.contains(char::is_whitespace))
+}
+
 pub fn to_json(document: &impl Serialize) -> Vec<u8> {
     serde_json::to_vec(document).expect("every key is a string")
 }

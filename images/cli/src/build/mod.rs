@@ -6,7 +6,6 @@ mod recipe;
 mod skeleton;
 mod stack;
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -88,7 +87,9 @@ impl Builder<'_> {
         let mut image = self.base(recipe, nesting)?;
         // The steps see these two.
         image = stack::change_settings(&self.store, &image, |settings| {
-            settings.set_variables(&expand(&recipe.env, &settings.env));
+            for (name, value) in recipe.env.iter().filter_map(|text| text.split_once('=')) {
+                settings.set_variables(&[expand(name, value, &settings.env)]);
+            }
             recipe.workdir.iter().for_each(|path| settings.working_dir.clone_from(path));
         })?;
         for (at, step) in recipe.steps.iter().enumerate() {
@@ -202,17 +203,12 @@ fn finish(command: &mut Command) -> Result<()> {
 }
 
 /// Puts a variable's earlier value in place of its own name, as in `PATH=/opt/bin:$PATH`.
-fn expand(assignments: &[String], earlier: &[String]) -> Vec<String> {
-    let mut values = HashMap::from([("PATH", DEFAULT_PATH)]);
-    values.extend(earlier.iter().filter_map(|text| text.split_once('=')));
-    let expand = |(name, value): (&str, &str)| {
-        let is_own = |part: &str| [format!("${name}"), format!("${{{name}}}")].contains(&part.into());
-        let parts = value
-            .split(':')
-            .filter_map(|part| if is_own(part) { values.get(name).copied() } else { Some(part) });
-        format!("{name}={}", parts.collect::<Vec<_>>().join(":"))
-    };
-    assignments.iter().filter_map(|text| text.split_once('=')).map(expand).collect()
+fn expand(name: &str, value: &str, earlier: &[String]) -> String {
+    let before = earlier.iter().rev().find_map(|text| text.strip_prefix(name)?.strip_prefix('='));
+    let before = before.or((name == "PATH").then_some(DEFAULT_PATH));
+    let is_own = |part: &str| [format!("${name}"), format!("${{{name}}}")].contains(&part.into());
+    let parts = value.split(':').filter_map(|part| if is_own(part) { before } else { Some(part) });
+    format!("{name}={}", parts.collect::<Vec<_>>().join(":"))
 }
 
 fn describe(step: &Step) -> String {

@@ -7,6 +7,7 @@ use std::path::{Component, Path, PathBuf};
 use aio_packages::Requirement;
 use aio_profiles::{MAX_FILE_BYTES, list, parse_toml, read_text};
 use aio_store::Reference;
+use aio_store::oci::is_assignment;
 use aio_sys::paths::real_or_future;
 use aio_sys::text::escaped;
 use aio_sys::{Context, Errno, Error, Result, Root, fail};
@@ -159,8 +160,8 @@ impl Recipe {
                 fail!("it has no base, packages or step");
             }
             let env = written.env.map(Variables::into_list).unwrap_or_default();
-            if let Some(bad) = env.iter().find(|text| text.find('=').is_none_or(|at| at == 0)) {
-                fail!("env: expected NAME=VALUE, not \"{bad}\"");
+            if let Some(bad) = env.iter().find(|text| !is_assignment(text)) {
+                fail!("env: expected NAME=VALUE with no blank in the name, not \"{bad}\"");
             }
             if written.workdir.as_ref().is_some_and(|path| !path.starts_with('/')) {
                 fail!("workdir must start with /");

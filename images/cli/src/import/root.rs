@@ -29,8 +29,8 @@ pub fn settings(args: &SettingArgs) -> Result<Option<Settings>> {
     if workdir.as_ref().is_some_and(|path| !path.starts_with('/')) {
         fail!("--workdir takes an absolute path");
     }
-    if let Some(bad) = env.iter().find(|text| text.find('=').is_none_or(|at| at == 0)) {
-        fail!("--env takes NAME=VALUE, not \"{bad}\"");
+    if let Some(bad) = env.iter().find(|text| !oci::is_assignment(text)) {
+        fail!("--env takes NAME=VALUE with no blank in the name, not \"{bad}\"");
     }
     settings.set_variables(env);
     Ok((!env.is_empty() || [entrypoint, cmd, user, workdir].iter().any(|flag| flag.is_some()))

@@ -87,7 +87,7 @@ fn a_copy_goes_into_an_existing_folder_and_through_the_images_links(w: &World) {
     prepare(
         w,
         &format!(
-            "base = 'busybox'\nworkdir = '/app'\nenv = ['PATH=/opt/bin:$PATH']\n{steps}\n[[step]]\nrun = 'new'"
+            "base = 'busybox'\nworkdir = '/app'\nenv = ['PATH=/opt/bin:$PATH', 'PATH=$PATH:/late']\n{steps}\n[[step]]\nrun = 'new'"
         ),
     );
     w.host(
@@ -96,9 +96,9 @@ fn a_copy_goes_into_an_existing_folder_and_through_the_images_links(w: &World) {
     .ok();
     w.inside(
         "--image app",
-        "cat /etc/README /etc/image-name README; readlink /usr/bin; ls /empty; echo ${PATH%%:*}",
+        "cat /etc/README /etc/image-name README; readlink /usr/bin; ls /empty; echo ${PATH%%:*} ${PATH##*:}",
     )
-    .prints("hello\nbusybox\nhello\n../bin\n/opt/bin");
+    .prints("hello\nbusybox\nhello\n../bin\n/opt/bin /late");
 }
 
 #[apply(both)]
@@ -223,6 +223,7 @@ fn a_bad_recipe_gets_one_line_that_names_the_cause(w: &World) {
         ("base = 'app.toml'", "circle"),
         ("", "no base, packages or step"),
         ("base = 'scratch'\nenv = ['NAME']", "NAME=VALUE"),
+        ("base = 'scratch'\nenv = ['NAME = value']", "no blank in the name"),
         ("base = 'scratch'\nname = 'My App'", "--name"),
         ("[[step]]\ncopy = 'README'", "step 1: copy needs to"),
         ("[[step]]\nrun = 'x'\npackages = 'y'", "step 1: expected one of"),
