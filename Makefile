@@ -16,7 +16,7 @@ BESIDE := integration/setup.sh beside
 GUEST := integration/tests/guest/run.sh
 export PATH := $(or $(CARGO_HOME),$(HOME)/.cargo)/bin:$(PATH)
 
-.PHONY: build run tested prepared test guest lint fuzz bench install uninstall dist installed
+.PHONY: build run tested prepared test guest lint fuzz bench hot install uninstall dist installed
 
 build:
 	@integration/setup.sh build
@@ -131,6 +131,11 @@ bench: build
 	if [ -x "$(PEERS)/bin/bwrap" ]; then set -- --bwrap "$(PEERS)/bin/bwrap"; fi; \
 	$(ALLOWED) "$(MEASURED)/aio-bench" $(SUITES) $(BENCH_FLAGS) "$$@" --debian "$(DEBIAN)" --charts "$(MEASURED)" \
 	  --runtimes "$(PEERS)/bin" --runtimes "$(TARGET)/engines/usr/bin" --sdks "$(SDKS)" --editor "$(TARGET)/editor"
+
+# Renews the lists of the code that a launch runs, which the linker keeps together. It takes root.
+hot: build
+	@integration/setup.sh hot
+	integration/bench/hot.py "$(BIN)"
 
 install: build
 	rm -rf "$(STAGED)"

@@ -2,7 +2,7 @@
 # Installs what a make target needs and this Debian or Ubuntu machine lacks.
 # Usage: setup.sh build | test | browser | engines FOLDER | registry FOLDER | sdks FOLDER | editor FOLDER
 #   | compose FOLDER | debian FILE | all-in-one PROGRAMS_FOLDER FOLDER | guest [FOLDER] | lint | fuzz | bench PEERS_FOLDER
-#   | kubernetes FOLDER | dist | installed | allow PROFILE PROGRAM | under PROFILE COMMAND... | beside SET_UP_LINE COMMAND...
+#   | kubernetes FOLDER | hot | dist | installed | allow PROFILE PROGRAM | under PROFILE COMMAND... | beside SET_UP_LINE COMMAND...
 set -euo pipefail
 
 as_root() {
@@ -275,6 +275,7 @@ bench)
     micromamba create -y -q -p "$2" -c conda-forge bubblewrap crun runc
   fi
   ;;
+hot) packages busybox-static jq python3 ;;
 dist) packages python3 ;;
 installed) packages binutils busybox-static jq man-db python3 ;;
 fuzz) packages g++ git python3 ;;

@@ -1,4 +1,4 @@
-//! Links a program statically, which saves the dynamic loader's time on every launch.
+//! Links a program for a quick start: statically, and with the code of a launch in one place.
 //!
 //! `+crt-static` would need flags from outside the package, which `cargo install` does not read. So the
 //! linker is instead given a folder in which each library that rustc names is a script for its archive.
@@ -8,6 +8,8 @@ use std::process::Command;
 use std::{env, fs, io};
 
 const LIBC: &str = "GROUP(-l:libc.a -l:libgcc.a -l:libgcc_eh.a)";
+/// In the package's folder, if `make hot` has written one. A line that no longer matches only costs time.
+const HOT: &str = "hot.ld";
 
 fn main() -> io::Result<()> {
     // A file that each package with this script has. One that is missing would rebuild the package every time.
@@ -27,6 +29,21 @@ fn main() -> io::Result<()> {
     if env::var("HOST") == env::var("TARGET") && glibc_version().is_some_and(|version| version >= (2, 36)) {
         println!("cargo::rustc-link-arg-bins=-Wl,-z,pack-relative-relocs");
     }
+    if env::var("PROFILE").as_deref() == Ok("release") && Path::new(HOT).exists() {
+        gather_hot_code(&out)?;
+    }
+    Ok(())
+}
+
+/// Puts the code that a launch runs in one place. Each 64 KiB that holds any of it costs each process a page fault.
+fn gather_hot_code(out: &str) -> io::Result<()> {
+    println!("cargo::rerun-if-changed={HOT}");
+    let script =
+        format!("SECTIONS {{ .text.hot : {{\n{}}} }} INSERT BEFORE .text;", fs::read_to_string(HOT)?);
+    fs::write(Path::new(out).join(HOT), script)?;
+    println!("cargo::rustc-link-arg-bins=-T{out}/{HOT}");
+    // For `make hot`, since the program has no symbols.
+    println!("cargo::rustc-link-arg-bins=-Wl,-Map={out}/link.map");
     Ok(())
 }
 

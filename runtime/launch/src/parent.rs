@@ -224,7 +224,7 @@ impl Running {
         self.cgroup.as_ref().map(Cgroup::usage).unwrap_or_default()
     }
 
-    /// Kills whatever still runs, waits until the sandbox's mounts are gone, and removes its cgroup.
+    /// Kills whatever still runs, waits until no layer on disk is mounted, and removes its cgroup.
     pub fn finish(mut self) -> Result<Usage> {
         self.reap()?;
         self.views.clear();

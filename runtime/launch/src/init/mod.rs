@@ -182,7 +182,7 @@ fn wait_for<'a, const N: usize>(
 }
 
 /// The caller waits for pid 1's exit, which unmounts everything. It need not wait for these, since nothing
-/// outside depends on them, and a tmpfs can take long to empty.
+/// outside depends on them, and a tmpfs can take long to empty. Only an upper layer on disk must be free at once.
 fn hold_private_mounts(plan: &Plan) -> Vec<OwnedFd> {
     let writes_to_disk =
         |mount: &Mount| matches!(&mount.source, Source::Overlay(Overlay { upper: Upper::Disk(_), .. }));
