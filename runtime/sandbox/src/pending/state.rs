@@ -194,6 +194,8 @@ pub fn write<'a>(path: &Path, head: &Head, parts: impl Iterator<Item = &'a Recor
     let content = encode(head, parts)?;
     // So a mere look at the changes waits for no disk, and works on a full one.
     if std::fs::read(path).is_ok_and(|present| present == content) {
+        // A killed writer's file would otherwise stay until the next change.
+        let _ = std::fs::remove_file(path.with_added_extension("aio.new"));
         Ok(())
     } else {
         replace_locked_file(path, &content)
