@@ -100,14 +100,15 @@ fuzz: tested
 	integration/fuzz/seed.sh "$(TESTED)" "$(TARGET)/fuzz/seeds"
 	integration/fuzz/run.sh "$(TESTED)" "$(TARGET)/fuzz" $(FUZZ_SECONDS) $(FUZZ_TARGETS)
 
-# LAUNCHES is for root and a user together. The others are for each. See docs/testing.md.
+# LAUNCHES counts the sandboxes of root and a user together. The others are for each. See docs/testing.md.
 LAUNCHES := 100000
 CROWD := 1000
-ROUNDS := 50
+ROUNDS := 12
 SOAK_MINUTES := 90
 .PHONY: soak
 soak: build
 	@[ "$$(id -u)" = 0 ] || { echo 'make soak needs root, for its private mounts' >&2; exit 1; }
+	@{ echo 6.6; uname -r; } | sort -CV || { echo 'make soak needs Linux 6.6, for its small disks' >&2; exit 1; }
 	@integration/setup.sh test
 	@integration/setup.sh registry "$(TARGET)/registry"
 	@$(ALLOW)

@@ -13,14 +13,16 @@ use crate::site::{LAUNCH, Site};
 /// How many launches go on at a time, and how many one script makes.
 const WORKERS: usize = 3;
 const BATCH: usize = 100;
+/// These enter a sandbox that is running, so they come on top of the count.
+const VISITS: [&str; 2] = ["exec", "tool"];
 
 fn amount(variable: &str, usual: usize) -> usize {
     env::var(variable).map_or(usual, |text| text.parse().unwrap())
 }
 
-/// Numbered, in a seeded order, with as many of one kind as of another.
-fn mix(kinds: &[&'static str], count: usize) -> Vec<(usize, &'static str)> {
-    let mut all = Vec::from_iter(kinds.iter().copied().cycle().take(count));
+/// Numbered, in a seeded order: `count` with as many of one kind as of another, and `visits` of each of [`VISITS`].
+fn mix(kinds: &[&'static str], count: usize, visits: usize) -> Vec<(usize, &'static str)> {
+    let mut all = Vec::from_iter(kinds.iter().copied().cycle().take(count).chain(VISITS.repeat(visits)));
     seeded().shuffle(&mut all);
     all.into_iter().enumerate().collect()
 }
@@ -64,17 +66,19 @@ fn settle(w: &Site) {
 
 #[apply(both_with_admin)]
 fn launches_leak_nothing(w: &Site) {
-    let (kinds, count) = (w.kinds(&["exec", "tool"]), amount("AIO_SOAK_LAUNCHES", 32));
+    let (kinds, count) = (w.kinds(&[]), amount("AIO_SOAK_LAUNCHES", 24));
+    let (visits, first) = (count.div_ceil(20), count.div_ceil(1000).min(30));
     let mut runs = BTreeSet::new();
     // Caches and allocators fill first.
-    launch_all(w, &mix(&kinds, kinds.len() * count.div_ceil(1000).min(30)), &mut runs);
+    launch_all(w, &mix(&kinds, kinds.len() * first, first), &mut runs);
     settle(w);
     let (before, started) = (Census::take(w, &runs), Instant::now());
-    launch_all(w, &mix(&kinds, count), &mut runs);
+    launch_all(w, &mix(&kinds, count, visits), &mut runs);
     let took = started.elapsed();
     settle(w);
     let after = before.assert_no_leak(w, &runs);
-    println!("\n{count} launches in {took:.1?}, of {kinds:?}\nbefore: {before}\nafter:  {after}");
+    println!("\n{count} sandboxes of {kinds:?}, and {visits} each of {VISITS:?}, in {took:.1?}");
+    println!("before: {before}\nafter:  {after}");
 }
 
 /// Starts them all, and has them answer only once a census has seen them together. Returns that census.
@@ -118,9 +122,9 @@ fn gather(w: &Site, crowd: &[(usize, &str)], runs: &mut BTreeSet<u32>) -> Census
 fn a_crowd_all_answers_and_leaks_nothing(w: &Site) {
     let (kinds, count) = (w.kinds(&["named"]), amount("AIO_SOAK_CROWD", 21));
     let mut runs = BTreeSet::new();
-    gather(w, &mix(&kinds, kinds.len()), &mut runs);
+    gather(w, &mix(&kinds, kinds.len(), 0), &mut runs);
     let (before, started) = (Census::take(w, &runs), Instant::now());
-    let together = gather(w, &mix(&kinds, count), &mut runs);
+    let together = gather(w, &mix(&kinds, count, 0), &mut runs);
     let took = started.elapsed();
     let after = before.assert_no_leak(w, &runs);
     println!(

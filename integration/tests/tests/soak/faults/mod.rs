@@ -4,11 +4,12 @@ mod fault;
 mod model;
 mod operations;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::time::Instant;
 
 use aio_tests::*;
 use fastrand::Rng;
-use fault::{Fault, Gauge, Kind};
+use fault::{Fault, Gauge, Kind, Launcher};
 use operations::{Apply, Install, Pull, Run, Snapshot};
 
 use crate::census::{Census, fence};
@@ -28,6 +29,10 @@ const LEFTOVERS: &str = r"find $AIO_HOME $PROJECT -path '*/work/work' -prune -o 
 trait Operation {
     /// The variables that name the disks which it writes to.
     fn disks(&self) -> &'static [&'static str];
+    /// The kills that reach the processes which work for the command in a named sandbox.
+    fn kills_behind(&self) -> &'static [Kind] {
+        &[]
+    }
     /// Does the work that comes before the next attempt, all of which must survive it.
     fn prepare(&mut self, w: &World, rng: &mut Rng);
     /// One program with its arguments.
@@ -55,51 +60,64 @@ fn withstands_faults<O: Operation>(w: &Yard, begin: impl Fn(usize) -> O) {
     if !use_small_disks(w) {
         return;
     }
-    let mut rng = seeded();
+    let (mut rng, launcher) = (seeded(), Launcher::new(w));
     let (mut struck, mut baseline) = (BTreeMap::<Kind, usize>::new(), None::<Census>);
-    let mut kinds = Vec::from_iter(Kind::ALL.into_iter().cycle().take(Kind::ALL.len() * rounds(1)));
+    let mut kinds = Vec::from_iter(Kind::DIRECT.into_iter().cycle().take(Kind::DIRECT.len() * rounds(1)));
     rng.shuffle(&mut kinds);
     // A calm episode of each form makes whatever stays for good.
     let length = EPISODE.min(kinds.len() / 2);
+    let started = Instant::now();
     let calm = [&[][..]; 2];
     for (episode, kinds) in calm.into_iter().chain(kinds.chunks(length)).enumerate() {
         let mut operation = begin(episode);
-        let gauge = Gauge::of(w, &mut operation, &mut rng);
+        let gauge = Gauge::of(&launcher, &mut operation, &mut rng);
         if episode == calm.len() {
             // Whatever the seed: a file that is written and not yet in its place.
-            suffer(w, &mut operation, &Fault::KillAtCall { name: "fdatasync".into(), count: 1 }, &mut rng);
+            suffer(
+                &launcher,
+                &mut operation,
+                &Fault::KillAtCall { name: "fdatasync".into(), count: 1 },
+                &mut rng,
+            );
         }
-        for kind in kinds {
+        // Only every second episode has these, so they too strike about once a round.
+        let mut kinds = [kinds, &operation.kills_behind().repeat(kinds.len() / 2)].concat();
+        rng.shuffle(&mut kinds);
+        for kind in &kinds {
             let strikes = |misses: &u32| {
                 let fault = Fault::choose(*kind, &gauge, *misses, operation.disks(), &mut rng);
-                suffer(w, &mut operation, &fault, &mut rng)
+                suffer(&launcher, &mut operation, &fault, &mut rng)
             };
             assert!((0..MAX_TRIES).find(strikes).is_some(), "no fault of the kind {kind:?} struck");
             *struck.entry(*kind).or_default() += 1;
         }
         operation.end(w);
         match &baseline {
-            Some(baseline) => _ = baseline.assert_no_leak(w, &BTreeSet::new()),
-            None => baseline = (episode == 1).then(|| Census::take(w, &BTreeSet::new())),
+            Some(baseline) => _ = baseline.assert_no_leak(w, &launcher.pids.borrow()),
+            None => baseline = (episode == 1).then(|| Census::take(w, &launcher.pids.borrow())),
         }
     }
-    println!("\nfaults that struck: {struck:?}\nbefore and after: {}", baseline.unwrap());
+    println!(
+        "\nfaults that struck in {:.1?}: {struck:?}\nbefore and after: {}",
+        started.elapsed(),
+        baseline.unwrap()
+    );
 }
 
-/// Returns whether the fault made the operation fail.
-fn suffer(w: &World, operation: &mut impl Operation, fault: &Fault, rng: &mut Rng) -> bool {
-    let _teller = Teller(fault);
+/// Returns whether the fault came in time.
+fn suffer(launcher: &Launcher<'_>, operation: &mut impl Operation, fault: &Fault, rng: &mut Rng) -> bool {
+    let (w, _teller) = (launcher.w, Teller(fault));
     operation.prepare(w, rng);
-    let attempt = fault.strike(w, &operation.command());
+    let (attempt, has_struck) = fault.strike(launcher, &operation.command());
     // Looking takes in what a killed run left, so sometimes the retry must do that itself.
     if rng.u8(..4) > 0 {
         operation.check(w, &attempt);
     }
-    let retry = w.host(&operation.command());
+    let retry = launcher.run(&operation.command());
     retry.check(retry.code == 0, format_args!("success after {attempt}\n"));
     w.host(LEFTOVERS).prints("");
     operation.check(w, &retry);
-    attempt.code != 0
+    has_struck
 }
 
 struct Teller<'a>(&'a Fault);
@@ -140,6 +158,13 @@ fn during_install(w: &Yard) {
     withstands_faults(w, |episode| Install::begin(w, &versions, episode % 2 == 1));
 }
 
+#[apply(both)]
+fn a_killed_writers_state_file_goes_even_if_nothing_changes(w: &Yard) {
+    w.run(&["start box", "exec box -- touch made", "apply box", "apply box"]);
+    w.host("touch $AIO_HOME/sandboxes/box/disk/changes/state.aio.new; aio-run apply box").ok();
+    w.host(LEFTOVERS).prints("");
+}
+
 /// The kernel mounts an overlay read-only if it cannot make its work folder.
 #[apply(user_with_admin)]
 fn a_layer_with_no_room_for_its_work_folder_is_reported(w: &Yard) {
@@ -149,7 +174,7 @@ fn a_layer_with_no_room_for_its_work_folder_is_reported(w: &Yard) {
     let first_that_works = |clean_up: &str, command: &str| {
         let attempt = |inodes| {
             w.host(clean_up).ok();
-            Fault::FewInodes { disk: "AIO_HOME", inodes }.strike(w, command)
+            Fault::FewInodes { disk: "AIO_HOME", inodes }.strike(&Launcher::new(w), command).0
         };
         let errors: String =
             (0..60).map(attempt).take_while(|run| run.code != 0).map(|run| run.stderr).collect();
@@ -174,7 +199,7 @@ fn snapshots_and_sandboxes_can_be_removed_from_a_full_disk(w: &Yard) {
         "snapshot box two",
     ]);
     for command in ["aio-run remove box@two", "aio-run remove --force box"] {
-        Fault::FewInodes { disk: "AIO_HOME", inodes: 0 }.strike(w, command).ok();
+        Fault::FewInodes { disk: "AIO_HOME", inodes: 0 }.strike(&Launcher::new(w), command).0.ok();
     }
     w.has_no_layers();
     w.host(LEFTOVERS).prints("");

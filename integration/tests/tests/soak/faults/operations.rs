@@ -4,6 +4,7 @@ use aio_tests::{Outcome, World, json, seeded};
 use fastrand::Rng;
 
 use super::Operation;
+use super::fault::Kind;
 use super::model::{Edit, Files, LOOK};
 use crate::images::Layout;
 use crate::packages::tools;
@@ -43,6 +44,10 @@ impl Workspace {
         if self.is_named { "exec box" } else { "" }
     }
 
+    fn kills_behind(&self) -> &'static [Kind] {
+        if self.is_named { &[Kind::KillSupervisor] } else { &[] }
+    }
+
     fn edit(&mut self, w: &World, rng: &mut Rng) {
         let edits = Edit::several(rng);
         w.inside(self.flags(), &Edit::script(&edits)).ok();
@@ -57,12 +62,14 @@ impl Workspace {
 
 pub struct Run {
     workspace: Workspace,
+    limit: &'static str,
     edits: Vec<Edit>,
 }
 
 impl Run {
     pub fn begin(w: &World, is_named: bool) -> Self {
-        Self { workspace: Workspace::begin(w, is_named), edits: Vec::new() }
+        let limit = if is_named || w.cgroup_obstacle().is_some() { "" } else { "--memory 64M" };
+        Self { workspace: Workspace::begin(w, is_named), limit, edits: Vec::new() }
     }
 }
 
@@ -71,12 +78,16 @@ impl Operation for Run {
         &["AIO_HOME", "AIO_HOME", "AIO_HOME", "PROJECT"]
     }
 
+    fn kills_behind(&self) -> &'static [Kind] {
+        self.workspace.kills_behind()
+    }
+
     fn prepare(&mut self, _: &World, rng: &mut Rng) {
         self.edits = Edit::several(rng);
     }
 
     fn command(&mut self) -> String {
-        format!("aio-run {} -- sh -ec '{}'", self.workspace.flags(), Edit::script(&self.edits))
+        format!("aio-run {} {} -- sh -ec '{}'", self.workspace.flags(), self.limit, Edit::script(&self.edits))
     }
 
     fn check(&mut self, w: &World, attempt: &Outcome) {
@@ -112,12 +123,17 @@ impl Operation for Apply {
         &["AIO_HOME", "PROJECT"]
     }
 
+    fn kills_behind(&self) -> &'static [Kind] {
+        self.0.kills_behind()
+    }
+
     fn prepare(&mut self, w: &World, rng: &mut Rng) {
         self.0.edit(w, rng);
     }
 
     fn command(&mut self) -> String {
-        "aio-run apply".into()
+        // Without the name, a retry would pass over a sandbox that has no changes left.
+        format!("aio-run apply {}", if self.0.is_named { "box" } else { "" })
     }
 
     fn check(&mut self, w: &World, attempt: &Outcome) {
@@ -179,6 +195,10 @@ impl Snapshot {
 impl Operation for Snapshot {
     fn disks(&self) -> &'static [&'static str] {
         STATE
+    }
+
+    fn kills_behind(&self) -> &'static [Kind] {
+        if self.is_stopped { &[] } else { self.workspace.kills_behind() }
     }
 
     fn prepare(&mut self, w: &World, rng: &mut Rng) {
@@ -330,6 +350,10 @@ impl<'a> Install<'a> {
 impl Operation for Install<'_> {
     fn disks(&self) -> &'static [&'static str] {
         if self.is_inside { STATE } else { &["PROJECT"] }
+    }
+
+    fn kills_behind(&self) -> &'static [Kind] {
+        if self.is_inside { &[Kind::KillSupervisor, Kind::KillInside] } else { &[] }
     }
 
     fn prepare(&mut self, w: &World, rng: &mut Rng) {
