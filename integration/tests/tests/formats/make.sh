@@ -37,6 +37,13 @@ killed() {
     wait "$pid" || true
 }
 
+# Usage: killed_at CALLS COUNT FOLDER COMMAND...   Kills the command at its COUNTth such system call on FOLDER.
+killed_at() {
+    local status=0
+    strace -qq -o /dev/null -P "$3" -e "inject=$1:signal=KILL:when=$2" "${@:4}" || status=$?
+    [ "$status" = 137 ]
+}
+
 packages() {
     package lib 1; package app 1 "'lib'"; package app 2 "'lib'"; package shared 1; package dropped 1
     aio-pkg keygen
@@ -44,6 +51,14 @@ packages() {
     aio-pkg repo add team /mnt/team --key "$AIO_HOME/packages/publisher.key.pub"
     mkdir /mnt/root
     aio-pkg install --root /mnt/root app=1
+    # Between them, these leave every kind of step in .commit.
+    for change in 'install app=2 dropped' 'remove app'; do
+        local root=/mnt/half-${change%% *}
+        mkdir "$root"
+        aio-pkg install --root "$root" --copy app=1
+        # shellcheck disable=SC2086
+        killed_at getdents64 1 "$root/usr/local/aio-pkgs/.commit" aio-pkg $change --root "$root"
+    done
     cp /mnt/team/archives/*/shared_*.tar.zst /mnt/shared.tar.zst
     aio-pkg drop shared
 }
@@ -96,6 +111,43 @@ changes() {
     killed aio-run -- sh -c 'echo saved > src/saved; echo up; sleep 600'
 }
 
+layers() {
+    project layered
+    # The second run here ends after the first has changed the same file.
+    mkfifo /mnt/tmp/up
+    # shellcheck disable=SC2094
+    { read -r _ < /mnt/tmp/up; aio-run -- sh -c 'echo quick > both'; echo; } |
+        aio-run -- sh -ec 'echo slow > both; echo up; read -r _' > /mnt/tmp/up
+    aio-run -- sh -c 'echo lower | tee README lower'
+    # Layers stay apart while a run has one mounted.
+    MEANWHILE='aio-run -- sh -c "echo upper > README; rm gone"' killed aio-run -- sh -c 'echo up; sleep 600'
+}
+
+other_changes() {
+    project main
+    git worktree add -q /mnt/linked
+    cd /mnt/linked
+    aio-run -- sh -ec 'echo edited > README; git commit -qam linked'
+    aio-run --fresh -- sh -c 'echo fresh > fresh'
+    project half-applied
+    aio-run -- sh -c 'echo applied | tee src/main.txt src/new'
+    killed_at /^rename 2 "$PWD/src" aio-run apply
+}
+
+# The files that set this sandbox's policy are gone or changed by its next start.
+own_policy() {
+    project ruled
+    echo 'env = ["FROM_PROJECT=kept"]' > aio.toml
+    aio-run trust
+    echo 'env = ["FROM_PROFILE=kept"]' > /mnt/tmp/profile.toml
+    echo '{"defaultAction": "SCMP_ACT_ALLOW",
+        "syscalls": [{"names": ["mkdir", "mkdirat"], "action": "SCMP_ACT_ERRNO", "errnoRet": 31}]}' > /mnt/tmp/seccomp.json
+    aio-run start ruled --image base -v /mnt/bin/busybox:/busybox --seccomp /mnt/tmp/seccomp.json
+    aio-run start profiled --image base -v /mnt/bin/busybox:/busybox --profile /mnt/tmp/profile.toml
+    aio-run stop ruled profiled
+    rm aio.toml
+}
+
 agents() {
     project agent
     aio-mcp config deny 'file_*' --when path.glob=.env
@@ -103,6 +155,7 @@ agents() {
     aio-mcp call shell_execute '{"command": "echo audited"}' --sandbox agent
     aio-mcp call file_read '{"path": ".env"}' --sandbox agent && exit 1
     aio-run remove --force agent
+    until aio-mcp audit | grep "server ended"; do sleep 0.1; done
     for version in 1 2 3; do
         aio-mcp catalog submit --name tool --version "$version" --image built --workspace none \
             --mount /mnt/bin/busybox:/busybox --entrypoint '/busybox cat'
@@ -114,6 +167,12 @@ agents() {
     mkdir ~/.claude
     echo '{"permissions": {"deny": ["Bash"]}}' > ~/.claude/settings.json
     aio-mcp install claude
+    mkdir ~/.codex .cursor
+    printf '[mcp_servers.aio]\ncommand = "aio-mcp" # mine\nargs = ["serve"]\n' > ~/.codex/config.toml
+    aio-mcp install codex --workspace write
+    echo '{"mcpServers": {"aio": {"command": "aio-mcp", "args": ["serve"]}}}' > .cursor/mcp.json
+    echo > .cursor/permissions.json
+    aio-mcp install cursor --workspace write --project
 }
 
 container() {
@@ -149,7 +208,7 @@ as_account() {
     # A sandbox on the host's files starts only where these lead to the same places.
     realpath -m /{bin,sbin,lib,lib32,lib64,libx32,opt,nix,run/current-system} > /mnt/layout
     cd /mnt/tmp
-    packages; images; changes; agents; container
+    packages; images; changes; layers; other_changes; own_policy; agents; container
 }
 
 in_namespaces() {

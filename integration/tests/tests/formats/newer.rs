@@ -37,7 +37,8 @@ fn a_newer_version_is_refused_and_left_as_it_is(w: &World) {
     w.copy_program("aio-runtime");
     for_each_release(w, || {
         // Ended runs are taken in, and the team's index is read.
-        w.host("aio-run prune; aio-pkg search app").ok();
+        // The set of the interrupted apply goes, since a later look would still update its watch list.
+        w.host("aio-run prune; aio-pkg search app; cd half-applied; aio-run discard").ok();
         for (files, command, message) in REFUSALS {
             let script = format!(
                 "tar -cf $SCRATCH/saved {files}; for file in {files}; do {RAISE}; done; before=$({SUMS} | sort)

@@ -25,6 +25,9 @@ fn every_stored_format_opens(w: &World) {
     for_each_release(w, || {
         // Before any other run, which would sweep them.
         records_of_cgroups(w);
+        interrupted_installs(w);
+        interrupted_apply(w);
+        layers(w);
         // What only pins and links hold must survive this.
         w.host("aio-run prune; aio-image prune; aio-pkg prune").ok();
         images(w);
@@ -32,6 +35,8 @@ fn every_stored_format_opens(w: &World) {
         agents(w);
         container(w);
         profiles(w);
+        own_policy(w);
+        other_sets(w);
         pending_changes(w);
         named_sandboxes(w);
     });
@@ -44,6 +49,32 @@ fn records_of_cgroups(w: &World) {
         w.host(make).prints("2");
         w.host("aio-run --workspace none -- true; find cgroup state/cgroups -mindepth 1").prints("");
     }
+}
+
+fn interrupted_installs(w: &World) {
+    w.host("ls half-*/usr/local/aio-pkgs/.commit | grep -o '@.*' | sort -u")
+        .prints("@link\n@mark\n@remove\n@swap");
+    w.host("aio-pkg verify --root half-install; ls half-install/usr/local/bin")
+        .prints("app 2: intact\ndropped 1: intact\nlib 1: intact\napp\ndropped\nlib");
+    w.host("aio-pkg verify --root half-remove >&2; find half-remove/usr/local/{aio-pkgs,bin} -mindepth 1")
+        .prints("");
+}
+
+/// Only the set's state says where the temporary file is.
+fn interrupted_apply(w: &World) {
+    w.host("cd half-applied; cat src/.aio-apply-* src/main.txt").prints("applied\napplied");
+    w.host("cd half-applied; aio-run apply >&2; ls -A src; cat src/*")
+        .prints("main.txt\nnew\napplied\napplied");
+}
+
+fn layers(w: &World) {
+    w.host("ls -d state/changes/layered-*/*/tree/upper/README | wc -l").prints("2");
+    let (look, content) = (
+        "grep . README both* lower; test ! -e gone",
+        "README:upper\nboth:quick\nboth.conflict-1:slow\nlower:lower",
+    );
+    w.host(&format!("cd layered; aio-run -- sh -ec '{look}'")).prints(content);
+    w.host(&format!("cd layered; aio-run apply >&2; {look}")).prints(content);
 }
 
 fn images(w: &World) {
@@ -83,7 +114,7 @@ fn packages(w: &World) {
 fn agents(w: &World) {
     w.host("aio-mcp audit --verify; aio-mcp audit")
         .ok()
-        .shows("Intact: 5 records")
+        .shows("Intact: 8 records")
         .shows(r#""stdout":"audited\n""#)
         .shows(r#"file_read denied {"path":".env"}"#);
     let policy = &w.host("aio-mcp config --json").json()["policy"];
@@ -97,9 +128,18 @@ fn agents(w: &World) {
         .exits(125)
         .says("it is broken");
     w.host("aio-mcp catalog run tool@1 -- /data/copied").prints("copied");
-    w.host("aio-mcp audit --verify").ok().shows("Intact").never_mentions("5 records");
+    w.host("aio-mcp audit --verify").ok().shows("Intact").never_mentions("8 records");
 
-    // Only the record tells the user's own rule from those that were added.
+    // Only the records tell what was the user's own from what was added.
+    w.host("aio-mcp uninstall codex >&2; cat ~/.codex/*; rm -r ~/.codex")
+        .prints("[mcp_servers.aio]\ncommand = \"aio-mcp\" # mine\nargs = [\"serve\"]");
+    let cursor =
+        "cd agent; aio-mcp uninstall cursor --project >&2; cd .cursor; ls -A; wc -c < permissions.json";
+    w.host(cursor).prints("mcp.json\npermissions.json\n1");
+    assert_eq!(
+        w.host("cat agent/.cursor/mcp.json").json(),
+        json!({"mcpServers": {"aio": {"command": "aio-mcp", "args": ["serve"]}}})
+    );
     w.host("aio-mcp uninstall claude >&2; cat ~/.claude/*; ls -A ~")
         .prints("{\"permissions\": {\"deny\": [\"Bash\"]}}\n.claude\n.gitconfig");
 }
@@ -116,6 +156,22 @@ fn container(w: &World) {
 fn profiles(w: &World) {
     w.host("cd trusted; aio-run -- printenv WORD; aio-run --profile ../profile.toml -- printenv WORD")
         .prints("trusted\nprofile");
+}
+
+fn own_policy(w: &World) {
+    w.host("aio-run start ruled; aio-run exec ruled -- /busybox sh -c 'echo $FROM_PROJECT; ! /busybox mkdir /tmp/a'")
+        .prints("kept")
+        .says("Too many links");
+    w.host("aio-run start profiled; aio-run exec profiled -- /busybox sh -c 'echo $FROM_PROFILE'")
+        .prints("kept");
+}
+
+/// A fresh one, and one with a repository outside the project.
+fn other_sets(w: &World) {
+    w.host("cd linked; aio-run apply $(ls ../state/changes | grep fresh) >&2; cat fresh").prints("fresh");
+    w.host("cd linked; aio-run -- git log --format=%s").prints("linked\nfirst");
+    w.host("cd linked; aio-run apply >&2; git -C ../main show linked:README; git status --porcelain -uno")
+        .prints("edited");
 }
 
 fn pending_changes(w: &World) {
