@@ -13,7 +13,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use aio_sys::text::escaped;
-use aio_sys::{Context, Result};
+use aio_sys::{Context, Error, Result};
 use rustix::fs::{CWD, Stat};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -25,7 +25,7 @@ use super::open::Opened;
 use super::outset::Outset;
 use super::part::Part;
 use super::seal::Seal;
-use super::slot::{Start, run_file};
+use super::slot::{Slot, Start, run_file};
 use super::state::{self, Head, Stamp};
 use super::track::Journal;
 use super::unpack::{Target, git_folder, unpack_refs};
@@ -235,6 +235,19 @@ impl ChangeSet {
         Ok(None)
     }
 
+    /// For when ended runs have been taken in and no slot is live. A supervisor that died in between has left
+    /// writes that are in neither place.
+    pub(crate) fn check_taken_in(&self, head: &Head) -> Result<()> {
+        let ids = if self.is_of_sandbox() { self.ids()? } else { Vec::new() };
+        for id in ids.into_iter().filter(|id| !head.layers.contains(id)) {
+            if Slot::claim(self, id)?.is_some_and(|slot| slot.is_written(self, head.parts.len())) {
+                return Err(Error::new(format!("the sandbox {} ended just now", self.name))
+                    .with_remedy("its changes are kept, so give the command again"));
+            }
+        }
+        Ok(())
+    }
+
     /// Where the running sandbox's writes to the project's tree land. It may only be read.
     pub fn live_upper(&self) -> Option<PathBuf> {
         let (_lock, head) = self.lock().ok()?.zip(self.head().ok()?)?;
@@ -253,6 +266,9 @@ impl ChangeSet {
             return Ok(Default::default());
         };
         let slot = self.live_slot(&head)?;
+        if slot.is_none() {
+            self.check_taken_in(&head)?;
+        }
         let describe = || {
             // The layers stay as they are while a slot is mounted on them, and otherwise while the state does.
             let epoch = match slot {

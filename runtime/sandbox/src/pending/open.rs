@@ -34,7 +34,7 @@ pub struct Opened<'a> {
     pub parts: Vec<Part>,
     pub(super) home: &'a Path,
     /// The slot of a named sandbox that is running. It is the top of each part's stack.
-    pub(super) live: Option<Notes>,
+    pub(crate) live: Option<Notes>,
 }
 
 /// What one run did. Paths are relative to the project's root, or absolute in a repository outside it.

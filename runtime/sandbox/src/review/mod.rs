@@ -79,6 +79,9 @@ where
     let clashes = as_owner(caller, || Opened::load(set, &lock, caller)?.take_in_ended_runs(None))?.clashes;
     let done = as_owner(caller, || {
         let mut opened = Opened::load(set, &lock, caller)?;
+        if opened.live.is_none() {
+            set.check_taken_in(&opened.head)?;
+        }
         opened.seal_live(Scope::All)?;
         clear_staging(&mut opened)?;
         let mut review = Review { caller, opened, items: Vec::new(), clashes: &clashes };

@@ -165,6 +165,31 @@ fn a_killed_writers_state_file_goes_even_if_nothing_changes(w: &Yard) {
     w.host(LEFTOVERS).prints("");
 }
 
+/// Locks tell whether a slot is live, so the supervisor dies after each use of one in turn.
+#[apply(user_with_admin)]
+fn a_snapshot_is_whole_or_refused_whenever_the_supervisor_dies(w: &Yard) {
+    for count in 1.. {
+        w.run(&["start box", "exec box -- touch made"]);
+        let strace =
+            format!("strace -D -q -o /dev/stdout -e trace=flock -e inject=flock:signal=STOP:when={count}");
+        let mut job = w.start_host(&format!("exec {strace} aio-run snapshot box one"));
+        let mut lines = std::iter::repeat_with(|| job.line());
+        if lines
+            .find(|line| line.contains("stopped by") || line.contains("exited with"))
+            .unwrap()
+            .contains("exited")
+        {
+            return assert!(count > 3, "{}", job.finish());
+        }
+        w.host("cd $AIO_HOME/sandboxes/box; kill -KILL $(grep -Po '\"supervisor\":\\K[0-9]+' running); flock -s running true")
+            .ok();
+        if job.signal(rustix::process::Signal::CONT).finish().code == 0 {
+            w.run(&["restore box one"]);
+        }
+        w.host("aio-run diff box --stat; aio-run remove --force box").ok().shows("made");
+    }
+}
+
 /// The kernel mounts an overlay read-only if it cannot make its work folder.
 #[apply(user_with_admin)]
 fn a_layer_with_no_room_for_its_work_folder_is_reported(w: &Yard) {
