@@ -18,7 +18,8 @@ fn entry(line: &[u8]) -> Option<(&Path, &[u8])> {
     let is_plain = name.starts_with("refs")
         && name.iter().count() > 1
         && name.components().all(|part| matches!(part, Component::Normal(_)));
-    is_plain.then_some((name, value))
+    // `filter` takes a line with ^ for part of the one before it.
+    (is_plain && !line.starts_with(b"^")).then_some((name, value))
 }
 
 pub fn parse(text: &[u8]) -> Refs {
@@ -38,4 +39,15 @@ pub fn filter(text: &[u8], keep: impl Fn(&Path) -> bool) -> Vec<u8> {
         is_kept
     });
     lines.flatten().copied().collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_line_that_peels_a_tag_carries_no_ref_past_the_filter() {
+        let kept = filter(b"1 refs/heads/a\n^2 refs/tags/b\n", |name| !name.starts_with("refs/tags"));
+        assert_eq!(Vec::from_iter(parse(&kept).into_keys()), [Path::new("refs/heads/a")]);
+    }
 }
