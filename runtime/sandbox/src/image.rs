@@ -213,7 +213,7 @@ fn pull(name: &str) -> Result<()> {
 }
 
 /// `USER[:GROUP]`, each a name or a number. Without a group, it is the account's, or else 0.
-fn find_ids(named: &str, passwd: &[u8], group: &[u8]) -> Option<User> {
+pub fn find_ids(named: &str, passwd: &[u8], group: &[u8]) -> Option<User> {
     let number = |text: &[u8]| str::from_utf8(text).ok()?.parse().ok().filter(|id| *id != u32::MAX);
     let line_named = |table: &[u8], name: &str| {
         let mut lines = table.split(|byte| *byte == b'\n').map(|line| line.split(|byte| *byte == b':'));
@@ -231,11 +231,14 @@ fn find_ids(named: &str, passwd: &[u8], group: &[u8]) -> Option<User> {
     Some(User { uid, gid: if chosen.is_empty() { own_group.unwrap_or(0) } else { id_of(group, chosen)?.0 } })
 }
 
-fn groups_of(name: &str, group: &[u8]) -> Vec<u32> {
+pub fn groups_of(name: &str, group: &[u8]) -> Vec<u32> {
     let id_if_member = |line: &str| {
         let mut fields = line.split(':').skip(2);
         let (id, members) = fields.next().zip(fields.next())?;
-        members.split(',').any(|member| member == name).then(|| id.parse().ok())?
+        members
+            .split(',')
+            .any(|member| member == name)
+            .then(|| id.parse().ok().filter(|id| *id != u32::MAX))?
     };
     String::from_utf8_lossy(group).lines().filter_map(id_if_member).take(MAX_GROUPS).collect()
 }
@@ -252,5 +255,10 @@ mod tests {
         let found = ["app", "7", "5", "app:web", "5:6", "root"].map(ids);
         assert_eq!(found, [(7, 8), (7, 8), (5, 0), (7, 9), (5, 6), (0, 0)].map(Some));
         assert_eq!(["nobody", "app:none", "-1", "4294967295"].map(ids), [None; 4]);
+    }
+
+    #[test]
+    fn a_group_with_an_id_that_the_kernel_refuses_is_left_out() {
+        assert_eq!(groups_of("app", b"none:x:4294967295:app\nweb:x:9:other,app\n"), [9]);
     }
 }
