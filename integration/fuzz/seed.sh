@@ -4,8 +4,8 @@
 set -euo pipefail
 bin=$(realpath "$1") seeds=$(realpath -m "$2") top=$(realpath "$(dirname "$0")/../..")
 work=$(mktemp -d)
-trap 'rm -rf "$work"' EXIT
 export AIO_HOME=$work/state GIT_CONFIG_GLOBAL=/dev/null GIT_CONFIG_NOSYSTEM=1
+trap '"$bin/aio-run" remove --force seed &>/dev/null || :; rm -rf "$work"' EXIT
 
 # Starts the target $1. Its dictionary has the short strings and the fields in the sources at the other arguments.
 target() {
@@ -65,20 +65,32 @@ while IFS= read -r line; do
   keep <(printf '%s' "${line//⏎/$'\n'}")
 done < <(sed -n 's/^        //p' "$top/integration/mcp/policy/tests/rules/commands.rs")
 
-target greetings runtime/net/src/{dns,hello,forward,proxy,url}.rs
+target greetings runtime/net/src/{dns,hello,forward,proxy,resolver,url}.rs
 python3 "$top/integration/fuzz/seeds.py" hellos "$into"
 question='\x01a\x04test\0\0\x01\0\x01'
 texts "ab\x01\0\0\x01\0\0\0\0\0\0$question" "ab\x01\x20\0\x01\0\0\0\0\0\x01$question\0\0\x29\x04\xd0\0\0\0\0\0\0" \
   'POST /a HTTP/1.1\r\nHost: b\r\nContent-Length: 1\r\n\r\naGET / HTTP/1.0\r\nAccept: */*\r\n\r\n' \
   'PUT / HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n1;x\r\na\r\n0\r\n\r\n' 'HTTP/1.1 200 OK\r\nVia: a\r\n\r\nSSH-2.0' \
   '\x05\x02\x01\0\x05\0\0\x03\x01a\0\x50SSH' '\x05\0\x05\0\0\x01abcd\0\x50' 'dTpw+/8x= dTpw%2B%2F8x' '[::1]:3128/a?b' '.a.test,10.0.0.0/8'
+syn='\x80\0\x01\xbb\xff\xff\xff\xff\0\0\0\0\x50\x02\xff\xff\0\0\0\0'
+texts "\x45\0\0\x28\0\0\0\0\x40\x06\0\0\x0a\0\0\x01\xc0\0\x02\x01$syn" "\0\0\0\0\0\0\0\0\0\0\xff\xff\xc0\0\x02\x01$syn" \
+  '10.0.0.1 b A.test. # c\n::1\ta.test\nhosts: files dns\n'
 
 target control runtime/launch/src/channel.rs runtime/sandbox/src/named/{control,description,reach}.rs \
-  integration/mcp/audit/src runtime/sys/src/error.rs
+  integration/mcp/audit/src runtime/sys/src/error.rs integration/mcp/server/src/{shell/state,protocol/message,browser/keys}.rs
 git init -q .
 echo old >changed
 "$bin/aio-run" -- sh -c 'echo new >changed; mkdir folder; ln -s a folder/link'
 keep "$AIO_HOME"/changes/*/state <(head -n 12 /proc/self/mountinfo)
+# A review of a running sandbox leaves the marks and the journal.
+"$bin/aio-run" start seed
+"$bin/aio-run" exec seed -- sh -c 'mkdir -p folder; ln -sf b folder/link; rm changed'
+"$bin/aio-run" snapshot seed first
+mapfile -t made < <(find "$AIO_HOME" -type f \( -name marks -o -name journal -o -name record -o -path '*/captured/*' \))
+keep "${made[@]}"
+for shell in bash sh; do keep <(env -i A=$'a\n\e\xff' B="'\"\$\\" $shell -c 'pwd; printf "\0"; export -p; printf "\0"'); done
+texts '{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"a","arguments":{"b":["\\",\\ud83d\\ude00", 1]},"_meta":{"progressToken":1}}}' \
+  '{"jsonrpc":"2.0","id":"a","method":"ping"}' 'Control+Shift+a'
 zeros=${digest#*:} record='"kind":"call","prev":"PREV"SEAL\n'
 texts "{\"format\":1,\"first\":1,\"file\":1,\"bytes\":0,\"seq\":0,\"hash\":\"$zeros\"}\n@@\n{\"seq\":1,$record{\"seq\":2,$record"
 outcome='{"status":{"Killed":9},"timed_out":false,"findings":{"refused_calls":[1],"tried_network":true,"full":["/a",[255]],"tasks_started":1,"processes_left":0}}'
@@ -88,11 +100,12 @@ texts '"Exec"' '{"Stop":{"secs":1,"nanos":0}}' '{"Signal":{"number":15,"whole_jo
   '{"Reach":{"reach":{"rules":["@pip"],"host_ports":[80]},"added":[{"pattern":"a.test:1","rule":"a","is_configured":false}]}}' \
   '1 1 0:1 / / rw - ext4 a rw\n2 1 0:1 /a\\040b /c rw shared:1 - ext4 a rw' 'password\n{"url":"a/files/b","data":"c","text":["password"]}'
 
-target bundles runtime/oci/src/{config,plan} profiles/src/seccomp/{format,oci,words}.rs runtime/launch/src/cgroup/container/annotations.rs
+target bundles runtime/oci/src/{config,plan,go_flags.rs} profiles/src/seccomp/{format,oci,words}.rs runtime/launch/src/cgroup/container/annotations.rs
 "$bin/aio-runtime" spec
 mv config.json root.json
 "$bin/aio-runtime" spec --rootless
 python3 "$top/integration/fuzz/seeds.py" bundles "$into" root.json config.json "$top/integration/bench/data/engine-config.json"
+texts '-debug=true --root /a run -bundle b -d=false --keep c' 'exec -tty a -e B=1 ls -t' 'ps -f json a -f'
 
 target git runtime/sandbox/src/git
 for format in sha1 sha256; do
@@ -119,8 +132,9 @@ for format in sha1 sha256; do
   cd ..
 done
 keep "$top/.gitignore"
+texts 'gitdir: own\r\n\n@@\n.\n\n@@\n# a\n../../../other/.git/objects\n' 'gitdir: own\n@@\n../../other/.git' 'gitdir: ../other/.git'
 
-target software pkg-manager/catalogue/src/{script.rs,sources/debian.rs} runtime/sandbox/src/network/apt.rs
+target software pkg-manager/catalogue/src/{script.rs,sources/debian.rs} runtime/sandbox/src/network/clients
 echo 'char zeros[ZEROS]; void _start(void) {}' >small.c
 small=(-nostdlib -g1 '-Wl,--no-as-needed,-z,noseparate-code,-z,norelro,-rpath,/old' small.c -lc)
 cc -DZEROS=1 -o "$into/program" "${small[@]}"
@@ -130,7 +144,9 @@ cc -DZEROS=1 -shared -o "$into/library" "${small[@]}"
 texts '#!/usr/bin/env bash\ncd "$(dirname "$0")"\nexec tool \\\n tool\n' '#!/usr/bin/python3 -I\n' \
   'Package: a\nVersion: 1:2-3\nDepends: b (>= 1) | c:any, d\n\nPackage: e\nSource: a (1)\nProvides: b\nPre-Depends: a\n' \
   'deb [arch=amd64] http://a.test/debian stable main\n\nTypes: deb\nURIs: http://a.test\n http://b.test\nSuites: a\nComponents: main\n' \
-  '[global]\nindex_url = https://a.test\n  https://b.test\n'
+  '[global]\nindex_url = https://a.test\n  https://b.test\n' 'registry=https://u:p@a.test/\n@b:registry = "http://b.test:81" ; c\n' \
+  '[source.crates-io]\nreplace-with = "a"\n[source.a]\nregistry = "sparse+https://u:p@a.test/"\n[registries.b]\nindex = "ssh://b.test"\n' \
+  'app:web\n@@\napp:x:7:8::/:/bin/sh\nweb:x:9:app\n' 'app\n@@\nweb:x:9:a,app\n'
 if command -v dpkg-query >/dev/null; then keep <(dpkg-query -s bash base-files); fi
 
 target texts integration/mcp/clients/src/format integration/mcp/files/src/image.rs

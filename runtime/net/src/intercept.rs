@@ -103,21 +103,6 @@ impl Tap {
         program.push(step(BPF_RET, HEADERS_BYTES as u32));
         program
     }
-
-    fn parse(&self, source: IpAddr, target: IpAddr, segment: &[u8]) -> Option<Attempt> {
-        let leaves = target != self.own
-            && !target.to_canonical().is_loopback()
-            && !target.to_canonical().is_unspecified()
-            && !target.is_multicast()
-            && target != Ipv4Addr::BROADCAST;
-        let opens = !self.is_tcp || segment.get(13)? & (SYN | RST | ACK) == SYN;
-        let &[a, b, c, d, sequence @ ..] = segment.first_chunk::<8>()?;
-        (source == self.own && leaves && opens).then(|| Attempt {
-            client: (source, u16::from_be_bytes([a, b])).into(),
-            destination: (target, u16::from_be_bytes([c, d])).into(),
-            sequence: u32::from_be_bytes(sequence),
-        })
-    }
 }
 
 impl Reader {
@@ -126,13 +111,10 @@ impl Reader {
         let (tap, mut packet) = (&self.tap, [0; HEADERS_BYTES]);
         let attempt = if tap.own.is_ipv4() {
             let (length, _) = recv(&tap.socket, &mut packet, RecvFlags::empty())?;
-            let address =
-                |at: usize| IpAddr::from([packet[at], packet[at + 1], packet[at + 2], packet[at + 3]]);
-            let segment = packet.get(4 * usize::from(packet[0] & 0xf)..length);
-            segment.and_then(|segment| tap.parse(address(12), address(16), segment))
+            Attempt::in_v4_packet(tap.own, tap.is_tcp, &packet[..length])
         } else {
             let (length, source, target) = receive_v6(tap.socket.as_fd(), &mut packet)?;
-            tap.parse(source.into(), target.into(), &packet[..length])
+            Attempt::in_segment(tap.own, tap.is_tcp, (source.into(), target.into()), &packet[..length])
         };
         // Compiling it would cost a launch more than all else here, and it only saves work.
         if !self.is_filtered.replace(true) {
@@ -149,6 +131,33 @@ impl AsFd for Reader {
 }
 
 impl Attempt {
+    pub fn in_v4_packet(own: IpAddr, is_tcp: bool, packet: &[u8]) -> Option<Self> {
+        let address = |at: usize| Some(IpAddr::from(*packet.get(at..)?.first_chunk::<4>()?));
+        let segment = packet.get(4 * usize::from(packet.first()? & 0xf)..)?;
+        Self::in_segment(own, is_tcp, (address(12)?, address(16)?), segment)
+    }
+
+    /// `None` unless it starts something from the address `own` to one outside the sandbox.
+    pub fn in_segment(
+        own: IpAddr,
+        is_tcp: bool,
+        (source, target): (IpAddr, IpAddr),
+        segment: &[u8],
+    ) -> Option<Self> {
+        let leaves = target != own
+            && !target.to_canonical().is_loopback()
+            && !target.to_canonical().is_unspecified()
+            && !target.is_multicast()
+            && target != Ipv4Addr::BROADCAST;
+        let opens = !is_tcp || segment.get(13)? & (SYN | RST | ACK) == SYN;
+        let &[a, b, c, d, sequence @ ..] = segment.first_chunk::<8>()?;
+        (source == own && leaves && opens).then(|| Self {
+            client: (source, u16::from_be_bytes([a, b])).into(),
+            destination: (target, u16::from_be_bytes([c, d])).into(),
+            sequence: u32::from_be_bytes(sequence),
+        })
+    }
+
     /// Connects to the waiting client from the address that it dialled. TCP makes one connection of two SYNs
     /// that cross.
     pub fn accept(&self, namespace: &Namespace) -> Result<OwnedFd> {
@@ -171,7 +180,7 @@ impl Attempt {
     }
 
     /// The IP packet that a closed port answers with.
-    fn reset(&self) -> Vec<u8> {
+    pub fn reset(&self) -> Vec<u8> {
         let addresses = [octets_of(self.destination.ip()), octets_of(self.client.ip())].concat();
         let (length, protocol) = (TCP_HEADER_BYTES as u8, libc::IPPROTO_TCP as u8);
         let mut segment = [0; TCP_HEADER_BYTES];
@@ -185,7 +194,7 @@ impl Attempt {
     }
 
     /// The same for a datagram over IPv4: "port unreachable", which quotes its headers.
-    fn unreachable(&self) -> Vec<u8> {
+    pub fn unreachable(&self) -> Vec<u8> {
         let (client, destination) = (self.client, self.destination);
         let header = [client.port(), destination.port(), 8, 0].map(u16::to_be_bytes).concat();
         let quoted = packet(client.ip(), destination.ip(), libc::IPPROTO_UDP, &header);

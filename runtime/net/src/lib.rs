@@ -41,8 +41,10 @@ pub mod fuzzed {
     pub use crate::dns::{name_in, read_query, write_reply};
     pub use crate::forward::{Censor, Requests};
     pub use crate::hello::{Gate, Opening};
+    pub use crate::intercept::Attempt;
     pub use crate::proxy::Proxies;
     pub use crate::relay::{Filter, Passage};
+    pub use crate::resolver::{in_hosts_file, needs_modules};
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -91,7 +91,7 @@ fn uncommented(text: &str) -> impl Iterator<Item = &str> {
     text.lines().filter_map(|line| line.split('#').next())
 }
 
-fn in_hosts_file(text: &str, name: &str) -> Vec<IpAddr> {
+pub fn in_hosts_file(text: &str, name: &str) -> Vec<IpAddr> {
     let address_in = |line: &str| {
         let mut words = line.split_whitespace();
         let address = words.next()?;
@@ -103,7 +103,7 @@ fn in_hosts_file(text: &str, name: &str) -> Vec<IpAddr> {
 }
 
 /// Whether the host asks a service that a static program lacks, such as mDNS or systemd's resolver.
-fn needs_modules(nsswitch: &str) -> bool {
+pub fn needs_modules(nsswitch: &str) -> bool {
     let lines = uncommented(nsswitch).filter_map(|line| line.trim_start().strip_prefix("hosts:"));
     lines.flat_map(str::split_whitespace).any(|word| !matches!(word, "files" | "dns"))
 }

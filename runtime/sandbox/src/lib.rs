@@ -34,9 +34,15 @@ pub use paths::shell_word;
 /// The private parsers that `aio-fuzz` calls.
 #[doc(hidden)]
 pub mod fuzzed {
-    pub use crate::git::{config, ignore, index, packed_refs, safe_config};
+    pub use crate::git::{config, ignore, index, layout, packed_refs, safe_config};
+    pub use crate::image::{find_ids, groups_of};
     pub use crate::named::control::{Answer, Ask};
     pub use crate::network::clients::apt::sources;
     pub use crate::network::clients::pip::read_ini;
+    pub use crate::network::clients::{Client, HostFiles};
+    pub use crate::pending::live::{Journals, Marks, read_note, write_note};
     pub use crate::pending::state::{encode, read_all, read_head};
+    pub use crate::snapshot::Record;
+    pub use crate::snapshot::capture::Captured;
+    pub use crate::snapshot::record::{read as read_record, write as write_record};
 }

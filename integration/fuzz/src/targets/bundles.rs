@@ -1,19 +1,22 @@
-//! A bundle's `config.json` as far as its plan, which is never launched, and seccomp profiles in both formats.
+//! A bundle's `config.json` as far as its plan, which is never launched, seccomp profiles in both formats, and flags.
 
 #[path = "../../../../runtime/launch/src/cgroup/container/annotations.rs"]
 mod annotations;
 #[path = "../../../../profiles/src/seccomp/tests/interpreter.rs"]
 mod interpreter;
 
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use aio_launch::Plan;
 use aio_launch::cgroup::{Driver, Groups, Request};
 use aio_profiles::seccomp::{Custom, Guards, assemble};
+use clap::{Command, arg};
 use libc::{SECCOMP_RET_ACTION_FULL, SECCOMP_RET_ALLOW, SECCOMP_RET_LOG};
 
 use crate::config::{Config, Document, given};
+use crate::go_flags::rewrite;
 use crate::host::Host;
 use crate::input::scratch;
 use crate::plan::{self, Inputs};
@@ -26,6 +29,9 @@ pub fn check(input: &[u8]) {
     bundle(input);
     if let Ok(text) = str::from_utf8(input) {
         docker_profile(text);
+        if !text.starts_with('{') {
+            flags(text);
+        }
     }
 }
 
@@ -83,4 +89,25 @@ fn docker_profile(text: &str) {
         let result = interpreter::run(&program, NATIVE, libc::SYS_ioctl as u32, [0, request, 0, 0, 0, 0]);
         assert!(![SECCOMP_RET_ALLOW, SECCOMP_RET_LOG].contains(&(result & SECCOMP_RET_ACTION_FULL)));
     }
+}
+
+/// Flags are rewritten once and for all, and a container's command never is.
+fn flags(line: &str) {
+    // One flag of each kind. The real parser would bring all of aio-runtime with it.
+    let rewritten = |words: &[OsString]| {
+        let mut parser = Command::new("p").args([arg!(--debug), arg!(--root <DIR>)]).subcommands([
+            Command::new("run").args([
+                arg!(-d - -detach),
+                arg!(-b --bundle <DIR>),
+                arg!(--keep[WHEN]).require_equals(true),
+            ]),
+            Command::new("exec").args([arg!(-t - -tty), arg!(-e --env <PAIR>)]),
+            Command::new("ps").arg(arg!(-f --format <FORMAT>)),
+        ]);
+        rewrite(&mut parser, words.iter().cloned())
+    };
+    let words = |start: &str| Vec::from_iter(format!("{start} {line}").split(' ').map(OsString::from));
+    let once = rewritten(&words("p"));
+    assert_eq!(rewritten(&once), once);
+    assert_eq!(rewritten(&words("p exec -t id ls")), words("p exec --tty id ls"));
 }

@@ -1,16 +1,20 @@
-//! The control protocol, and what else is read between processes: pending state, the audit log and the mount table.
+//! The control protocol, and what else is read between processes: pending state, snapshots, the audit log and mounts.
 
 use std::ffi::OsStr;
 use std::fs;
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use aio_audit::fuzzed::{seal, verify};
 use aio_audit::{Log, Mask};
 use aio_launch::mountinfo::MountTable;
 use aio_launch::{Channel, Report, Request};
-use aio_sandbox::fuzzed::{Answer, Ask, encode, read_all, read_head};
+use aio_sandbox::fuzzed::{
+    Answer, Ask, Captured, Journals, Marks, Record, encode, read_all, read_head, read_note, read_record,
+    write_note, write_record,
+};
+use aio_sandbox::snapshot::Tag;
 use aio_sys::state::StateDir;
 use aio_sys::text::{escaped, misleads};
 use rustix::net::{AddressFamily, SendFlags, SocketFlags, SocketType, send, socketpair};
@@ -18,10 +22,12 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::input::{file, halves, piece_bytes, scratch};
+use crate::input::{file, halves, piece_bytes, round_trip, scratch};
 
 pub fn check(input: &[u8]) {
     match (input, halves(input)) {
+        _ if input.starts_with(b"aio-notes") => notes(input),
+        ([1, ..], _) => captured(input),
         ([b'a', b'i', b'o', ..], _) => pending_state(input),
         (_, Some((head, records))) => audit_log(head, records),
         ([b'0'..=b'9', ..], _) => mount_table(input),
@@ -32,6 +38,8 @@ pub fn check(input: &[u8]) {
             if let Some(Report::Failed(error)) = message(input) {
                 assert!(!error.to_string().contains(misleads));
             }
+            snapshot(input);
+            super::server::check(input);
             masking(input);
         }
     }
@@ -73,6 +81,46 @@ fn pending_state(input: &[u8]) {
     assert_eq!(encode(&read_head(&path).unwrap().unwrap(), parts.iter()).unwrap(), stored);
     let (head, parts) = read_all(&file("state", &stored)).unwrap().unwrap();
     assert_eq!(encode(&head, parts.iter()).unwrap(), stored);
+}
+
+/// The marks and the journal of a running sandbox's layer.
+fn notes(input: &[u8]) {
+    let (path, copy) = (&file("note", input), &scratch().join("copy"));
+    let marks: Vec<Marks> = read_note(path);
+    write_note(copy, &marks).unwrap();
+    assert!(read_note::<Vec<Marks>>(copy) == marks);
+
+    let summary = |journals: Journals| {
+        let path = Path::new("folder/link");
+        let parts =
+            Vec::from_iter(journals.parts.iter().map(|part| (part.time_of(path), part.was_on_host(path))));
+        (parts, journals.conflicts)
+    };
+    let journals: Journals = read_note(path);
+    write_note(copy, &journals).unwrap();
+    assert_eq!(summary(read_note(copy)), summary(journals));
+}
+
+fn captured(input: &[u8]) {
+    let path = &file("captured", input);
+    let first = Captured::load(path);
+    first.save(path).unwrap();
+    assert_eq!(json!(Captured::load(path)), json!(first));
+}
+
+fn snapshot(input: &[u8]) {
+    if let Some(tag) = str::from_utf8(input).ok().and_then(round_trip::<Tag>) {
+        assert_eq!(
+            Vec::from_iter(Path::new(tag.as_str()).components()),
+            [Component::Normal(tag.as_str().as_ref())]
+        );
+    }
+    if input.starts_with(b"{\"format\"") {
+        let path = &file("record", input);
+        let Ok(first) = read_record::<Record>(path) else { return };
+        write_record(path, &first).unwrap();
+        assert_eq!(json!(read_record::<Record>(path).unwrap()), json!(first));
+    }
 }
 
 /// A log verifies only with each of its records in its place, and not once a byte of one has changed.

@@ -1,15 +1,21 @@
-//! The files of a git folder, which the sandbox may have written: the index, the configuration and the refs.
+//! The files of a git folder, which the sandbox may have written: its index, settings, refs and pointers.
 
-use std::path::{Component, Path};
+use std::fs;
+use std::path::{Component, Path, PathBuf};
+use std::sync::LazyLock;
 
 use aio_sandbox::fuzzed::index::Index;
+use aio_sandbox::fuzzed::layout::Repository;
 use aio_sandbox::fuzzed::{config, ignore, packed_refs, safe_config};
 
-use crate::input::halves;
+use crate::input::{file, halves, scratch};
 
 pub fn check(input: &[u8]) {
     if input.starts_with(b"DIRC") {
         return index(input);
+    }
+    if input.starts_with(b"gitdir") {
+        return pointers(input);
     }
     settings(input);
     refs(input);
@@ -57,4 +63,31 @@ fn refs(input: &[u8]) {
     let keep = |name: &Path| !name.starts_with("refs/tags");
     refs.retain(|name, _| keep(name));
     assert_eq!(packed_refs::parse(&packed_refs::filter(input, keep)), refs);
+}
+
+/// A project, with a git folder of its own in `own`, beside another repository.
+static TREE: LazyLock<PathBuf> = LazyLock::new(|| {
+    for folder in ["tree/own", "other/.git"] {
+        fs::create_dir_all(scratch().join(folder).join("objects/info")).unwrap();
+        file(&format!("{folder}/HEAD"), b"ref: refs/heads/main\n");
+        file(&format!("{folder}/config"), b"[core]\nbare = false\n");
+    }
+    scratch().join("tree").canonicalize().unwrap()
+});
+
+/// The files `.git`, `commondir` and `alternates`. None of them makes another repository the project's.
+fn pointers(input: &[u8]) {
+    let (tree, (dot_git, rest)) = (&*TREE, halves(input).unwrap_or((input, b"")));
+    let (common, alternates) = halves(rest).unwrap_or((rest, b""));
+    file("tree/.git", dot_git);
+    file("tree/own/commondir", common);
+    file("tree/own/gitdir", b"../.git\n");
+    file("tree/own/objects/info/alternates", alternates);
+    let Some(repository) = Repository::of(tree) else { return };
+    let is_other = repository.common_dir.starts_with(tree.with_file_name("other"));
+    assert!(!repository.belongs_to(tree) || !is_other);
+    for path in repository.alternates() {
+        assert!(path.ends_with("objects") && path.canonicalize().unwrap() == path);
+        assert_ne!(path, repository.common_dir.join("objects"));
+    }
 }

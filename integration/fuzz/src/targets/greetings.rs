@@ -1,10 +1,11 @@
-//! What the gateway reads: DNS queries, TLS hellos, plain HTTP, and a proxy's address and answers. No socket is used.
+//! What the gateway reads: packets, DNS, TLS hellos, plain HTTP, and a proxy's address and answers. No socket is used.
 
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use aio_net::fuzzed::{
-    Censor, Filter, Gate, Host, Opening, Passage, Proxies, Requests, Target, name_in, read_query, write_reply,
+    Censor, Filter, Gate, Host, Opening, Passage, Proxies, Requests, Target, in_hosts_file, name_in,
+    needs_modules, read_query, write_reply,
 };
 use aio_net::url::Url;
 use httparse::{EMPTY_HEADER, Request, Status};
@@ -16,6 +17,7 @@ use crate::input::piece_bytes;
 const TOKEN: &str = "dTpw+/8x";
 
 pub fn check(input: &[u8]) {
+    super::packets::check(input);
     dns(input);
     tls(input);
     requests(input);
@@ -23,6 +25,7 @@ pub fn check(input: &[u8]) {
     proxy_answer(input);
     if let Ok(text) = str::from_utf8(input) {
         proxy_address(text);
+        hosts_file(text);
     }
 }
 
@@ -195,4 +198,19 @@ fn proxy_address(text: &str) {
     if let Err(error) = Proxies::from_variables(|name| (name == "all_proxy").then(|| address.clone())) {
         assert!(!error.to_string().contains("hunter2"));
     }
+}
+
+/// Each address starts a line that has the name, and a comment adds nothing.
+fn hosts_file(text: &str) {
+    let found = in_hosts_file(text, "a.test");
+    for address in &found {
+        let gives =
+            |line: &str| line.split_whitespace().next().and_then(|word| word.parse().ok()) == Some(*address);
+        assert!(text.to_ascii_lowercase().lines().any(|line| gives(line) && line.contains("a.test")));
+    }
+    let commented = text.replace('\n', "# a.test mdns\n");
+    assert_eq!(
+        (in_hosts_file(&commented, "a.test"), needs_modules(&commented)),
+        (found, needs_modules(text))
+    );
 }

@@ -6,8 +6,10 @@ mod extractor;
 mod git;
 mod greetings;
 mod manifests;
+mod packets;
 mod policies;
 mod profiles;
+mod server;
 mod software;
 mod texts;
 

@@ -78,7 +78,7 @@ impl Mark {
 
 /// The part of the notes that is read before every command.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Journals {
+pub struct Journals {
     pub parts: Vec<Journal>,
     /// As the user sees those paths.
     pub conflicts: Vec<OsString>,
@@ -91,12 +91,12 @@ pub struct Notes {
     journals: Journals,
 }
 
-fn read_note<T: DeserializeOwned + Default>(path: &Path) -> T {
+pub fn read_note<T: DeserializeOwned + Default>(path: &Path) -> T {
     let bytes = fs::read(path).unwrap_or_default();
     bytes.strip_prefix(VERSION).and_then(|bytes| postcard::from_bytes(bytes).ok()).unwrap_or_default()
 }
 
-pub(super) fn write_note(path: &Path, note: &impl Serialize) -> Result<()> {
+pub fn write_note(path: &Path, note: &impl Serialize) -> Result<()> {
     let write = || {
         let bytes = postcard::to_extend(note, VERSION.to_vec()).map_err(io::Error::other)?;
         // A rename over the old one would make ext4 flush it. One that is cut short does not parse.

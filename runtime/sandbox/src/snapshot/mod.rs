@@ -9,13 +9,13 @@
 //! A mounted upper layer cannot be sealed, so it stays in use and each snapshot copies what changed in it.
 //! All is written in a scratch folder, and a snapshot exists from the one rename that brings its tag into place.
 
-mod capture;
+pub(crate) mod capture;
 mod copy;
 mod delta;
 mod flatten;
 mod manifest;
 mod pack;
-mod record;
+pub(crate) mod record;
 mod store;
 mod tag;
 #[cfg(test)]
@@ -64,7 +64,8 @@ pub struct Source {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Record {
+#[doc(hidden)]
+pub struct Record {
     format: Format,
     created: SystemTime,
     bytes: u64,

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use rmcp::ErrorData;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, Interest};
 use tokio::net::UnixStream;
@@ -14,28 +13,18 @@ use tokio::net::unix::{ReadHalf, WriteHalf};
 use tokio::sync::{SemaphorePermit, SetOnce, mpsc};
 
 use super::methods::{Caller, REFUSED};
+use super::request::{Request, invalid, parse};
 use crate::events::Subscription;
-use crate::hub::{Fields, Hub};
+use crate::hub::Hub;
 use crate::ids;
 
 const MAX_LINE_BYTES: usize = 1 << 20;
-/// In one line. Each takes a hundred times its bytes once it is parsed.
-const MAX_VALUES: usize = 1024;
-const MAX_ID_BYTES: usize = 256;
 /// Of requests whose answers have not been taken. Reading waits beyond that.
 const MAX_OPEN: usize = 16;
 /// What a request costs beside its bytes.
 pub const REQUEST_BYTES: usize = 2 << 10;
 /// The log cuts a result to less than this.
 const MAX_LOGGED_BYTES: usize = 64 << 10;
-
-#[derive(Deserialize)]
-struct Request {
-    /// Without one, it gets no answer.
-    id: Option<Value>,
-    method: String,
-    params: Option<Fields>,
-}
 
 /// A line, and its share of the bytes that may wait for their readers.
 type Answer = (String, Option<SemaphorePermit<'static>>);
@@ -145,36 +134,4 @@ async fn handle(caller: Arc<Caller>, request: Request, bytes: usize, place: mpsc
             (line_of(&id, Err(ErrorData::new(REFUSED, why, None))), None)
         }
     });
-}
-
-fn invalid(why: impl Into<String>) -> (Value, ErrorData) {
-    (Value::Null, ErrorData::invalid_request(why.into(), None))
-}
-
-/// The error comes with the request's id, where it has one.
-fn parse(text: &[u8]) -> Result<Request, (Value, ErrorData)> {
-    if count_values(text) > MAX_VALUES {
-        return Err(invalid(format!("the message has more than {MAX_VALUES} values")));
-    }
-    let message: Value = serde_json::from_slice(text)
-        .map_err(|error| (Value::Null, ErrorData::parse_error(format!("this is not JSON: {error}"), None)))?;
-    let id = message["id"].clone();
-    if !(id.is_null() || id.is_number() || id.as_str().is_some_and(|id| id.len() <= MAX_ID_BYTES)) {
-        return Err(invalid(format!("an id is a number, or a string of at most {MAX_ID_BYTES} bytes")));
-    }
-    let request =
-        Some(message).filter(Value::is_object).and_then(|message| serde_json::from_value(message).ok());
-    request
-        .ok_or_else(|| (id, invalid("a request is an object with a method, and its params are an object").1))
-}
-
-/// At least as many as there are, but for one.
-fn count_values(text: &[u8]) -> usize {
-    let (mut is_in_string, mut is_escaped) = (false, false);
-    let starts_value = |byte: &&u8| {
-        is_in_string ^= **byte == b'"' && !is_escaped;
-        is_escaped = is_in_string && **byte == b'\\' && !is_escaped;
-        !is_in_string && b"[{,".contains(byte)
-    };
-    text.iter().filter(starts_value).count()
 }

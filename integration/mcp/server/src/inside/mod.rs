@@ -6,6 +6,7 @@
 pub mod cli;
 mod connection;
 mod methods;
+mod request;
 
 use std::fs::File;
 use std::os::unix::fs::MetadataExt;

@@ -5,6 +5,7 @@ mod handler;
 pub mod http;
 pub mod lines;
 pub mod links;
+mod message;
 mod notifications;
 
 pub use handler::{CONSOLE_METHOD, Handler, result_of};
