@@ -56,7 +56,8 @@ fn script(text: &str) {
         assert!(!allows(default, &format!("git push\n{text}")));
     } else {
         assert!(!allows(guarded, text));
-        let wrapped = format!("sh -c '{}'", text.replace('\'', r"'\''"));
+        // Without the dashes, a script that starts with one is an option.
+        let wrapped = format!("sh -c -- '{}'", text.replace('\'', r"'\''"));
         assert!(!allows(default, &wrapped));
     }
 }

@@ -110,6 +110,9 @@ fn shell(mut rest: &[Word]) -> Vec<Inner> {
             inner.push(Inner::Uncertain);
         }
         rest = rest.get(1 + values..).unwrap_or_default();
+        if among(text, "- --") {
+            break;
+        }
     }
     inner.push(match rest.first() {
         Some(script) if command => Inner::Script(script.clone()),

@@ -37,6 +37,8 @@ fn a_push_is_found_wherever_it_is() {
         cat <<-'E'⏎x⏎E⏎git push
         bash <<E⏎git push⏎E
         sh <<< 'git push'
+        sh -c -- '-x; git push'
+        bash -c - '+x; git push'
         echo "git push" | bash
         echo -e 'cd a\ngit push' | tee log | sudo sh -s
         printf 'git push\n' | sh
