@@ -15,4 +15,4 @@ static CHOSEN: LazyLock<Target> = LazyLock::new(|| {
     *target
 });
 
-libfuzzer_sys::fuzz_target!(init: _ = LazyLock::force(&CHOSEN), |input: &[u8]| CHOSEN(input));
+libfuzzer_sys::fuzz_target!(init: LazyLock::force(&CHOSEN), |input: &[u8]| CHOSEN(input));
