@@ -58,7 +58,8 @@ fn trace(bench: &Bench, perf: &Path, jobs: &[(String, Job)]) -> Result<()> {
     let events = CALLS.map(|call| format!("syscalls:sys_enter_{call}")).join(",");
     let record =
         perf.clone().args(["record", "--all-cpus", "--clockid=monotonic", "--no-buildid", "-e", &events]);
-    let record = record.args(["--", "sh", "-c", "echo; cat"]);
+    // Without a file's name, it writes to a pipe on standard output.
+    let record = record.args(["--output=calls", "--", "sh", "-c", "echo; cat"]);
     let mut recording = record.start()?;
     recording.await_output()?;
 
@@ -75,7 +76,7 @@ fn trace(bench: &Bench, perf: &Path, jobs: &[(String, Job)]) -> Result<()> {
     race(&contenders, bench.rounds_or(ROUNDS))?;
     recording.finish()?;
 
-    let script = perf.args(["script", "--ns", "--fields=time,event"]).output()?;
+    let script = perf.args(["script", "--input=calls", "--ns", "--fields=time,event"]).output()?;
     let events = Vec::from_iter(script.lines().filter_map(parse));
     for ((name, _), spans) in jobs.iter().zip(&spans) {
         let splits = Vec::from_iter(spans.borrow().iter().filter_map(|span| split(&events, *span)));
