@@ -33,7 +33,7 @@ pub fn ratios(rows: &[Row]) -> Option<String> {
         ("Target", "#000"),
         ("Missed", MISSED),
     ]);
-    picture.text((LEFT - 10.0, 2.0 * LINE), "end", "Time, as a ratio to the peer's. Left is faster.");
+    picture.text((LEFT - 30.0, 2.0 * LINE), "end", "Time, as a ratio to the peer's. Left is faster.");
     for tick in TICKS {
         let colour = if tick == 1.0 { "#888" } else { "#ddd" };
         picture.bar((x(tick) - 0.5, 2.5 * LINE), (1.0, bottom - 3.0 * LINE), colour);

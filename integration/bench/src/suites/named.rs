@@ -140,7 +140,7 @@ fn snapshot(yard: &Yard) -> Result<()> {
 
 fn idle(yard: &Yard) -> Result<()> {
     let mut started = 0;
-    for count in [1, IDLE] {
+    for (count, title) in [(1, "one"), (IDLE, "1,000")] {
         for number in std::mem::replace(&mut started, count)..count {
             yard.job(&["start", &format!("idle-{number}")]).run()?;
         }
@@ -150,8 +150,8 @@ fn idle(yard: &Yard) -> Result<()> {
         let supervisors = Vec::from_iter(listing.iter().filter_map(|one| Some(one["pid"].as_u64()? as u32)));
         ensure!(supervisors.len() == count, "only {} of {count} sandboxes run", supervisors.len());
         let kib = yard.bench.account.observe(|| mean_kib(&supervisors))??;
-        memory::record(yard.bench, &format!("Memory of each of {count} idle"), kib)?;
-        let list = Contender::new(format!("`list` of {count}"), yard.job(&["list"]));
+        memory::record(yard.bench, &format!("Memory per idle sandbox, of {title}"), kib)?;
+        let list = Contender::new(format!("`list` of {title}"), yard.job(&["list"]));
         yard.bench.record(Figure::of(&race(&[list], yard.bench.rounds_or(LIST_ROUNDS).min(30))?[0]));
     }
     Ok(())

@@ -41,6 +41,9 @@ pub fn run(bench: &Bench) -> Result<()> {
     // perf mounts tracefs where it is missing.
     host::isolated(|group| {
         let runtime = Runtime::new("aio", &bench.tools.aio_runtime, group, &image)?;
+        // It keeps the parent cgroup, as an engine does. Otherwise each run would make and remove that too.
+        let neighbour = runtime.bundle("neighbour", &["/bin/true"], None)?;
+        let _created = neighbour.create()?;
         let mut jobs = vec![("The floor".into(), bench.floor(&bench.tools.floor, &image)?)];
         jobs.extend(bench.bubblewrap_jobs(&image)?.pop());
         jobs.extend([
