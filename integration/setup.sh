@@ -203,7 +203,8 @@ build)
   rust
   ;;
 test)
-  packages make busybox-static gdb iproute2 strace uidmap util-linux procps attr python3 python3-venv python3-setuptools python3-wheel
+  packages make busybox-static gdb iproute2 strace uidmap util-linux mount procps attr
+  packages python3 python3-venv python3-setuptools python3-wheel
   packages apache2-utils ca-certificates curl jq openssl skopeo umoci zstd
   "$0" installed
   packages dropbear-bin openssh-client passt python3-pip
@@ -221,7 +222,7 @@ browser)
   fi
   ;;
 guest)
-  packages mmdebstrap e2fsprogs binutils uidmap util-linux
+  packages mmdebstrap e2fsprogs binutils uidmap util-linux mount
   program qemu-system-x86_64 qemu-system-x86
   # The package lists say which of the sources are Debian's own.
   [ -n "$(apt-get indextargets 'Origin: Debian')" ] || update
@@ -237,7 +238,7 @@ engines)
   fi
   ;;
 debian)
-  packages mmdebstrap uidmap util-linux
+  packages mmdebstrap uidmap util-linux mount
   ! command -v apt-get >/dev/null || [ -n "$(apt-get indextargets 'Origin: Debian')" ] || update
   "$(dirname "$0")/debian.sh" archive "$(realpath -m "$2")"
   ;;
