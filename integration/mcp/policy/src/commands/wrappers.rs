@@ -66,7 +66,11 @@ pub fn inner(program: &str, arguments: &[Word]) -> Vec<Inner> {
     let rest = Options::read(arguments, "").rest;
     match program {
         _ if is_shell(program) => shell(arguments),
-        "eval" => vec![Inner::Script(joined(rest))],
+        // It has no options. Only bash drops the dashes.
+        "eval" => match arguments {
+            [dashes, script @ ..] if dashes.text == "--" => vec![Inner::Script(joined(script))],
+            script => vec![Inner::Script(joined(script))],
+        },
         "trap" if rest.len() > 1 => vec![Inner::Script(rest[0].clone())],
         "alias" => {
             let bodies = rest.iter().filter_map(|word| word.text.split_once('='));

@@ -71,6 +71,8 @@ fn a_push_is_found_wherever_it_is() {
         find . -exec true \; -exec git push {} +
         bash -euo pipefail -c 'sh -lc "git push $x"'
         eval git push
+        eval -- git push
+        eval '-x; git push'
         trap 'git push' EXIT
         npx -y -c 'git push'
         pnpm exec git push
