@@ -222,8 +222,7 @@ impl Locked<'_> {
 
     /// It keeps the time itself, unless it is stuck.
     fn kill_supervisor_after(&self, patience: Duration) {
-        let status = self.status().filter(|status| status.visible_init().is_some());
-        let pid = status.and_then(|status| Pid::from_raw(status.supervisor));
+        let pid = self.status().and_then(|status| status.visible_supervisor());
         let supervisor = pid.and_then(|pid| pidfd_open(pid, PidfdFlags::empty()).ok());
         // While it has its lock, the number is its own.
         let Some(supervisor) = supervisor.filter(|_| self.is_running().unwrap_or(false)) else { return };

@@ -81,8 +81,10 @@ pub struct Locked<'a> {
 #[derive(Serialize, Deserialize)]
 struct Status {
     supervisor: i32,
+    /// Tells it from another process with its number.
+    #[serde(default)]
+    supervisor_started: u64,
     init: i32,
-    /// Tells pid 1 from a later process with its number.
     init_started: u64,
     since: std::time::SystemTime,
     ports: Vec<String>,
@@ -93,11 +95,18 @@ struct Status {
 }
 
 impl Status {
-    /// `None` if it has ended, or if this process is in another pid namespace, where the numbers are others'.
     fn visible_init(&self) -> Option<Pid> {
-        let is_init = |pid: &Pid| Process::of(*pid).is_ok_and(|found| found.started == self.init_started);
-        Pid::from_raw(self.init).filter(is_init)
+        visible(self.init, self.init_started)
     }
+
+    fn visible_supervisor(&self) -> Option<Pid> {
+        visible(self.supervisor, self.supervisor_started)
+    }
+}
+
+/// `None` if it has ended, or if this process is in another pid namespace, where the numbers are others'.
+fn visible(pid: i32, started: u64) -> Option<Pid> {
+    Pid::from_raw(pid).filter(|pid| Process::of(*pid).is_ok_and(|found| found.started == started))
 }
 
 /// A folder of the project. The mount stays on it, whatever the host puts at its path.

@@ -83,6 +83,7 @@ impl<'a> Server<'a> {
 
     pub fn status(&self) -> Result<Status> {
         let init = Process::of(self.running.process().pid).context(|| "the sandbox has ended")?;
+        let own = Process::of(rustix::process::getpid()).context(|| "cannot read /proc")?;
         let project = self.run.project.filter(|_| self.prepared.starts_in_project(self.run.policy));
         let project = project.map(|project| {
             let depth = self.run.caller.cwd.components().count() - project.root.components().count();
@@ -92,7 +93,8 @@ impl<'a> Server<'a> {
             ]
         });
         Ok(Status {
-            supervisor: std::process::id() as i32,
+            supervisor: own.pid.as_raw_pid(),
+            supervisor_started: own.started,
             init: init.pid.as_raw_pid(),
             init_started: init.started,
             since: SystemTime::now(),

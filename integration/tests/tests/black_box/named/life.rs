@@ -200,6 +200,15 @@ fn a_supervisor_that_was_stopped_still_stops(w: &World) {
 }
 
 #[apply(both)]
+fn a_stuck_supervisor_stops_although_pid_1_is_gone(w: &World) {
+    start(w, "");
+    // With another start time it counts as gone, as it is while the supervisor winds down.
+    w.host(r#"f=$AIO_HOME/sandboxes/box/running; status=$(jq '.init_started = 1' $f); echo "$status" > $f"#)
+        .ok();
+    w.host("kill -STOP $(aio-run list --json | jq '.[0].pid'); aio-run stop box").ok();
+}
+
+#[apply(both)]
 fn update_does_not_follow_a_share_that_has_become_a_link(w: &World) {
     w.host("mkdir ../data; aio-run start box -v $SCRATCH/data:/data; aio-run stop box").ok();
     w.host("rmdir ../data; ln -s outside ../data; aio-run start box --update -v $SCRATCH/data:/data -e A=a")
