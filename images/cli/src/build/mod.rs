@@ -121,10 +121,13 @@ impl Builder<'_> {
             Base::Image(digest) if digest.to_string().starts_with("sha256:") => {
                 stored(&self.store, &digest.to_string())
             }
-            Base::Image(reference) => match self.store.find(reference)? {
-                Some(image) => Ok(image),
-                None => pull(&self.store, reference, &Wanted::new(None)?, &TransferArgs::default()),
-            },
+            // Without the tag that parsing has added, it may be the start of a digest.
+            Base::Image(reference) => {
+                match self.store.lookup(reference.to_string().trim_end_matches(":latest"))? {
+                    Some(image) => Ok(image),
+                    None => pull(&self.store, reference, &Wanted::new(None)?, &TransferArgs::default()),
+                }
+            }
         }
     }
 

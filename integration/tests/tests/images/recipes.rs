@@ -192,9 +192,9 @@ fn a_digest_is_never_taken_for_a_name_on_docker_hub(w: &World) {
     let digest = image["digest"].as_str().unwrap();
     for text in [digest, &digest[..19], &digest[7..19]] {
         w.host(&format!("{offline}; aio-image push {text}")).refused(1, "add a destination");
+        w.write("app.toml", format!("base = '{text}'"));
+        w.host(&format!("{offline}; aio-image build app.toml")).ok();
     }
-    w.write("app.toml", format!("base = '{digest}'"));
-    w.host(&format!("{offline}; aio-image build app.toml")).ok();
     w.write("app.toml", format!("base = 'sha256:{:064}'", 0));
     w.host(&format!("{offline}; aio-image build app.toml")).refused(1, "there is no image");
 }
