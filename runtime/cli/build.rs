@@ -41,10 +41,24 @@ fn gather_hot_code(out: &str) -> io::Result<()> {
     let script =
         format!("SECTIONS {{ .text.hot : {{\n{}}} }} INSERT BEFORE .text;", fs::read_to_string(HOT)?);
     fs::write(Path::new(out).join(HOT), script)?;
+    if !links_with(&format!("-T{out}/{HOT}"), out)? {
+        return Ok(());
+    }
     println!("cargo::rustc-link-arg-bins=-T{out}/{HOT}");
     // For `make hot`, since the program has no symbols.
     println!("cargo::rustc-link-arg-bins=-Wl,-Map={out}/link.map");
     Ok(())
+}
+
+/// The user may have chosen mold or gold, which read no script that inserts a section.
+fn links_with(argument: &str, out: &str) -> io::Result<bool> {
+    let variable = |name| env::var(name).map_err(io::Error::other);
+    fs::write(Path::new(out).join("trial.rs"), "fn main() {}")?;
+    let mut rustc = Command::new(variable("RUSTC")?);
+    rustc.arg(format!("{out}/trial.rs")).args(["--out-dir", out, "--target", &variable("TARGET")?]);
+    rustc.args(variable("CARGO_ENCODED_RUSTFLAGS")?.split_terminator('\x1f'));
+    rustc.args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")));
+    Ok(rustc.arg(format!("-Clink-arg={argument}")).output()?.status.success())
 }
 
 fn glibc_version() -> Option<(u32, u32)> {
