@@ -63,7 +63,7 @@ impl FromStr for Reference {
         };
         let (registry, repository) = match split_registry(name) {
             None => (DEFAULT_REGISTRY, name),
-            Some(("index.docker.io", repository)) => (DEFAULT_REGISTRY, repository),
+            Some((host, repository)) if is_docker_hub(host) => (DEFAULT_REGISTRY, repository),
             Some(parts) => parts,
         };
         if !is_registry(registry) {
@@ -89,6 +89,10 @@ impl FromStr for Reference {
 
 fn split_registry(name: &str) -> Option<(&str, &str)> {
     name.split_once('/').filter(|(first, _)| first.contains(['.', ':']) || *first == "localhost")
+}
+
+fn is_docker_hub(host: &str) -> bool {
+    [DEFAULT_REGISTRY, "index.docker.io"].iter().any(|name| name.eq_ignore_ascii_case(host))
 }
 
 fn is_registry(text: &str) -> bool {
@@ -126,6 +130,8 @@ mod tests {
         for (text, short, full) in [
             ("python:3.12-slim", "python:3.12-slim", "docker.io/library/python:3.12-slim"),
             ("index.docker.io/library/a", "a:latest", "docker.io/library/a:latest"),
+            ("Docker.io/a", "a:latest", "docker.io/library/a:latest"),
+            ("INDEX.docker.io/a/b", "a/b:latest", "docker.io/a/b:latest"),
             ("docker.io/a.b/c", "docker.io/a.b/c:latest", "docker.io/a.b/c:latest"),
             ("localhost/a__b", "localhost/a__b:latest", "localhost/a__b:latest"),
             ("[::1]:5000/a/b--c:V1", "[::1]:5000/a/b--c:V1", "[::1]:5000/a/b--c:V1"),
